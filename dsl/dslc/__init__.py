@@ -1,0 +1,1 @@
+"""A compiler for neural networks written as JSON."""

@@ -1,0 +1,1 @@
+"""What a compiled model needs to run. An emitted project carries a copy of it."""

@@ -1,0 +1,45 @@
+"""What the trainer asks of a backend: several programs that run over one named state."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """What one line of a program costs in one run of that program."""
+
+    kernel: str
+    layers: tuple[str, ...]
+    seconds: float
+    flops: int
+    bytes_moved: int
+
+
+class Engine(Protocol):
+    """Programs read their inputs from the state by name. What was never set starts as zeros."""
+
+    def write(self, name: str, values: Array) -> None:
+        """Copy `values` into the state. Dtype and shape must be those that programs declare."""
+
+    def bind(self, name: str, values: Array) -> None:
+        """Use a C-contiguous array, perhaps a mapped one, as an input that no program updates.
+
+        The CPU does not copy it; bind it again after changing it. An input that is only gathered
+        from may have any number of rows, and the caller keeps the indices inside them.
+        """
+
+    def read(self, name: str) -> Array:
+        """A copy of part of the state."""
+
+    def prepare(self, *programs: str) -> None:
+        """Compile these programs now, together, and not at their first run."""
+
+    def run(self, program: str, times: int = 1) -> dict[str, Array]:
+        """Run a program `times` times. Returns the last run's outputs that are not state."""
+
+    def profile(self, program: str) -> list[KernelTime]:
+        """Time each kernel of a program, leaving the state as it was."""
