@@ -1,0 +1,94 @@
+"""What a spec asks of its data, as plain values that survive a trip through JSON."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+BATCH = "batch"
+CLASSES = "classes"
+TARGET = "target"
+SPLITS = ("train", "validation", "test")
+DEFAULT_MISSING = ("", "NA", "N/A", "NaN", "null")
+
+Shape = Sequence[int | str]
+Source = Any
+"""A path or a source object as a spec writes it; from Python, also an array or a data frame."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """One of the model's inputs. A name in its shape is "batch", or is bound by the data."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    normalize: str | Mapping[str, Any] | None = None
+    vocabulary: str | None = None
+    resize: str | None = None
+    augment: Mapping[str, Any] | None = None
+
+    @property
+    def batched(self) -> bool:
+        return len(self.shape) > 0 and self.shape[0] == BATCH
+
+    @property
+    def holds_floats(self) -> bool:
+        return self.dtype.startswith("float")
+
+
+@dataclass(frozen=True)
+class Need:
+    """A data entry that is not an input, and what the losses or metrics take it for.
+
+    `classes` are indices for cross-entropy, `binary` values lie in [0, 1], `values` are any
+    numbers, and a `mask` is true or false. One that only metrics use is not `required`.
+    """
+
+    kind: Literal["classes", "binary", "values", "mask"]
+    required: bool = True
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A spec's `data`."""
+
+    train: Source = None
+    validation: Source = None
+    test: Source = None
+    root: str = "."
+    split_seed: int = 0
+    rows: int | None = None
+    resample: bool = False
+    columns: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    column_types: Mapping[str, str] = field(default_factory=dict)
+    missing: Sequence[str] = DEFAULT_MISSING
+    target_transform: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_rows: int | None = None
+    date_format: str | None = None
+    time_column: str | None = None
+    group_column: str | None = None
+    window: Mapping[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that loading needs. `dataclasses.asdict` gives JSON, and `from_json` reads it back."""
+
+    inputs: Sequence[Input]
+    settings: Settings = Settings()
+    needs: Mapping[str, Need] = field(default_factory=dict)
+    dtype: str = "float32"
+    seed: int = 0
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Request":
+        return cls(
+            inputs=[Input(**each) for each in stored["inputs"]],
+            settings=Settings(**stored["settings"]),
+            needs={name: Need(**need) for name, need in stored["needs"].items()},
+            dtype=stored["dtype"],
+            seed=stored["seed"],
+        )

@@ -1,0 +1,90 @@
+"""Data as the trainer takes it: arrays that may be mapped, and the rows to use from them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
+
+_CHUNK_VALUES = 1 << 19
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """`(x - mean) * scale`. Both are float64, and broadcast against a batch."""
+
+    mean: Array
+    scale: Array
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An input, a target or a mask.
+
+    `values` is C-contiguous, and keeps the dtype that it was stored in, so that a large file is
+    never copied. The network sees `seen(values[rows])`, or all of it if it is not `batched`.
+    """
+
+    values: Array
+    dtype: np.dtype[Any]
+    batched: bool = True
+    scaling: Scaling | None = None
+
+    def seen(self, values: Array) -> Array:
+        """Scale in the wider of the two dtypes, so that large offsets cost no precision."""
+        if self.scaling is not None:
+            wide = np.result_type(values.dtype, self.dtype)
+            mean, scale = self.scaling.mean.astype(wide), self.scaling.scale.astype(wide)
+            values = (values.astype(wide) - mean) * scale
+        return values.astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Split:
+    """`rows` (int64) indexes the batched entries, which splits cut from one file share.
+
+    Where no entry is batched, `rows` is `[0]`: an epoch is one step.
+    """
+
+    entries: Mapping[str, Entry]
+    rows: Array
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def stored(self, name: str) -> Array:
+        """This split's part of an entry, unscaled."""
+        entry = self.entries[name]
+        return entry.values[self.rows] if entry.batched else entry.values
+
+    def batch(self, start: int = 0, stop: int | None = None) -> dict[str, Array]:
+        """What the network sees of some of the rows."""
+        rows = self.rows[start:stop]
+        return {
+            name: entry.seen(entry.values[rows] if entry.batched else entry.values)
+            for name, entry in self.entries.items()
+        }
+
+    def check_indices(self, name: str, limit: int, user: str) -> None:
+        """Refuse an index outside [0, limit). `user` says who has the limit: "layer 'embed'"."""
+        values = self.entries[name].values
+        if values.size == 0:
+            return
+        lowest, highest = int(values.min()), int(values.max())
+        if lowest < 0 or highest >= limit:
+            bad = lowest if lowest < 0 else highest
+            way_out = "indices start at 0" if bad < 0 else f"it needs a size of {bad + 1}"
+            raise DslcError(
+                f"'{name}' holds the value {bad}, but {user} takes 0 to {limit - 1}: {way_out}"
+            )
+
+
+def chunks(values: Array, rows: Array | None = None) -> Iterator[Array]:
+    """An array's rows (or some of them) a few megabytes at a time, as it may exceed memory."""
+    values = np.atleast_1d(values)
+    step = max(1, _CHUNK_VALUES // max(1, values[:1].size))
+    for start in range(0, len(values) if rows is None else len(rows), step):
+        yield values[start : start + step] if rows is None else values[rows[start : start + step]]
