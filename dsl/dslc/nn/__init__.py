@@ -1,0 +1,1 @@
+"""Composites of IR primitives that both front ends share, as plain functions on nodes."""

@@ -1,0 +1,94 @@
+"""What a front end hands to the rest of the compiler, whether it read JSON or ONNX."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from dslc_runtime.engine import Array
+
+if TYPE_CHECKING:
+    from dslc.ir import Node
+
+BATCH = "batch"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input. Its shape starts with `BATCH` if it is fed some rows at a time."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def batched(self) -> bool:
+        return self.shape[:1] == (BATCH,)
+
+    def shape_for(self, rows: int) -> tuple[int, ...]:
+        return tuple(rows if isinstance(size, str) else size for size in self.shape)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A tensor of the weights file. The graph reads it as an input of the same name."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    layer: str
+    trainable: bool
+    buffer: bool = False  # such as a running mean, which `Forward.updates` changes
+
+
+@dataclass(frozen=True)
+class Mode:
+    """How one forward pass runs. The default predicts."""
+
+    training: bool = False
+    key: Node | None = None  # of this step's random numbers; training needs it
+
+    # Where ranks share a batch: this rank's place in it, and how to add up over all of them.
+    first_row: int = 0
+    total_rows: int | None = None
+    sum_over_ranks: Callable[[Node], Node] | None = None
+
+
+@dataclass(frozen=True)
+class Forward:
+    outputs: Mapping[str, Node]
+    values: Mapping[str, Node]  # of every input and layer, in order
+    updates: Mapping[str, Node] = field(default_factory=dict)  # the next values of buffers
+
+
+@dataclass(frozen=True)
+class LayerSummary:
+    """One row of `--summary`, and one box of `--graph`."""
+
+    name: str
+    kind: str
+    inputs: tuple[str, ...]
+    shape: tuple[int, ...]
+    parameters: int
+
+
+class Network(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def inputs(self) -> Sequence[Port]: ...
+
+    @property
+    def parameters(self) -> Sequence[Parameter]: ...
+
+    def initial_values(self, seed: int) -> dict[str, Array]:
+        """A value for each parameter."""
+
+    def forward(self, inputs: Mapping[str, Node], mode: Mode) -> Forward:
+        """Build the graph on these nodes, for as many rows as they have."""
+
+    def summary(self, rows: int) -> list[LayerSummary]: ...
