@@ -1,0 +1,58 @@
+"""The `training` object of a spec, and the rules that tie it to the loss and the optimizer."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from dslc.options import Count, OptionError, Options, Problem, Whole
+from dslc.training.optimizers import Optimizer
+
+Metric = Literal["accuracy", "f1", "roc_auc", "mae", "rmse", "r2", "relative_l2", "perplexity"]
+
+
+class EarlyStopping(Options):
+    """Stops when the validation score no longer improves, and keeps the best weights."""
+
+    patience: Count = Field(description="Epochs without improvement.")
+    monitor: Literal["loss", Metric] = "loss"
+
+
+class Training(Options):
+    epochs: Count | None = None
+    steps: Count | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    log_every: Whole | None = Field(
+        None, description="In steps; 0 is silent. The default is a line an epoch."
+    )
+    shuffle: bool = True
+    early_stopping: EarlyStopping | None = None
+    checkpoint_every: Count | None = Field(None, description="In steps.")
+    metrics: list[Metric] = Field([])
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if self.epochs and self.steps:
+            raise OptionError("cannot be set together with epochs; remove one of them", "steps")
+        return self
+
+    @model_validator(mode="after")
+    def _has_distinct_metrics(self) -> Self:
+        for index, metric in enumerate(self.metrics):
+            if metric in self.metrics[:index]:
+                raise OptionError(f"{metric!r} is listed twice", "metrics", index)
+        return self
+
+
+def conflicts(optimizers: Sequence[Optimizer], training: Training) -> Iterator[Problem]:
+    """Exactly one place says how long a run is: `training`, or else every phase."""
+    lengths = [key for key in ("epochs", "steps") if getattr(training, key)]
+    if len(optimizers) == 1 and optimizers[0].steps is None:
+        if not lengths:
+            yield Problem(("training",), "needs epochs or steps")
+        return
+    for key in lengths:
+        yield Problem(("training", key), "the optimizer's phases set the length; remove this")
+    for index, optimizer in enumerate(optimizers):
+        if optimizer.steps is None:
+            yield Problem(("optimizer", index), "each phase needs its own steps")
