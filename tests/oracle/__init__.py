@@ -1,0 +1,1 @@
+"""Specs built in PyTorch, sharing no code with the compiler. Tests and benchmarks compare to it."""
