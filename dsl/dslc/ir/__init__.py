@@ -1,0 +1,9 @@
+"""The graph IR: pure, immutable dataflow over tensors of concrete shape.
+
+Build nodes with operators and the functions of `dslc.ir.ops`.
+"""
+
+from dslc.ir.graph import Graph, Node, layer_scope
+from dslc.ir.types import IRError, Shape, TensorType
+
+__all__ = ["Graph", "IRError", "Node", "Shape", "TensorType", "layer_scope"]

@@ -1,0 +1,193 @@
+"""The text form of a graph. It has Python's syntax, and is parsed but never run.
+
+def main():
+    x: float32[8, 4] = Input(name='x', shape=(8, 4), dtype=float32)
+    v1: float32[8] = Reduce(x, function='add', axes=(1,)) @ 'fc1'
+    return {'total': v1}
+"""
+
+import ast
+import base64
+import math
+from typing import Any
+
+import numpy as np
+
+from dslc.ir.affine import Affine
+from dslc.ir.graph import Graph, Node, Primitive, layer_scope
+from dslc.ir.types import IRError, TensorType, require
+from dslc.ir.verify import verify
+
+_AXIS_NAMES = [f"i{axis}" for axis in range(64)]
+_LONGEST_LISTED_ARRAY = 16
+_DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 bfloat16"
+
+
+def format_graph(graph: Graph) -> str:
+    printer = _Printer()
+    printer.define(graph, "main")
+    return "\n\n".join(printer.definitions)
+
+
+def node_names(graph: Graph) -> dict[Node, str]:
+    return {node: f"v{number}" for number, node in enumerate(graph.nodes)}
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.definitions: list[str] = []
+        self._bodies: dict[Graph, str] = {}
+
+    def define(self, graph: Graph, title: str) -> None:
+        names = node_names(graph)
+        lines = [f"def {title}():"]
+        for node, name in names.items():
+            arguments = [names[operand] for operand in node.operands]
+            arguments += [f"{key}={self._value(value)}" for key, value in vars(node.op).items()]
+            call = f"{type(node.op).__name__}({', '.join(arguments)})"
+            layer = f" @ {node.layer!r}" if node.layer else ""
+            lines.append(f"    {name}: {node.type} = {call}{layer}")
+        outputs = "".join(f"        {key!r}: {names[x]},\n" for key, x in graph.outputs.items())
+        self.definitions.append("\n".join(lines) + f"\n    return {{\n{outputs}    }}\n")
+
+    def _value(self, value: Any) -> str:
+        match value:
+            case Graph():
+                if value not in self._bodies:
+                    self._bodies[value] = f"body{len(self._bodies)}"
+                    self.define(value, self._bodies[value])
+                return self._bodies[value]
+            case tuple():
+                return f"({', '.join(map(self._value, value))}{',' * (len(value) == 1)})"
+            case Affine():
+                return f"at({value.format(_AXIS_NAMES)})"
+            case np.ndarray():
+                listed = value.size <= _LONGEST_LISTED_ARRAY and value.dtype.kind != "V"
+                data = (
+                    tuple(value.ravel().tolist()) if listed else base64.b64encode(value.tobytes())
+                )
+                return f"array({TensorType(value.shape, value.dtype)}, {self._value(data)})"
+            case np.dtype() | TensorType():
+                return str(value)
+        return repr(value)
+
+
+def parse_graph(text: str) -> Graph:
+    """The last graph that `text` defines. Raises IRError, with the line at fault."""
+    parser = _Parser()
+    try:
+        definitions = ast.parse(text).body
+        require(bool(definitions), "there is no graph")
+        return [parser.define(definition) for definition in definitions][-1]
+    except SyntaxError as error:
+        raise IRError(f"line {error.lineno or 1}: {error.msg}") from None
+    except IRError as error:
+        raise IRError(f"line {parser.line}: {error}") from None
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        MemoryError,
+    ) as error:
+        # Shape rules trust the Python types of their attributes, which text can get wrong.
+        raise IRError(f"line {parser.line}: malformed ({type(error).__name__}: {error})") from None
+
+
+def _primitives(base: type[Primitive]) -> dict[str, type[Primitive]]:
+    """The most derived classes under `base`, by name."""
+    kinds = [_primitives(derived) for derived in base.__subclasses__()]
+    return {name: kind for some in kinds for name, kind in some.items()} or {base.__name__: base}
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.line = 1
+        self._kinds = _primitives(Primitive)
+        self._graphs: dict[str, Graph] = {}
+
+    def define(self, definition: ast.stmt) -> Graph:
+        self.line = definition.lineno
+        if not isinstance(definition, ast.FunctionDef):
+            raise IRError("expected a definition")
+        nodes: dict[str, Node] = {}
+        for statement in definition.body:
+            self.line = statement.lineno
+            match statement:
+                case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
+                    nodes[name] = self._node(value, nodes)
+                    require(
+                        nodes[name].type == self._value(annotation), f"{name} is {nodes[name].type}"
+                    )
+                case ast.Return(ast.Dict(keys, values)):
+                    pairs = zip(keys, values, strict=True)
+                    graph = Graph({str(self._value(key)): _lookup(x, nodes) for key, x in pairs})
+                    verify(graph)
+                    self._graphs[definition.name] = graph
+                    return graph
+                case _:
+                    raise IRError("expected `name: type = Primitive(…)` or `return {…}`")
+        raise IRError(f"{definition.name} returns nothing")
+
+    def _node(self, expression: ast.expr, nodes: dict[str, Node]) -> Node:
+        match expression:
+            case ast.BinOp(call, ast.MatMult(), ast.Constant(str(layer))):
+                with layer_scope(layer):
+                    return self._node(call, nodes)
+            case ast.Call(ast.Name(kind), operands, keywords) if kind in self._kinds:
+                op = self._kinds[kind](**{str(k.arg): self._value(k.value) for k in keywords})
+                return op(*(_lookup(operand, nodes) for operand in operands))
+        raise IRError(f"expected one of {', '.join(self._kinds)}")
+
+    def _value(self, expression: ast.expr | None) -> Any:
+        match expression:
+            case ast.Constant(value):
+                return value
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self._value(operand)
+            case ast.Tuple(items):
+                return tuple(map(self._value, items))
+            case ast.Name("inf" | "nan" as name):
+                return getattr(math, name)
+            case ast.Name(name) if name in self._graphs:
+                return self._graphs[name]
+            case ast.Name(name) if name in _DTYPES.split():
+                import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
+
+                return np.dtype(name)
+            case ast.Subscript(dtype, sizes):
+                shape = self._value(sizes)
+                return TensorType(
+                    shape if isinstance(shape, tuple) else (shape,), self._value(dtype)
+                )
+            case ast.Call(ast.Name("at"), [index]):
+                return _affine(index)
+            case ast.Call(ast.Name("array"), [annotation, contents]):
+                tensor, data = self._value(annotation), self._value(contents)
+                if isinstance(data, bytes):
+                    data = np.frombuffer(base64.b64decode(data), tensor.dtype)
+                return np.asarray(data, tensor.dtype).reshape(tensor.shape)
+        raise IRError("expected a number, text, tuple, type, index, array or body")
+
+
+def _lookup(expression: ast.expr, nodes: dict[str, Node]) -> Node:
+    if not isinstance(expression, ast.Name) or expression.id not in nodes:
+        raise IRError(f"{ast.unparse(expression)} is not defined")
+    return nodes[expression.id]
+
+
+def _affine(expression: ast.expr) -> Affine:
+    match expression:
+        case ast.Constant(int(offset)):
+            return Affine(offset)
+        case ast.Name(name) if name in _AXIS_NAMES:
+            return Affine.along(_AXIS_NAMES.index(name))
+        case ast.UnaryOp(ast.USub(), operand):
+            return _affine(operand) * -1
+        case ast.BinOp(operand, ast.Mult(), ast.Constant(int(factor))):
+            return _affine(operand) * factor
+        case ast.BinOp(left, ast.Add() | ast.Sub() as sign, right):
+            return _affine(left) + _affine(right) * (1 if isinstance(sign, ast.Add) else -1)
+    raise IRError("expected an index such as i0 * 2 + 1")

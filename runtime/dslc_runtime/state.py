@@ -1,0 +1,61 @@
+"""The named arrays that a model's programs share, in the host's memory."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dslc_runtime.engine import Array
+
+ALIGNMENT = 64  # a cache line, and the widest vector
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    block = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % ALIGNMENT
+    return block[start : start + size].view(dtype).reshape(shape)
+
+
+class HostState:
+    """The part of Engine that holds state. `generation` changes whenever an array moves."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Array] = {}
+        self.generation = 0
+        self._bound: set[str] = set()
+
+    def write(self, name: str, values: Array) -> None:
+        values = np.asarray(values)
+        held = self.arrays.get(name)
+        if (
+            held is None
+            or name in self._bound
+            or (held.shape, held.dtype) != (values.shape, values.dtype)
+        ):
+            self.arrays[name] = aligned_zeros(values.shape, values.dtype)
+            self._bound.discard(name)
+            self.generation += 1
+        self.arrays[name][...] = values
+
+    def bind(self, name: str, values: Array) -> None:
+        if self.arrays.get(name) is not values:
+            self.arrays[name] = np.require(values, requirements=["C", "A"])
+            self._bound.add(name)
+            self.generation += 1
+
+    def read(self, name: str) -> Array:
+        return np.array(self.arrays[name])
+
+    def claim(
+        self, name: str, shape: tuple[int, ...], dtype: DTypeLike, any_rows: bool = False
+    ) -> Array:
+        """The array that a program declares. Kernels trust its type, so a misfit stops here."""
+        if name not in self.arrays:
+            self.arrays[name] = aligned_zeros(shape, dtype)
+        held = self.arrays[name]
+        expected = held.shape[:1] + shape[1:] if any_rows else shape
+        if (held.shape, held.dtype) != (expected, dtype):
+            declared = f"{np.dtype(dtype)}{list(shape)}"
+            raise TypeError(f"{name!r} holds {held.dtype}{list(held.shape)}, and not {declared}")
+        return held
