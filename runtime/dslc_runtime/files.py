@@ -1,0 +1,66 @@
+"""Files that are either whole or absent, and the safetensors format."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explain why something could not be written at `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise DslcError(
+            f"cannot write {path}: {error.strerror or error}; "
+            "make room there or allow writing, or choose another --out"
+        ) from error
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Replace a file in one move, so that neither a crash nor a full disk loses the old one."""
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def tensor_bytes(tensors: Mapping[str, Array], metadata: dict[str, str] | None = None) -> bytes:
+    contiguous = {name: np.asarray(values, order="C") for name, values in tensors.items()}
+    return safetensors.numpy.save(contiguous, metadata)
+
+
+def read_tensors(path: Path, way_out: str) -> tuple[dict[str, Array], dict[str, str]]:
+    """The tensors and the metadata of a safetensors file. `way_out` ends the error, if any."""
+    if not path.is_file():
+        raise DslcError(f"{path}: no such file; {way_out}")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            names = list(file.keys())
+            if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
+                import ml_dtypes  # noqa: F401  (importing it teaches NumPy bfloat16)
+            return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
+    except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:
+        raise DslcError(
+            f"{path} is cut short, damaged or not a safetensors file ({error}); {way_out}"
+        ) from error

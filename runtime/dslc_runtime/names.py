@@ -1,0 +1,82 @@
+"""What the compiler and the runtime call the programs, and the state that is not a weight.
+
+Weights go by their names in the weights file. Every other name starts with "@".
+"""
+
+STEP = "@step"  # steps taken so far
+SEED = "@seed"
+LOSS = "@loss"  # of the last step, before its update
+LOSS_SUM = "@loss_sum"  # of each step's loss times its rows, since it was last cleared
+DIVERGED = "@diverged"  # 1 + the first step whose loss was not finite, or 0
+
+ORDER = "@order"  # the training rows, in the order that the coming steps take them
+CURSOR = "@cursor"  # where in ORDER the next batch starts
+FIRST_ROW = "@first_row"  # a rank's place in a step's batch, or an evaluated batch's in its split
+
+LEARNING_RATE = "@learning_rate"  # before the schedule
+PHASE_START = "@phase_start"
+PHASE_STEPS = "@phase_steps"
+EPOCH_STEPS = "@epoch_steps"
+
+PREDICTION = "@prediction"  # what the metrics score
+COUNTED = "@counted"  # the mask of the metrics
+
+GIVEN = "given"  # stands for a split: the rows to predict on
+
+
+def data(split: str, entry: str) -> str:
+    return f"@{split}:{entry}"
+
+
+def rows(split: str) -> str:
+    return f"@rows:{split}"
+
+
+def mean(entry: str) -> str:
+    return f"@mean:{entry}"
+
+
+def scale(entry: str) -> str:
+    return f"@scale:{entry}"
+
+
+def moment(kind: str, parameter: str) -> str:
+    return f"@{kind}:{parameter}"
+
+
+def gradient(parameter: str) -> str:
+    return f"@gradient:{parameter}"
+
+
+def output(layer: str) -> str:
+    return f"@output:{layer}"
+
+
+def term_total(term: int) -> str:
+    return f"@total:{term}"
+
+
+def term_count(term: int) -> str:
+    return f"@count:{term}"
+
+
+def step_program(phase: int, rows: int, share: int) -> str:
+    """A step on a batch of `rows`, of which this process takes `share`."""
+    name = "step" if phase == 0 else f"step{phase + 1}"
+    return f"{name}_{rows}" if share == rows else f"{name}_{share}_of_{rows}"
+
+
+def gradient_program(rows: int, share: int) -> str:
+    return f"gradient_{rows}" if share == rows else f"gradient_{share}_of_{rows}"
+
+
+def evaluate_program(split: str, rows: int) -> str:
+    return f"evaluate_{split}_{rows}"
+
+
+def predict_program(rows: int) -> str:
+    return f"predict_{rows}"
+
+
+def trace_program(rows: int) -> str:
+    return f"trace_{rows}"

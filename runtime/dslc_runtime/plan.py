@@ -1,0 +1,81 @@
+"""All that the runtime knows of a model besides its programs, as plain values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class IndexLimit:
+    """A data entry holds indices in [0, limit), or its `row` along the first axis does."""
+
+    entry: str
+    limit: int
+    user: str  # such as "layer 'embed'"
+    row: int | None = None
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: Shape
+    dtype: str
+
+
+@dataclass(frozen=True)
+class ModelPlan:
+    """How to predict."""
+
+    name: str
+    weights: Mapping[str, Tensor]  # parameters and buffers
+    inputs: Sequence[str]  # those that reach the outputs
+    outputs: Sequence[str]
+    batch: int | None  # None takes all rows at once
+    row_axes: Mapping[str, int | None] | None  # of each output; None if rows affect each other
+    index_limits: Sequence[IndexLimit] = ()
+
+
+@dataclass(frozen=True)
+class Plateau:
+    factor: float
+    patience: int
+    threshold: float
+    cooldown: int
+    min_lr: float
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One optimizer's part of a run."""
+
+    learning_rate: float
+    steps: int | None  # None runs for the plan's epochs
+    moments: Mapping[str, Tensor] = field(default_factory=dict)  # state that starts as zeros
+    plateau: Plateau | None = None
+    lbfgs_history: int | None = None  # set for L-BFGS, which the trainer runs itself
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    """How to train. None of these values is compiled into a kernel, except the batch."""
+
+    batch: int | None
+    dtype: str
+    phases: Sequence[Phase]
+    epochs: int | None
+    seed: int
+    shuffle: bool
+    log_every: int | None  # None logs each epoch
+    checkpoint_every: int | None
+    patience: int | None  # of early stopping
+    monitor: str
+    metrics: Sequence[str]
+    term_weights: Sequence[float]
+    trained: Sequence[str]  # the parameters that the loss depends on
+    repeatable: bool  # whether the same rows and parameters always give the same loss
+    scored: bool  # whether evaluation returns a prediction to compare with the target
+    shapes: Mapping[str, tuple[int | str, ...]]  # that the loss needs of targets and masks
+    index_limits: Sequence[IndexLimit]
+    layers: Sequence[tuple[str, str, Shape, int]]  # name, kind, shape, parameters
+    spec: Mapping[str, Any]  # with every default filled in
