@@ -1,15 +1,13 @@
 """Data as the trainer takes it: arrays that may be mapped, and the rows to use from them."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
-
-_CHUNK_VALUES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -46,11 +44,13 @@ class Entry:
 class Split:
     """`rows` (int64) indexes the batched entries, which splits cut from one file share.
 
-    Where no entry is batched, `rows` is `[0]`: an epoch is one step.
+    Where no entry is batched, `rows` is `[0]`: an epoch is one step. `labels` tell the rows
+    of a prediction apart where they are not a file's rows: by image file, or by a window's time.
     """
 
     entries: Mapping[str, Entry]
     rows: Array
+    labels: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -80,11 +80,3 @@ class Split:
             raise DslcError(
                 f"'{name}' holds the value {bad}, but {user} takes 0 to {limit - 1}: {way_out}"
             )
-
-
-def chunks(values: Array, rows: Array | None = None) -> Iterator[Array]:
-    """An array's rows (or some of them) a few megabytes at a time, as it may exceed memory."""
-    values = np.atleast_1d(values)
-    step = max(1, _CHUNK_VALUES // max(1, values[:1].size))
-    for start in range(0, len(values) if rows is None else len(rows), step):
-        yield values[start : start + step] if rows is None else values[rows[start : start + step]]

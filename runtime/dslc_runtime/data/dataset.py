@@ -1,0 +1,121 @@
+"""All the splits of a model's data."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from dslc_runtime.data.generated import Generated, random_stream
+from dslc_runtime.data.images import augmented
+from dslc_runtime.data.messages import spelled
+from dslc_runtime.data.preprocessing import Preprocessing
+from dslc_runtime.data.request import BATCH, Need, Request, Shape
+from dslc_runtime.data.shapes import fit_shape, refuse_any
+from dslc_runtime.data.split import Entry, Split
+from dslc_runtime.data.storage import chunks
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Loading binds `sizes`, the model is built from them, and `conform` then fits the targets."""
+
+    request: Request
+    splits: Mapping[str, Split]
+    preprocessing: Preprocessing
+    generated: Mapping[str, Mapping[str, Generated]] = field(default_factory=dict)  # by split
+    flat: frozenset[str] = frozenset()  # entries that take any shape of their size
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(self.preprocessing.sizes)
+
+    def conform(self, shapes: Mapping[str, Shape]) -> "Dataset":
+        """Give targets and masks the shapes that the losses need, drawing generated ones now."""
+        splits = {}
+        for split_name, split in self.splits.items():
+            entries = dict(split.entries)
+            for name, shape in shapes.items():
+                if name in entries:
+                    entries[name] = self._reshaped(split_name, name, shape)
+                elif name in self.generated.get(split_name, {}):
+                    entries[name] = self._drawn(split_name, name, shape)
+            splits[split_name] = replace(split, entries=entries)
+        return replace(self, splits=splits)
+
+    def _concrete(self, split: str, shape: Shape) -> tuple[int, ...]:
+        entries = self.splits[split].entries
+        rows = [len(entries[each.name].values) for each in self.request.inputs if each.batched]
+        return tuple(rows[0] if size == BATCH else int(size) for size in shape)
+
+    def _reshaped(self, split: str, name: str, shape: Shape) -> Entry:
+        entry, concrete = self.splits[split].entries[name], self._concrete(split, shape)
+        values = entry.values
+        if name in self.flat and values.size == np.prod(concrete):
+            values = values.reshape(concrete)
+        try:
+            values = fit_shape(values, concrete, {}, name)
+        except DslcError:
+            raise DslcError(
+                f"data.{split}: {name!r} has the shape {spelled(values.shape)}, but the prediction "
+                f"needs {spelled(concrete)}; change the data or the last layer's width"
+            ) from None
+        return replace(entry, values=values, batched=BATCH in shape)
+
+    def _drawn(self, split: str, name: str, shape: Shape) -> Entry:
+        generated, concrete = self.generated[split][name], self._concrete(split, shape)
+        what = f"data.{split}: {name!r}"
+        if generated.source.get("rows") not in (None, *concrete[:1]):
+            raise DslcError(f"{what} must have the shape {spelled(concrete)}; drop its `rows`")
+        need = self.request.needs[name]
+        dtype = seen_dtype(need, self.request.dtype)
+        values = generated.draw(concrete, "int64" if need.kind == "binary" else dtype)
+        if need.kind == "binary":
+            refuse_any(values, lambda part: (part < 0) | (part > 1), what, "use the range [0, 2]")
+        return Entry(values, np.dtype(dtype), BATCH in shape)
+
+    def check_indices(self, name: str, limit: int, user: str) -> None:
+        for split in self.splits.values():
+            if name in split.entries:
+                split.check_indices(name, limit, user)
+
+    @property
+    def varies_by_epoch(self) -> bool:
+        return self.request.settings.resample or any(each.augment for each in self.request.inputs)
+
+    def for_epoch(self, epoch: int) -> dict[str, Array]:
+        """The arrays that stand in for the training entries' values during this epoch."""
+        entries, seed = self.splits["train"].entries, self.request.seed
+        changed = {}
+        if self.request.settings.resample:
+            for name, generated in self.generated["train"].items():
+                first = entries[name].values
+                changed[name] = replace(generated, seed=seed).draw(first.shape, first.dtype, epoch)
+        for declared in self.request.inputs:
+            if declared.augment:
+                name = declared.name
+                stream = random_stream(seed, "train", f"augment {name}", epoch)
+                images = changed.get(name, entries[name].values)
+                changed[name] = augmented(images, declared.augment, stream)
+        return changed
+
+    def fingerprint(self) -> str:
+        """A hash of the rows, wherever they came from and however their file spelled them."""
+        digest = hashlib.sha256()
+        for split_name, split in sorted(self.splits.items()):
+            for name, entry in sorted(split.entries.items()):
+                described = (split_name, name, entry.values.shape[1:], entry.values.dtype.str)
+                digest.update(ascii(described).encode())
+                for chunk in chunks(entry.values, split.rows if entry.batched else None):
+                    digest.update(chunk.tobytes())
+        if target := self.preprocessing.target:  # its values were transformed on the way here
+            units = [f"{value:.9g}" for value in (*target.mean, *target.std)]
+            digest.update(json.dumps([target.names, units]).encode())
+        return digest.hexdigest()
+
+
+def seen_dtype(need: Need, model_dtype: str) -> str:
+    return {"classes": "int64", "mask": "bool"}.get(need.kind, model_dtype)

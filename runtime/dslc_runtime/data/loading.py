@@ -1,0 +1,90 @@
+"""From a request to a dataset."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from dslc_runtime.data.arrays import load_arrays
+from dslc_runtime.data.cutting import fractions
+from dslc_runtime.data.dataset import Dataset
+from dslc_runtime.data.generated import is_generated
+from dslc_runtime.data.preprocessing import Preprocessing
+from dslc_runtime.data.request import SPLITS, TARGET, Request, Settings, Source
+from dslc_runtime.data.sources import is_path, is_table
+from dslc_runtime.errors import DslcError
+
+_TEXT_TABLE_KEYS = ("delimiter", "skip_rows", "decimal")
+_TABLE_KEYS = ("columns", "column_types", "missing", "date_format")
+_SERIES_KEYS = ("time_column", "group_column", "window")
+
+
+def load(request: Request, folder: Path, fitted: Preprocessing | None = None) -> Dataset:
+    """Read, split and prepare the data. With `fitted`, nothing is measured anew."""
+    settings = request.settings
+    given = {name: getattr(settings, name) for name in SPLITS if name not in fractions(settings)}
+    sources = {name: source for name, source in given.items() if source is not None}
+    if "train" not in sources:
+        raise DslcError("there is no training data; set data.train, or pass `train` to fit()")
+    root = folder / Path(settings.root).expanduser()
+    tables = [is_table(source) for source in sources.values()]
+    if any(tables) and not all(tables):
+        raise DslcError("data: one split is a table, so the others must be tables or fractions")
+    if faults := list(_without_effect(request, sources)):
+        raise DslcError("\n".join(faults))
+    if not any(tables):
+        return load_arrays(request, sources, root, fitted)
+
+    from dslc_runtime.data.tables.loading import load_tables  # DuckDB is slow to import
+
+    return load_tables(request, sources, root, fitted)
+
+
+def _without_effect(request: Request, sources: Mapping[str, Source]) -> Iterator[str]:
+    """A message for each setting that these sources would leave without effect."""
+    settings, train = request.settings, sources["train"]
+    target = request.needs.get(TARGET)
+    if settings.target_transform not in (None, "none") and (not target or target.kind != "values"):
+        yield "data.target_transform: only a target of numbers is transformed, never classes"
+    by_entry = list(train.values()) if isinstance(train, Mapping) else [train]
+    if settings.resample and not any(map(is_generated, by_entry)):
+        yield "data.resample: no training source is generated; remove it"
+    for each in request.inputs:
+        padding = each.augment.get("crop_padding", 0) if each.augment else 0
+        if any(isinstance(size, int) and 0 < size <= padding for size in each.shape[2:]):
+            yield f"input {each.name!r}: `crop_padding` must be less than the image's sides"
+    if not all(is_path(source) or isinstance(source, Mapping) for source in by_entry):
+        return  # data from Python stands in for the sources that the settings were written for
+
+    entries = [
+        source
+        for split in sources.values()
+        if isinstance(split, Mapping)
+        for source in split.values()
+    ]
+    kinds = {source.get("kind") for source in entries if isinstance(source, Mapping)}
+    generated = [source for source in entries if is_generated(source)]
+    is_text_table = any(
+        is_path(source) and is_table(source) and Path(source).suffix.lower() != ".parquet"
+        for source in sources.values()
+    )
+    is_cut_at_random = bool(fractions(settings)) and not (settings.time_column or settings.window)
+    conditions = {
+        "rows": (any(not source.get("rows") for source in generated), "generated sources"),
+        "split_seed": (is_cut_at_random or bool(generated), "a random cut by fractions"),
+        "encoding": (is_text_table or "text" in kinds, "CSV, TSV and text files"),
+        **dict.fromkeys(_TEXT_TABLE_KEYS, (is_text_table, "CSV and TSV files")),
+        **dict.fromkeys(_TABLE_KEYS + _SERIES_KEYS, (is_table(train), "tables")),
+    }
+    for key, (applies, subject) in conditions.items():
+        if not applies and not _is_default(settings, key):
+            yield f"data.{key} applies only to {subject}; remove it"
+    may_be_folder = is_path(train) and not is_table(train) and Path(train).suffix != ".npz"
+    for each in request.inputs:
+        if each.vocabulary and not is_table(train):
+            yield f"input {each.name!r}: `vocabulary` applies only to a table's column"
+        if each.resize and not may_be_folder:
+            yield f"input {each.name!r}: `resize` applies only to a folder of images"
+
+
+def _is_default(settings: Settings, key: str) -> bool:
+    value, default = getattr(settings, key), getattr(Settings(), key)
+    return bool(tuple(value) == default if key == "missing" else value == default)

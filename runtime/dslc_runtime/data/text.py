@@ -1,0 +1,62 @@
+"""Text files, as runs of characters."""
+
+from pathlib import Path
+
+import numpy as np
+
+from dslc_runtime.data.messages import reading
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
+
+_SAMPLE_BYTES = 1 << 18
+
+
+def find_encoding(path: Path) -> str:
+    """UTF-8, UTF-16 or Windows-1252, judged by the first part of the file that is not ASCII."""
+    with reading(path), path.open("rb") as file:
+        blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
+        sample = next((block for block in blocks if not block.isascii()), None)
+        if sample is None:
+            return "utf-8"
+        while len(sample) % 2 or sample[-1] >= 0x80:  # end between two characters
+            if not (byte := file.read(1)):
+                break
+            sample += byte
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is None:
+        raise DslcError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252; "
+            "save it as UTF-8, or set data.encoding"
+        )
+    return match.encoding
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    encoding = encoding or find_encoding(path)
+    try:
+        with reading(path):
+            return path.read_text(encoding).removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise DslcError(f"{path} is not {encoding} text ({error}); set data.encoding") from None
+
+
+def encode_text(text: str, alphabet: str, what: str) -> Array:
+    """Each character's place in the alphabet, which is sorted."""
+    points, known = (np.frombuffer(each.encode("utf-32-le"), "<u4") for each in (text, alphabet))
+    places = np.searchsorted(known, points).clip(max=len(known) - 1)
+    if (unknown := known[places] != points).any():
+        position = int(unknown.argmax())
+        line = text.count("\n", 0, position) + 1
+        raise DslcError(
+            f"{what}, line {line}: the training text has no {text[position]!r}; replace it"
+        )
+    return places.astype(np.int32)
+
+
+def cut_into_runs(tokens: Array, length: int, what: str) -> Array:
+    """Runs that lie end to end. A shorter piece at the end is left out."""
+    if len(tokens) < length:
+        raise DslcError(f"{what} is too short to give one run of {length} characters")
+    return tokens[: len(tokens) // length * length].reshape(-1, length)
