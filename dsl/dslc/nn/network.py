@@ -1,17 +1,13 @@
 """What a front end hands to the rest of the compiler, whether it read JSON or ONNX."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from dslc.ir import Node
 from dslc_runtime.engine import Array
-
-if TYPE_CHECKING:
-    from dslc.ir import Node
 
 BATCH = "batch"
 
@@ -52,7 +48,7 @@ class Mode:
     key: Node | None = None  # of this step's random numbers; training needs it
 
     # Where ranks share a batch: this rank's place in it, and how to add up over all of them.
-    first_row: int = 0
+    first_row: Node | int = 0
     total_rows: int | None = None
     sum_over_ranks: Callable[[Node], Node] | None = None
 

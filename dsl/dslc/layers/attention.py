@@ -1,0 +1,165 @@
+"""Attention layers."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from dslc.ir import Node, ops
+from dslc.layers.base import ActivationName, Manual, Masked, expect_axes, expect_divisible
+from dslc.layers.dense import project
+from dslc.layers.initializers import fan_in_uniform, xavier_uniform, zeros
+from dslc.layers.normalization import layer_norm
+from dslc.layers.scope import Scope
+from dslc.nn.activations import ACTIVATIONS
+from dslc.nn.attention import attend, merge_heads, rotate, split_heads
+from dslc.nn.linear import linear
+from dslc.options import NonNegative, OptionError, Positive, Probability, Size
+
+
+class Attending(Masked):
+    num_heads: Size
+    causal: bool = Field(False, description="A position sees only itself and those before it.")
+    bias: bool = True
+    dropout: Probability = 0.0
+
+    def mix(self, scope: Scope, queries: Node, keys: Node, values: Node) -> Node:
+        """Each is `[batch, time, heads, size]`; the result has its heads merged."""
+        real = self.real_positions(scope, keys.shape[:2])
+        if real is not None:  # a weight of zero does not hide a NaN
+            values = ops.where(real[..., None, None], values, 0)
+        positions = ops.iota(queries.shape[1]) if self.causal else None
+        mixed = attend(
+            queries, keys, values, positions, real, lambda x: scope.dropout(x, self.dropout)
+        )
+        return merge_heads(mixed)
+
+    def multihead(self, scope: Scope, x: Node, memory: Node) -> Node:
+        """`nn.MultiheadAttention`, which packs its projections where their shapes agree."""
+        width, heads = x.shape[-1], scope.size(self.num_heads, "num_heads")
+        expect_divisible(width, "the input's width", heads, "num_heads")
+        sources = {"q": x, "k": memory, "v": memory}
+        if memory.shape[-1] == width:
+            packed = scope.weight("in_proj_weight", [3 * width, width], xavier_uniform)
+            weights = ops.split(packed, 3, 0)
+        else:
+            weights = [
+                scope.weight(f"{name}_proj_weight", [width, source.shape[-1]], xavier_uniform)
+                for name, source in sources.items()
+            ]
+        bias = scope.bias("in_proj_bias", [3 * width], zeros) if self.bias else None
+        if memory is x:
+            projected = ops.split(linear(x, packed, bias), 3, -1)
+        else:
+            biases = [None] * 3 if bias is None else ops.split(bias, 3, 0)
+            projected = list(map(linear, sources.values(), weights, biases))
+        mixed = self.mix(scope, *(split_heads(each, heads) for each in projected))
+        return linear(
+            mixed,
+            scope.weight("out_proj.weight", [width, width], fan_in_uniform(width)),
+            scope.bias("out_proj.bias", [width], zeros) if self.bias else None,
+        )
+
+
+class MultiheadAttention(Attending):
+    """`softmax(q @ k.T / sqrt(head size)) @ v` for each head. Keys and values come from `memory`,
+    which is also what `padding_mask` covers; with one input, that is the query.
+    """
+
+    manual = Manual(
+        "query `[batch, time, width]`, and perhaps memory `[batch, time′, width′]` → as the query",
+        "`in_proj_weight`, `in_proj_bias`, `out_proj.weight`, `out_proj.bias`; with a memory of "
+        "another width, `q_proj_weight`, `k_proj_weight` and `v_proj_weight` replace the first",
+        torch="nn.MultiheadAttention",
+        onnx="MatMul, Softmax",
+        paddle="nn.MultiHeadAttention",
+    )
+
+    kind: Literal["multihead_attention"]
+
+    def build(self, scope: Scope, query: Node, memory: Node | None = None) -> Node:
+        memory = query if memory is None else memory
+        for x in (query, memory):
+            expect_axes(x, "batch", "time", "width")
+        if query.shape[0] != memory.shape[0]:
+            raise OptionError("needs a query and a memory with the same rows", "inputs")
+        return self.multihead(scope, query, memory)
+
+
+class TransformerEncoder(Attending):
+    """`x = norm1(x + self_attn(x))`, then `norm2(x + linear2(ffn_activation(linear1(x))))`.
+    With `norm_first`, each norm is applied to the input of its branch instead.
+    """
+
+    manual = Manual(
+        "`[batch, time, width]` → the same",
+        "`self_attn` as in `multihead_attention`; `linear1`, `linear2`, `norm1`, `norm2`",
+        torch="nn.TransformerEncoderLayer",
+        onnx="MatMul, Softmax, LayerNormalization",
+        paddle="nn.TransformerEncoderLayer",
+    )
+
+    kind: Literal["transformer_encoder"]
+    dim_feedforward: Size = 2048
+    ffn_activation: ActivationName = "relu"
+    norm_first: bool = False
+    layer_norm_eps: NonNegative = 1e-5
+
+    def build(self, scope: Scope, x: Node) -> Node:
+        def attention(x: Node) -> Node:
+            return self.multihead(scope.child("self_attn"), x, x)
+
+        def feed_forward(x: Node) -> Node:
+            inner = scope.size(self.dim_feedforward, "dim_feedforward")
+            hidden = project(scope.child("linear1"), x, inner, self.bias)
+            hidden = scope.dropout(ACTIVATIONS[self.ffn_activation](hidden), self.dropout)
+            return project(scope.child("linear2"), hidden, x.shape[-1], self.bias)
+
+        def norm(name: str, x: Node) -> Node:
+            return layer_norm(scope.child(name), x, self.layer_norm_eps, self.bias)
+
+        expect_axes(x, "batch", "time", "width")
+        for name, branch in (("norm1", attention), ("norm2", feed_forward)):
+            if self.norm_first:
+                x = x + scope.dropout(branch(norm(name, x)), self.dropout)
+            else:
+                x = norm(name, x + scope.dropout(branch(x), self.dropout))
+        return x
+
+
+class Attention(Attending):
+    """Llama's self-attention: separate projections, heads that may share keys and values, and
+    rotary positions.
+    """
+
+    manual = Manual(
+        "`[batch, time, width]` → the same",
+        "the linear layers `q_proj`, `k_proj`, `v_proj` and `o_proj`",
+        torch="LlamaAttention, in transformers",
+        onnx="Attention, RotaryEmbedding",
+        paddle="nn.functional.scaled_dot_product_attention, between linear layers",
+    )
+
+    kind: Literal["attention"]
+    num_kv_heads: Size | None = Field(None, description="By default `num_heads`.")
+    head_dim: Size | None = Field(None, description="By default `width / num_heads`.")
+    rope_theta: Positive | None = Field(None, description="Turns on rotary positions.")
+
+    def build(self, scope: Scope, x: Node) -> Node:
+        expect_axes(x, "batch", "time", "width")
+        heads = scope.size(self.num_heads, "num_heads")
+        kv_heads = scope.size(self.num_kv_heads or heads, "num_kv_heads")
+        expect_divisible(heads, "num_heads", kv_heads, "num_kv_heads")
+        if self.head_dim is None:
+            expect_divisible(x.shape[-1], "the input's width", heads, "num_heads")
+        size = scope.size(self.head_dim or x.shape[-1] // heads, "head_dim")
+        queries, keys, values = (
+            split_heads(project(scope.child(name), x, count * size, self.bias), count)
+            for name, count in (("q_proj", heads), ("k_proj", kv_heads), ("v_proj", kv_heads))
+        )
+        if self.rope_theta:
+            if size % 2:
+                raise OptionError(f"needs heads of an even size, not {size}", "rope_theta")
+            positions = ops.iota(x.shape[1])
+            queries, keys = (rotate(each, positions, self.rope_theta) for each in (queries, keys))
+        mixed = self.mix(scope, queries, keys, values)
+        return project(scope.child("o_proj"), mixed, x.shape[-1], self.bias)

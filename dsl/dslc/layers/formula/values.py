@@ -1,0 +1,119 @@
+"""The values in a formula, and arithmetic on them with PyTorch's promotion of dtypes."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable
+from types import EllipsisType
+from typing import Any
+
+import numpy as np
+
+from dslc.ir import Node, ops
+from dslc.layers.scope import Scope
+from dslc.layers.shapes import promoted
+from dslc.options import OptionError
+
+Value = Node | bool | int | float | str | slice | EllipsisType | tuple[Any, ...] | None
+
+LARGEST_WHOLE = 2**53
+
+_ON_NUMBERS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: lambda a, b: a**b if abs(b) <= 64 else math.pow(a, b),
+    ast.MatMult: operator.matmul,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_ON_TENSORS = _ON_NUMBERS | {
+    ast.FloorDiv: lambda a, b: ops.floor(a / b),
+    ast.Mod: lambda a, b: a - b * ops.floor(a / b),
+    ast.Pow: ops.power,
+    ast.Eq: ops.equal,
+    ast.NotEq: ops.not_equal,
+}
+_IN_FLOATS = (ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.MatMult)
+
+
+def described(value: Value) -> str:
+    return f"a tensor {list(value.shape)}" if isinstance(value, Node) else f"{value!r:.40}"
+
+
+def number(value: Value) -> float:
+    if not isinstance(value, int | float):
+        raise OptionError(f"expected a number, not {described(value)}")
+    return value
+
+
+def whole(value: Value) -> int:
+    if type(value) is not int:
+        raise OptionError(f"expected a whole number, not {described(value)}")
+    return value
+
+
+def wholes(value: Value) -> list[int]:
+    return [whole(item) for item in (value if isinstance(value, tuple) else [value])]
+
+
+def flag(value: Value) -> bool:
+    if not isinstance(value, bool):
+        raise OptionError(f"expected True or False, not {described(value)}")
+    return value
+
+
+def bounded(value: Any) -> Value:
+    """Whole numbers too large to be sizes become floats, so that none grows without end."""
+    if isinstance(value, complex):
+        raise OptionError("the result is not a real number")
+    return float(value) if isinstance(value, int) and abs(value) > LARGEST_WHOLE else value
+
+
+def tensors(scope: Scope, *values: Value, floating: bool = False) -> list[Node]:
+    """All as tensors of one dtype, in which arithmetic is possible."""
+    nodes = [value for value in values if isinstance(value, Node)]
+    numbers = [number(value) for value in values if not isinstance(value, Node)]
+    if floating or not nodes or any(isinstance(each, float) for each in numbers):
+        dtype = scope.dtype
+    else:
+        dtype = promoted(scope, nodes)[0].dtype
+        if dtype.kind == "b" or (dtype.kind == "i" and any(abs(n) >= 2**31 for n in numbers)):
+            dtype = np.dtype(np.int64)
+    return [
+        ops.cast(value, dtype) if isinstance(value, Node) else ops.full((), number(value), dtype)
+        for value in values
+    ]
+
+
+def floats(scope: Scope, value: Value) -> Node:
+    return tensors(scope, value, floating=True)[0]
+
+
+def condition(value: Value) -> Node:
+    if isinstance(value, bool):
+        return ops.full((), value, bool)
+    if not (isinstance(value, Node) and value.dtype.kind == "b"):
+        raise OptionError(f"expected a condition, such as (x > 0), not {described(value)}")
+    return value
+
+
+def combine(scope: Scope, operation: ast.AST, left: Value, right: Value) -> Value:
+    function = _ON_TENSORS[type(operation)]
+    if isinstance(operation, ast.BitAnd | ast.BitOr):
+        return bounded(function(condition(left), condition(right)))
+    if not any(isinstance(each, Node | ast.MatMult) for each in (left, right, operation)):
+        return bounded(_ON_NUMBERS[type(operation)](number(left), number(right)))
+    a, b = tensors(scope, left, right, floating=isinstance(operation, _IN_FLOATS))
+    if isinstance(operation, ast.Pow) and not isinstance(right, Node):
+        return ops.power(a, number(right))
+    return bounded(function(a, b))

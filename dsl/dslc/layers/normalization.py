@@ -1,0 +1,129 @@
+"""Normalisation layers."""
+
+import math
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from dslc.ir import Node, ops
+from dslc.layers.base import Layer, Manual, expect_at_least
+from dslc.layers.initializers import ones, zeros
+from dslc.layers.scope import Scope
+from dslc.nn import normalization
+from dslc.nn.linear import per_channel
+from dslc.options import NonNegative, OptionError, Probability
+
+
+def layer_norm(scope: Scope, x: Node, eps: float, bias: bool, redrawn: bool = False) -> Node:
+    y = normalization.layer_norm(x, eps) * _gain(scope, x.shape[-1], redrawn)
+    return y + scope.parameter("bias", x.shape[-1:], zeros) if bias else y
+
+
+def _gain(scope: Scope, size: int, redrawn: bool) -> Node:
+    """Only a norm's own `init` draws its gain; that of a block around it is meant for matrices."""
+    return (scope.weight if redrawn else scope.parameter)("weight", [size], ones)
+
+
+class LayerNorm(Layer):
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last axis."""
+
+    manual = Manual(
+        "`[…, width]` → the same",
+        "`weight` `[width]`, `bias` `[width]`",
+        torch="nn.LayerNorm",
+        onnx="LayerNormalization",
+        paddle="nn.LayerNorm",
+    )
+
+    kind: Literal["layer_norm"]
+    eps: NonNegative = 1e-5
+    elementwise_affine: bool = True
+    bias: bool = True
+
+    @model_validator(mode="after")
+    def _has_a_bias_to_drop(self) -> Self:
+        if not (self.bias or self.elementwise_affine):
+            raise OptionError("has no effect without elementwise_affine; remove it", "bias")
+        return self
+
+    def build(self, scope: Scope, x: Node) -> Node:
+        expect_at_least(x, 1)
+        if self.elementwise_affine:
+            return layer_norm(scope, x, self.eps, self.bias, redrawn=bool(self.init))
+        return normalization.layer_norm(x, self.eps)
+
+
+class RmsNorm(Layer):
+    """`x / sqrt(mean(x**2) + eps) * weight`, over the last axis."""
+
+    manual = Manual(
+        "`[…, width]` → the same",
+        "`weight` `[width]`",
+        torch="nn.RMSNorm",
+        onnx="RMSNormalization",
+        paddle="incubate.nn.functional.fused_rms_norm",
+    )
+
+    kind: Literal["rms_norm"]
+    eps: NonNegative | None = Field(None, description="By default the dtype's machine epsilon.")
+    elementwise_affine: bool = True
+
+    def build(self, scope: Scope, x: Node) -> Node:
+        expect_at_least(x, 1)
+        eps = float(np.finfo(x.dtype).eps) if self.eps is None else self.eps
+        y = normalization.rms_norm(x, eps)
+        return y * _gain(scope, x.shape[-1], bool(self.init)) if self.elementwise_affine else y
+
+
+class BatchNorm(Layer):
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, for each channel.
+
+    Training uses the batch's statistics and updates the running ones. The running ones serve
+    everywhere else: to predict, when frozen, and for a batch with a single value per channel.
+    """
+
+    manual = Manual(
+        "`[batch, channels, …]` → the same",
+        "`weight`, `bias`; buffers `running_mean`, `running_var`, `num_batches_tracked`",
+        torch="nn.BatchNorm1d, nn.BatchNorm2d",
+        onnx="BatchNormalization",
+        paddle="nn.BatchNorm1D, nn.BatchNorm2D",
+    )
+
+    kind: Literal["batch_norm"]
+    eps: NonNegative = 1e-5
+    momentum: Probability = Field(0.1, description="A batch's share of the running statistics.")
+    affine: bool = True
+
+    def build(self, scope: Scope, x: Node) -> Node:
+        expect_at_least(x, 2)
+        channels = x.shape[1]
+        if not self.affine:
+            return self._normalize(scope, x)
+        weight = _gain(scope, channels, bool(self.init))
+        bias = scope.parameter("bias", [channels], zeros)
+        return self._normalize(scope, x) * per_channel(weight, x) + per_channel(bias, x)
+
+    def _normalize(self, scope: Scope, x: Node) -> Node:
+        mode = scope.mode
+        mean = scope.buffer("running_mean", x.shape[1:2], 0)
+        variance = scope.buffer("running_var", x.shape[1:2], 1)
+        batches = scope.buffer("num_batches_tracked", (), 0, np.dtype(np.int64))
+        count = (mode.total_rows or x.shape[0]) * math.prod(x.shape[2:])
+        if not (mode.training and scope.trainable and count > 1):
+            running = per_channel(mean, x), per_channel(variance, x)
+            return normalization.normalize_with(x, *running, self.eps)
+
+        def average(y: Node) -> Node:
+            total = ops.sum(y, [0, *range(2, x.ndim)], keepdims=True)
+            return (mode.sum_over_ranks(total) if mode.sum_over_ranks else total) / count
+
+        def blend(old: Node, new: Node) -> Node:
+            return old + self.momentum * (ops.reshape(new, old.shape) - old)
+
+        batch = normalization.standardize(x, average, self.eps)
+        scope.update("running_mean", blend(mean, batch.mean))
+        scope.update("running_var", blend(variance, batch.variance * (count / (count - 1))))
+        scope.update("num_batches_tracked", batches + 1)
+        return batch.values

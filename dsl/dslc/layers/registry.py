@@ -1,0 +1,109 @@
+"""The kinds of layer: those that the family modules define, and those of other packages."""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema, core_schema
+
+from dslc.layers.base import Layer
+from dslc.options import OptionError, did_you_mean
+from dslc_runtime.errors import DslcError
+
+ENTRY_POINTS = "dslc.layers"
+FAMILIES = (
+    "dense",
+    "activations",
+    "shapes",
+    "normalization",
+    "convolution",
+    "pooling",
+    "recurrent",
+    "attention",
+    "spectral",
+    "wavelets",
+    "state_space",
+    "spiking",
+    "graphs",
+    "formula",
+    "blocks",
+)
+
+
+@functools.cache
+def built_in_kinds() -> Mapping[str, type[Layer]]:
+    modules = [importlib.import_module(f"dslc.layers.{family}") for family in FAMILIES]
+    return {
+        kind: member
+        for module in modules
+        for member in vars(module).values()
+        if _is_layer(member) and member.__module__ == module.__name__
+        for kind in member.kinds()
+    }
+
+
+def all_kinds() -> Mapping[str, type[Layer]]:
+    added = {point.name: _load(point) for point in _entry_points()}
+    return {**added, **built_in_kinds()}
+
+
+def layer_class(kind: str) -> type[Layer]:
+    if kind in built_in_kinds():
+        return built_in_kinds()[kind]
+    points = {point.name: point for point in _entry_points()}
+    if kind not in points:
+        hint = did_you_mean(kind, [*built_in_kinds(), *points])
+        raise OptionError(f"unknown kind {kind[:60]!r}{hint}", "kind")
+    return _load(points[kind])
+
+
+def parse_layer(value: Any) -> Layer:
+    if not isinstance(value, dict):
+        raise OptionError('expected an object, such as {"kind": "relu"}')
+    if not isinstance(value.get("kind"), str):
+        raise OptionError('each layer needs a kind, such as "linear"', "kind")
+    return layer_class(value["kind"]).model_validate(value)
+
+
+def _entry_points() -> Any:
+    from importlib.metadata import entry_points  # slow, and most specs never need it
+
+    return entry_points(group=ENTRY_POINTS)
+
+
+def _load(point: Any) -> type[Layer]:
+    origin = f"the layer kind {point.name!r} of another package ({point.value})"
+    try:
+        loaded: type[Layer] = point.load()
+    except Exception as error:
+        raise DslcError(f"{origin} cannot be loaded: {error}") from error
+    if not (_is_layer(loaded) and point.name in loaded.kinds()):
+        raise DslcError(f"{origin} must be a subclass of dslc.layers.Layer with that `kind`")
+    return loaded
+
+
+def _is_layer(member: Any) -> bool:
+    return inspect.isclass(member) and issubclass(member, Layer)
+
+
+class _ByKind:
+    """A union of every kind, which builds the validators of only those that a spec uses."""
+
+    def __get_pydantic_core_schema__(self, _: Any, __: GetCoreSchemaHandler) -> CoreSchema:
+        dump = core_schema.simple_ser_schema("any")
+        return core_schema.no_info_plain_validator_function(parse_layer, serialization=dump)
+
+    def __get_pydantic_json_schema__(
+        self, _: CoreSchema, describe: GetJsonSchemaHandler
+    ) -> JsonSchemaValue:
+        classes = dict.fromkeys(all_kinds().values())
+        for each in classes:
+            each.model_rebuild()
+        return {"oneOf": [describe(each.__pydantic_core_schema__) for each in classes]}
+
+
+AnyLayer = Annotated[Layer, _ByKind()]

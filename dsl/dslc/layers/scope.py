@@ -1,0 +1,115 @@
+"""All that a layer can ask for while it builds its part of the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from dslc.ir import Node, Shape, ops
+from dslc.ir.types import DType
+from dslc.layers import initializers
+from dslc.layers.initializers import Initializer
+from dslc.nn import random
+from dslc.nn.network import BATCH, Mode, Parameter
+from dslc.options import OptionError, did_you_mean
+
+if TYPE_CHECKING:
+    from dslc.layers.builder import Builder
+
+
+@dataclass(frozen=True)
+class Scope:
+    builder: Builder
+    layer: str  # such as `body.0.attend`
+    path: str  # the layer, or a part of it, such as `body.0.attend.q_proj`
+    owner: str  # where its parameters are: `path`, unless they are shared
+    trainable: bool
+    init: str | None
+    visible: Mapping[str, Node]
+
+    @property
+    def mode(self) -> Mode:
+        return self.builder.mode
+
+    @property
+    def dtype(self) -> DType:
+        return self.builder.dtype
+
+    def child(self, name: str) -> Scope:
+        """The scope of a part, whose parameters' names start with `name`."""
+        return replace(self, path=f"{self.path}.{name}", owner=f"{self.owner}.{name}")
+
+    def size(self, size: int | str, *key: str | int) -> int:
+        """A size as a number. `key` is the option that gave it."""
+        if isinstance(size, int):
+            return size
+        if size not in self.builder.sizes:
+            hint = did_you_mean(size, self.builder.sizes)
+            raise OptionError(
+                f"neither model.dims nor the data binds the size {size!r}{hint}", *key
+            )
+        return self.builder.sizes[size]
+
+    def value(self, name: str) -> Node:
+        """An input or earlier layer that `Layer.references` lists."""
+        return self.visible[name]
+
+    def unscaled(self, x: Node) -> Node:
+        """A normalized input in the data's own units. Any other node is itself."""
+        return self.builder.unscaled.get(x, x)
+
+    def parameter(self, name: str, shape: Sequence[int], start: Initializer) -> Node:
+        """A learnt tensor, which the `init` option leaves alone."""
+        return self._declare(name, tuple(shape), self.dtype, start, buffer=False)
+
+    def weight(self, name: str, shape: Sequence[int], start: Initializer) -> Node:
+        """A parameter that `init` draws, if it is set."""
+        if self.init:
+            if len(shape) < 2 and self.init not in initializers.FOR_ANY_SHAPE:
+                choices = ", ".join(initializers.FOR_ANY_SHAPE)
+                raise OptionError(f"needs a matrix; for {list(shape)} use {choices}", "init")
+            self.builder.weights_redrawn += 1
+            start = initializers.BY_NAME[self.init]
+        return self.parameter(name, shape, start)
+
+    def bias(self, name: str, shape: Sequence[int], start: Initializer) -> Node:
+        """A parameter that starts at zero, if `init` is set."""
+        return self.parameter(name, shape, initializers.zeros if self.init else start)
+
+    def buffer(self, name: str, shape: Shape, start: float, dtype: DType | None = None) -> Node:
+        """A stored tensor that no gradient changes, as last updated."""
+        stored = self._declare(
+            name, shape, dtype or self.dtype, initializers.constant(start), buffer=True
+        )
+        return self.builder.updates.get(f"{self.owner}.{name}", stored)
+
+    def update(self, name: str, value: Node) -> None:
+        """Give a buffer its next value."""
+        self.builder.updates[f"{self.owner}.{name}"] = ops.detach(value)
+
+    def indices(self, x: Node, limit: int) -> Node:
+        """`x`, whose data is checked to lie in [0, limit) before any kernel sees it."""
+        if x.dtype.kind != "i":
+            raise OptionError(f'needs indices, not {x.dtype}; give the input "dtype": "int32"')
+        self.builder.index_uses.append((x, limit, self.layer))
+        return x
+
+    def uniform(self, shape: Shape) -> Node:
+        """Numbers in [0, 1) that are fresh at each training step, and at each call."""
+        assert self.mode.key is not None, "random numbers are for training"
+        batched = shape[:1] == (self.builder.sizes.get(BATCH),)
+        first_row = self.mode.first_row if batched else 0
+        return random.uniform(self.mode.key, self.builder.salt(self.layer), shape, first_row)
+
+    def dropout(self, x: Node, probability: float) -> Node:
+        if not (self.mode.training and probability):
+            return x
+        return random.dropout(x, probability, self.uniform(x.shape))
+
+    def _declare(
+        self, name: str, shape: Shape, dtype: DType, start: Initializer, buffer: bool
+    ) -> Node:
+        trainable = self.trainable and not buffer
+        wanted = Parameter(f"{self.owner}.{name}", shape, dtype, self.layer, trainable, buffer)
+        return self.builder.declare(wanted, start, used_as=f"{self.path}.{name}")

@@ -1,0 +1,23 @@
+"""Random tensors, as a hash of the step's key, a salt, and the place in the whole batch."""
+
+import math
+
+from dslc.ir import Node, Shape, ops
+
+
+def uniform(key: Node, salt: int, shape: Shape, first_row: Node | int = 0) -> Node:
+    """float32 in [0, 1). `first_row` is where axis 0 starts in the batch of all ranks."""
+    index = ops.reshape(ops.iota(math.prod(shape)), shape)
+    if isinstance(first_row, Node):
+        first_row = ops.cast(first_row, index.dtype)
+    return ops.uniform(key, salt, index + first_row * math.prod(shape[1:]))
+
+
+def normal(first: Node, second: Node) -> Node:
+    """Box and Muller's transform of two uniform draws."""
+    return ops.sqrt(-2 * ops.log(1 - first)) * ops.cos(2 * math.pi * second)
+
+
+def dropout(x: Node, probability: float, draw: Node) -> Node:
+    scale = 1 / (1 - probability) if probability < 1 else 0
+    return ops.where(draw >= probability, x * scale, 0)

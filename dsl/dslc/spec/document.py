@@ -1,0 +1,104 @@
+"""A spec's JSON as the user gave it, which knows where each setting came from."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dslc.options import JsonPath, Problem, SpecError
+from dslc.spec.overrides import apply_override
+from dslc.spec.text import MOST_BYTES, Outline, parse_json, repeats_a_key
+
+
+class Document:
+    def __init__(self, text: str, file: Path | None, overrides: Sequence[str]) -> None:
+        self._text = text
+        self.file = file
+        self.root = parse_json(text, str(file or "the spec"))
+        self._overridden: list[tuple[JsonPath, str]] = []
+        if not isinstance(self.root, dict):
+            raise self.error([Problem((), "a spec is a JSON object, in braces")])
+        for override in overrides:
+            path = apply_override(self.root, override)
+            self._overridden.append((path, f"--set {override.partition('=')[0]}"))
+
+    @classmethod
+    def read(cls, file: Path, overrides: Sequence[str]) -> "Document":
+        try:
+            with file.open("rb") as stream:
+                content = stream.read(MOST_BYTES + 1)
+            if len(content) <= MOST_BYTES:
+                return cls(content.decode(json.detect_encoding(content)), file, overrides)
+            message = f"a spec is at most {MOST_BYTES >> 20} MiB; move inline data to a file"
+        except OSError as error:
+            message = f"cannot read it: {error.strerror}"
+        except UnicodeDecodeError as error:
+            message = f"byte {error.start} is not {error.encoding} text; save the file as UTF-8"
+        raise SpecError([Problem((), message, str(file))])
+
+    @classmethod
+    def of(cls, spec: Mapping[str, Any], overrides: Sequence[str]) -> "Document":
+        try:
+            text = json.dumps(dict(spec), default=_plain)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise SpecError([Problem((), f"the spec is not JSON: {error}")]) from None
+        return cls(text, None, overrides)
+
+    def repeated_keys(self) -> list[Problem]:
+        if not (self.file and repeats_a_key(self._text)):
+            return []
+        return [
+            Problem(path, "this key is repeated; keep one", f"{self.file}:{line}")
+            for path, line in self._outline.repeated
+        ]
+
+    def error(self, problems: Iterable[Problem]) -> SpecError:
+        return SpecError(self.locate(problem) for problem in problems)
+
+    def locate(self, problem: Problem) -> Problem:
+        if problem.origin:
+            return problem
+        path = self._as_written(problem.path)
+        return Problem(path, problem.message, self._origin(path))
+
+    @cached_property
+    def _outline(self) -> Outline:
+        return Outline.of(self._text)
+
+    def _as_written(self, path: JsonPath) -> JsonPath:
+        """Drop the index into a list of one that was written without its brackets."""
+        value, written = self.root, []
+        for step in path:
+            if step == 0 and value is not None and not isinstance(value, list):
+                continue
+            written.append(step)
+            value = child(value, step)
+        return tuple(written)
+
+    def _origin(self, path: JsonPath) -> str:
+        for changed, option in reversed(self._overridden):
+            holds_change = changed[: len(path)] == path and path not in self._outline.lines
+            if path[: len(changed)] == changed or holds_change:
+                return option
+        return f"{self.file}:{self._outline.line(path)}" if self.file else ""
+
+
+def child(value: Any, step: str | int) -> Any:
+    """What `value` holds under a key or index, or None."""
+    if isinstance(value, dict):
+        return value.get(step)
+    if isinstance(value, list) and isinstance(step, int) and step < len(value):
+        return value[step]
+    return None
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"it holds a {type(value).__name__}")

@@ -1,0 +1,129 @@
+"""A spec bound to sizes: a network whose shapes are checked, and whose graph can be built."""
+
+import zlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from dslc.ir import Node, ops
+from dslc.layers.builder import Builder, check_size
+from dslc.nn.network import BATCH, Forward, LayerSummary, Mode, Parameter, Port
+from dslc.options import OptionError, Problem, SpecError, did_you_mean
+from dslc.spec.indices import index_limit
+from dslc.spec.spec import Spec
+from dslc_runtime.engine import Array
+from dslc_runtime.plan import IndexLimit
+
+
+class Model:
+    """Implements `Network`. `sizes` are those that data binds, and for `"batch": "all"` the rows."""
+
+    def __init__(self, spec: Spec, sizes: Mapping[str, int] | None = None) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.sizes = {**spec.dims, **(sizes or {})}
+        self._rows = self.sizes.pop(BATCH, 2 if spec.batch == "all" else spec.batch)
+        self.inputs = self._ports()
+
+        found = self._survey(self._rows)
+        self._found = found
+        self.parameters: Sequence[Parameter] = list(found.parameters.values())
+        self.aliases: Mapping[str, str] = found.aliases  # shared parameters' other names
+        self.index_limits = self._index_limits()
+        self.skipped = self._skipped()  # parameters that `model.weights` does not set
+
+    def initial_values(self, seed: int, only: Collection[str] | None = None) -> dict[str, Array]:
+        """Each parameter has its own random stream, so that no layer's values depend on others."""
+        values = {}
+        for each in self.parameters:
+            if only is None or each.name in only:
+                random = np.random.default_rng([seed, zlib.crc32(each.name.encode())])
+                drawn = self._found.initializers[each.name](random, each.shape)
+                values[each.name] = np.array(drawn, each.dtype, order="C")
+        return values
+
+    def forward(
+        self,
+        inputs: Mapping[str, Node],
+        mode: Mode,
+        raw: Mapping[str, Node] | None = None,
+        wanted: Sequence[str] | None = None,
+    ) -> Forward:
+        """`raw` has the nodes that normalized inputs are computed from, for `d()` and masks.
+
+        Only the `wanted` layers and those before them are built; by default, all that the given
+        inputs allow.
+        """
+        rows = [inputs[p.name].shape[0] for p in self.inputs if p.batched and p.name in inputs]
+        builder = self._builder(rows[0] if rows else self._rows, mode, self._found.parameters)
+        builder.unscaled = {inputs[name]: x for name, x in (raw or {}).items() if name in inputs}
+        with self.spec.locating():
+            builder.run(inputs, self._needed_for(self._found.values if wanted is None else wanted))
+        values = builder.values
+        outputs = {name: values[name] for name in self.spec.outputs if name in values}
+        return Forward(outputs, values, builder.updates)
+
+    def inputs_for(self, names: Iterable[str]) -> list[str]:
+        """The inputs that these layers are computed from."""
+        needed = self._needed_for(names)
+        return [port.name for port in self.inputs if port.name in needed]
+
+    def summary(self, rows: int) -> list[LayerSummary]:
+        """The layers in order. Those inside a block come before the block, which passes one on."""
+        return (self._found if rows == self._rows else self._survey(rows)).summary
+
+    def error_at(self, layer: str, message: str) -> SpecError:
+        return self.spec.error(self._found.paths.get(layer, ("inputs",)), message)
+
+    def _needed_for(self, names: Iterable[str]) -> set[str]:
+        outermost = self._found.outermost
+        return self.spec.wiring.needed_for([outermost.get(name, name) for name in names])
+
+    def _builder(self, rows: int, mode: Mode, settled: Mapping[str, Parameter] | None) -> Builder:
+        sizes = {**self.sizes, BATCH: rows}
+        return Builder(self.spec.wiring, sizes, self.spec.dtype, mode, settled=settled)
+
+    def _survey(self, rows: int) -> Builder:
+        builder = self._builder(rows, Mode(), settled=None)
+        with self.spec.locating():
+            builder.run(
+                {p.name: ops.input(p.name, p.shape_for(rows), p.dtype) for p in self.inputs}
+            )
+        return builder
+
+    def _ports(self) -> list[Port]:
+        ports, problems = [], []
+        for index, each in enumerate(self.spec.inputs):
+            bound = each.to_runtime(self.sizes, self.spec.dtype.name)
+            ports.append(Port(each.name, tuple(bound.shape), np.dtype(bound.dtype)))
+            try:
+                for axis, size in enumerate(bound.shape):
+                    if isinstance(size, str) and size != BATCH:
+                        advice = "add it to model.dims, or give data for this input"
+                        raise OptionError(f"nothing binds the size {size!r}; {advice}", axis)
+                check_size(ports[-1].shape_for(self._rows), f"the input {each.name!r}")
+            except OptionError as error:
+                problems.append(Problem(("inputs", index, "shape", *error.path), str(error)))
+        if problems:
+            raise self.spec.document.error(problems)
+        return ports
+
+    def _index_limits(self) -> list[IndexLimit]:
+        ports, limits = {port.name: port for port in self.inputs}, []
+        for indices, limit, layer in self._found.index_uses:
+            try:
+                limits.append(index_limit(indices, limit, layer, ports))
+            except OptionError as error:
+                raise self.error_at(layer, str(error)) from None
+        return limits
+
+    def _skipped(self) -> set[str]:
+        skipped: set[str] = set()
+        for index, layer in enumerate(self.spec.weights.skip if self.spec.weights else ()):
+            names = {each.name for each in self.parameters if each.name.startswith(f"{layer}.")}
+            if not names:
+                hint = did_you_mean(layer, dict.fromkeys(each.layer for each in self.parameters))
+                message = f"no layer {layer!r} has parameters of its own{hint}"
+                raise self.spec.error(("model", "weights", "skip", index), message)
+            skipped |= names
+        return skipped

@@ -1,0 +1,196 @@
+"""Version 0 as an ordinary spec: Frame's random draws become inline data and initial values."""
+
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from dslc.ir import Node
+from dslc.layers import Layer, Scope
+from dslc.layers.initializers import constant
+from dslc.layers.wiring import Body, wire
+from dslc.nn.linear import linear
+from dslc.nn.network import BATCH
+from dslc.options import JsonPath, OptionError, Problem, did_you_mean
+from dslc.spec.data import DataSpec, Inline, InputSpec
+from dslc.spec.document import Document, child
+from dslc.spec.spec import Spec
+from dslc.spec.v0 import LARGEST, DataV0, InlineV0, LayerV0, SourceV0, SpecV0, UniformV0
+from dslc.spec.validation import problems_of
+from dslc.training import Mse, Sgd, Training
+from dslc_runtime.engine import Array
+
+MOST_VALUES = 2**24  # of data and parameters together
+
+
+class RowBiasLinear(Layer):
+    """Frame's linear layer, with its initial values. It has a bias for each row of the batch."""
+
+    kind: str = "linear"
+    weight: Any
+    bias: Any
+
+    def build(self, scope: Scope, x: Node) -> Node:
+        y = linear(x, scope.parameter("weight", self.weight.shape, constant(self.weight)))
+        if self.bias is None:
+            return y
+        if y.shape != self.bias.shape:
+            rows = len(self.bias)
+            message = f"there is a bias for each of {rows} rows, so give exactly {rows} at a time"
+            raise OptionError(message, "bias_shape")
+        return y + scope.parameter("bias", self.bias.shape, constant(self.bias))
+
+
+class _Stream:
+    """Frame's one stream of random numbers."""
+
+    def __init__(self, seed: int) -> None:
+        self._twister = np.random.RandomState(seed)
+
+    def uniform(self, bounds: list[float], shape: list[int]) -> Array:
+        bits = self._twister.randint(0, 2**32, size=shape, dtype=np.uint32)
+        below_one = np.nextafter(np.float32(1), np.float32(0))
+        unit: Array = np.minimum(bits.astype(np.float32) / np.float32(2**32), below_one)
+        low, high = np.float32(bounds[0]), np.float32(bounds[1])
+        return unit * (high - low) + low
+
+    def inline(self, source: SourceV0, shape: list[int]) -> Inline:
+        if isinstance(source, InlineV0):
+            values = np.array(source.values, np.float32).reshape(shape)
+        else:
+            values = self.uniform(source.range, shape)
+        return Inline(kind="inline", values=values.tolist())
+
+
+def read(document: Document) -> Spec:
+    source = _validate(document)
+    if problems := [*document.repeated_keys(), *_shape_problems(source), *_data_problems(source)]:
+        raise document.error(problems)
+
+    (x,) = source.inputs
+    stream = _Stream(source.training.seed)
+    batch = {
+        x.name: stream.inline(dict(source.data)[x.name], x.shape),
+        "target": stream.inline(source.data.target, source.loss.target_shape),
+    }
+    wiring = wire(Body([x.name], [_lower(each, source.data, stream) for each in source.layers]), {})
+    if wiring.problems:
+        raise document.error(wiring.problems)
+    return Spec(
+        version=0,
+        name=source.model.name,
+        batch=source.model.batch,
+        dtype=np.dtype(np.float32),
+        dims={},
+        tf32=False,
+        weights=None,
+        inputs=[InputSpec(name=x.name, shape=[BATCH, x.shape[1]])],
+        wiring=wiring,
+        outputs=[source.loss.prediction],
+        losses=[Mse(prediction=source.loss.prediction)],
+        optimizers=[Sgd(learning_rate=source.optimizer.learning_rate)],
+        training=Training(**source.training.model_dump(), shuffle=False),
+        data=DataSpec(train={**batch}),
+        source=source,
+        document=document,
+    )
+
+
+def _lower(layer: LayerV0, data: DataV0, stream: _Stream) -> Layer:
+    weight = stream.uniform(data.params.weight_range, layer.weight_shape)
+    bias = stream.uniform(data.params.bias_range, layer.bias_shape) if layer.bias_shape else None
+    return RowBiasLinear(
+        name=layer.name, input=layer.input, activation=layer.activation, weight=weight.T, bias=bias
+    )
+
+
+def _validate(document: Document) -> SpecV0:
+    """Frame ignores unknown keys, so here they only get a warning."""
+    root = document.root
+    name = child(child(root.get("inputs"), 0), "name")
+    if isinstance(root.get("data"), dict) and isinstance(name, str):
+        known = [name, *DataV0.known_keys()]
+        for key in [key for key in root["data"] if key not in known]:
+            _ignore(document, Problem(("data", key), f"unknown key{did_you_mean(key, known)}"))
+    try:
+        return SpecV0.model_validate(root)
+    except ValidationError as failure:
+        problems = problems_of(failure, root)
+    unknown = [problem for problem in problems if problem.message.startswith("unknown key")]
+    if len(unknown) < len(problems):
+        raise document.error(problems)
+    for problem in unknown:
+        _ignore(document, problem)
+    return SpecV0.model_validate(root)
+
+
+def _ignore(document: Document, problem: Problem) -> None:
+    logging.getLogger("dslc").warning("%s", document.locate(problem))
+    holder = document.root
+    for step in problem.path[:-1]:
+        holder = holder[step]
+    del holder[problem.path[-1]]
+
+
+def _shape_problems(source: SpecV0) -> Iterator[Problem]:
+    def expect(path: JsonPath, given: list[int], needed: list[int], why: str) -> Iterator[Problem]:
+        if given != needed:
+            yield Problem(path, f"must be {needed}, not {given}: {why}")
+
+    (x,), batch = source.inputs, source.model.batch
+    yield from expect(("inputs", 0, "shape"), x.shape, [batch, x.shape[1]], f"the batch is {batch}")
+    widths = {x.name: x.shape[1]}
+    for index, layer in enumerate(source.layers):
+        path, (_, width) = ("layers", index), layer.weight_shape
+        if layer.input in widths:
+            needed, why = [widths[layer.input], width], f"{layer.name!r} reads {layer.input!r}"
+            yield from expect((*path, "weight_shape"), layer.weight_shape, needed, why)
+        else:
+            message = f"there is no input or earlier layer {layer.input!r}"
+            yield Problem((*path, "input"), message + did_you_mean(layer.input, widths))
+        if layer.bias_shape:
+            why = f"{layer.name!r} has a bias for each row"
+            yield from expect((*path, "bias_shape"), layer.bias_shape, [batch, width], why)
+        if layer.name in widths:
+            yield Problem((*path, "name"), f"{layer.name!r} already names the input or a layer")
+        widths.setdefault(layer.name, width)
+
+    prediction, layers = source.loss.prediction, [layer.name for layer in source.layers]
+    if prediction in layers:
+        needed, why = [batch, widths[prediction]], f"that is the shape of {prediction!r}"
+        yield from expect(("loss", "target_shape"), source.loss.target_shape, needed, why)
+    else:
+        message = f"there is no layer {prediction!r}{did_you_mean(prediction, layers)}"
+        yield Problem(("loss", "prediction"), message)
+
+
+def _data_problems(source: SpecV0) -> Iterator[Problem]:
+    (x,), data = source.inputs, source.data
+    if x.name in DataV0.known_keys():
+        yield Problem(("inputs", 0, "name"), f"`data` uses {x.name!r} for something else")
+    elif x.name not in dict(data):
+        yield Problem(("data", x.name), "the input needs a source here")
+
+    ranges: dict[JsonPath, list[float]] = {
+        ("data", "params", "weight_range"): data.params.weight_range,
+        ("data", "params", "bias_range"): data.params.bias_range,
+    }
+    shapes = {x.name: x.shape, "target": source.loss.target_shape}
+    for name, entry in data:
+        if isinstance(entry, UniformV0):
+            ranges["data", name, "range"] = entry.range
+        elif isinstance(entry, InlineV0) and len(entry.values) != math.prod(shapes[name]):
+            message = f"the shape {shapes[name]} needs {math.prod(shapes[name])} values"
+            yield Problem(("data", name, "values"), f"{message}, not {len(entry.values)}")
+    for path, (low, high) in ranges.items():
+        if not 0 <= high - low <= LARGEST:
+            yield Problem(path, "must be [low, high], with a difference that fits in float32")
+
+    tensors = [*shapes.values()]
+    tensors += [s for each in source.layers for s in (each.weight_shape, each.bias_shape) if s]
+    if sum(math.prod(shape) for shape in tensors) > MOST_VALUES:
+        message = f"data and parameters exceed {MOST_VALUES:,} values; use schema_version 1"
+        yield Problem(("layers",), message)
