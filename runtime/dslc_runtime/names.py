@@ -5,7 +5,7 @@ Weights go by their names in the weights file. Every other name starts with "@".
 
 STEP = "@step"  # steps taken so far
 SEED = "@seed"
-LOSS = "@loss"  # of the last step, before its update
+LOSS = "@loss"  # of a step, before its update
 LOSS_SUM = "@loss_sum"  # of each step's loss times its rows, since it was last cleared
 DIVERGED = "@diverged"  # 1 + the first step whose loss was not finite, or 0
 
@@ -17,6 +17,7 @@ LEARNING_RATE = "@learning_rate"  # before the schedule
 PHASE_START = "@phase_start"
 PHASE_STEPS = "@phase_steps"
 EPOCH_STEPS = "@epoch_steps"
+MOMENT = "@optimizer:"  # before the names of an optimizer's state
 
 PREDICTION = "@prediction"  # what the metrics score
 COUNTED = "@counted"  # the mask of the metrics
@@ -41,7 +42,7 @@ def scale(entry: str) -> str:
 
 
 def moment(kind: str, parameter: str) -> str:
-    return f"@{kind}:{parameter}"
+    return f"{MOMENT}{kind}:{parameter}"
 
 
 def gradient(parameter: str) -> str:
@@ -78,5 +79,5 @@ def predict_program(rows: int) -> str:
     return f"predict_{rows}"
 
 
-def trace_program(rows: int) -> str:
-    return f"trace_{rows}"
+def predicted_rows(program: str) -> int:
+    return int(program.removeprefix("predict_"))

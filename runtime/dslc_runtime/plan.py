@@ -1,26 +1,35 @@
 """All that the runtime knows of a model besides its programs, as plain values."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class IndexLimit:
-    """A data entry holds indices in [0, limit), or its `row` along the first axis does."""
+    """A data entry holds indices in [0, limit), or a part of it does."""
 
     entry: str
     limit: int
     user: str  # such as "layer 'embed'"
-    row: int | None = None
+    row: int | None = None  # only this index of the first axis
+    columns: list[int] | None = None  # only these flat positions of each row
+    from_end: bool = False  # negative indices count from the end, as in ONNX
 
 
 @dataclass(frozen=True)
 class Tensor:
     shape: Shape
     dtype: str
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,8 @@ class ModelPlan:
     outputs: Sequence[str]
     batch: int | None  # None takes all rows at once
     row_axes: Mapping[str, int | None] | None  # of each output; None if rows affect each other
-    index_limits: Sequence[IndexLimit] = ()
+    index_limits: Sequence[IndexLimit]
+    aliases: Mapping[str, str]  # the other names of shared weights
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,7 @@ class TrainingPlan:
     monitor: str
     metrics: Sequence[str]
     term_weights: Sequence[float]
+    aliases: Mapping[str, str]  # the other names of shared weights
     trained: Sequence[str]  # the parameters that the loss depends on
     repeatable: bool  # whether the same rows and parameters always give the same loss
     scored: bool  # whether evaluation returns a prediction to compare with the target

@@ -1,10 +1,13 @@
-"""The terms of a loss."""
+"""The terms of a loss. Each is the weighted mean of a loss for each element, or for each row."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from dslc.options import Name, NonNegative, Options, Positive, Probability
+from dslc.ir import Node, ops
+from dslc.options import Name, NonNegative, OptionError, Options, Positive, Probability
+
+TargetKind = Literal["values", "binary", "classes"]
 
 
 class Term(Options):
@@ -22,9 +25,18 @@ class Mean(Term):
 
 
 class Comparison(Term):
+    target_kind: ClassVar[TargetKind] = "values"
+
     target: Name | float = Field(
         "target", description="A data entry, a layer, an input as preprocessed, or a number."
     )
+
+    def losses(self, prediction: Node, target: Node) -> Node:
+        raise NotImplementedError
+
+    def shares(self, prediction: Node, target: Node) -> Node | None:
+        """How much each loss counts in the mean, unless all count the same."""
+        return None
 
 
 class Mse(Comparison):
@@ -32,11 +44,17 @@ class Mse(Comparison):
 
     kind: Literal["mse"] = "mse"
 
+    def losses(self, prediction: Node, target: Node) -> Node:
+        return (prediction - target) ** 2
+
 
 class L1(Comparison):
     """The mean absolute error."""
 
     kind: Literal["l1"] = "l1"
+
+    def losses(self, prediction: Node, target: Node) -> Node:
+        return ops.abs(prediction - target)
 
 
 class Huber(Comparison):
@@ -45,22 +63,79 @@ class Huber(Comparison):
     kind: Literal["huber"] = "huber"
     delta: Positive = 1.0
 
+    def losses(self, prediction: Node, target: Node) -> Node:
+        error = ops.abs(prediction - target)
+        linear = self.delta * (error - 0.5 * self.delta)
+        return ops.where(error < self.delta, 0.5 * error**2, linear)
+
 
 class BceWithLogits(Comparison):
     """Binary cross-entropy of the prediction's sigmoid."""
 
+    target_kind: ClassVar[TargetKind] = "binary"
+
     kind: Literal["bce_with_logits"] = "bce_with_logits"
-    pos_weight: Positive | Annotated[list[Positive], Field(min_length=1)] = 1.0
+    pos_weight: Positive | Annotated[list[Positive], Field(min_length=1)] = Field(
+        1.0, description="Scales the loss of positives: one number, or one for each column."
+    )
+
+    def losses(self, prediction: Node, target: Node) -> Node:
+        # One choice serves both terms, so that the gradient is right at exactly 0.
+        positive = prediction > 0
+        tail = ops.log1p(ops.exp(ops.where(positive, -prediction, prediction)))
+        if_true = tail + ops.where(positive, 0, -prediction)
+        if_false = tail + ops.where(positive, prediction, 0)
+        if isinstance(self.pos_weight, list):
+            if_true *= _for_each_class(self.pos_weight, prediction, "pos_weight")
+        else:
+            if_true *= self.pos_weight
+        return target * if_true + (1 - target) * if_false
 
 
 class CrossEntropy(Comparison):
     """Cross-entropy of logits, with the classes on the last axis."""
 
+    target_kind: ClassVar[TargetKind] = "classes"
+
     kind: Literal["cross_entropy"] = "cross_entropy"
     label_smoothing: Probability = 0.0
     class_weight: Annotated[list[NonNegative], Field(min_length=1)] | None = None
+
+    def losses(self, prediction: Node, target: Node) -> Node:
+        """The target holds class indices, or else a probability for each class."""
+        shifted = prediction - ops.detach(ops.amax(prediction, -1, keepdims=True))
+        surprise = ops.log(ops.sum(ops.exp(shifted), -1, keepdims=True)) - shifted
+        if self.class_weight:
+            surprise *= _for_each_class(self.class_weight, prediction, "class_weight")
+        if target.dtype.kind == "f":
+            losses = ops.sum(surprise * target, -1)
+        else:
+            losses = _pick(surprise, target)
+        if not self.label_smoothing:
+            return losses
+        return (1 - self.label_smoothing) * losses + self.label_smoothing * ops.mean(surprise, -1)
+
+    def shares(self, prediction: Node, target: Node) -> Node | None:
+        if not self.class_weight or target.dtype.kind == "f":
+            return None
+        return _pick(_for_each_class(self.class_weight, prediction, "class_weight"), target)
 
 
 Loss = Annotated[
     Mse | L1 | Huber | BceWithLogits | CrossEntropy | Mean, Field(discriminator="kind")
 ]
+
+
+def _pick(values: Node, classes: Node) -> Node:
+    """A sum over a choice, and not a gather, so that its gradient fuses as an elementwise one."""
+    every_class = ops.iota(values.shape[-1])
+    chosen = ops.equal(every_class, ops.cast(classes, every_class.dtype)[..., None])
+    return ops.sum(ops.where(chosen, values, 0), -1)
+
+
+def _for_each_class(weights: list[float], prediction: Node, key: str) -> Node:
+    if prediction.shape[-1:] != (len(weights),):
+        shape = list(prediction.shape)
+        message = f"has {len(weights)} values, but needs one for each of the last axis of {shape}"
+        raise OptionError(message, key)
+    return ops.constant(weights, prediction.dtype)

@@ -1,13 +1,39 @@
 """Optimizers, with PyTorch's options and arithmetic."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from dslc.ir import Node, ops
 from dslc.options import Count, NonNegative, OptionError, Options, Positive
 from dslc.training.schedules import Schedule
+from dslc_runtime import names
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """An optimizer's state for one tensor. It starts as zeros."""
+
+    owner: str
+    like: Node
+    updates: dict[str, Node]
+
+    def update(self, kind: str, change: Callable[[Node], Node]) -> Node:
+        """Change one piece of the state, and return its new value."""
+        name = names.moment(kind, self.owner)
+        self.updates[name] = change(ops.input(name, self.like.shape, self.like.dtype))
+        return self.updates[name]
+
+    def average(self, kind: str, value: Node | float, decay: float) -> Node:
+        return self.update(kind, lambda old: old + (value - old) * (1 - decay))
+
+
+# A parameter's next value, from its value, its gradient and its state.
+Rule = Callable[[Node, Node, Memory], Node]
 
 
 class Phased(Options):
@@ -20,12 +46,35 @@ class FirstOrder(Phased):
     clip_grad_norm: Positive | None = None
     schedule: Schedule | None = None
 
+    def rule(self, rate: Node, scalars: Memory) -> Rule:
+        """Do the step's scalar work once, and return what is left for each parameter."""
+        raise NotImplementedError
+
+    def penalized(self, weight: Node, gradient: Node) -> Node:
+        return gradient + self.weight_decay * weight if self.weight_decay else gradient
+
 
 class Sgd(FirstOrder):
     kind: Literal["sgd"] = "sgd"
     momentum: NonNegative = 0.0
     dampening: Decay = 0.0
     nesterov: bool = False
+
+    def rule(self, rate: Node, scalars: Memory) -> Rule:
+        kept: Node | float = 1.0
+        if self.dampening:  # which spares the first step
+            steps = scalars.update("steps", lambda steps: steps + 1)
+            kept = ops.where(steps > 1, 1 - self.dampening, ops.full_like(rate, 1))
+
+        def update(weight: Node, gradient: Node, memory: Memory) -> Node:
+            gradient = self.penalized(weight, gradient)
+            if not self.momentum:
+                return weight - rate * gradient
+            velocity = memory.update("momentum", lambda old: self.momentum * old + gradient * kept)
+            ahead = gradient + self.momentum * velocity if self.nesterov else velocity
+            return weight - rate * ahead
+
+        return update
 
     @model_validator(mode="after")
     def _needs_momentum(self) -> Self:
@@ -42,14 +91,43 @@ class AdamFamily(FirstOrder):
     eps: Positive = 1e-8
     amsgrad: bool = False
 
+    def adaptive(self, rate: Node, scalars: Memory) -> Callable[[Node, Memory], Node]:
+        """From a gradient to how far the parameter moves against it."""
+        first, second = self.betas
+        # A running average of ones is 1 - beta**t, with no power and no cancellation.
+        root = ops.sqrt(scalars.average("second_correction", 1.0, second))
+        step_size = rate * root / scalars.average("first_correction", 1.0, first)
+        floor = self.eps * root
+
+        def move(gradient: Node, memory: Memory) -> Node:
+            mean = memory.average("exp_avg", gradient, first)
+            square = memory.average("exp_avg_sq", gradient * gradient, second)
+            if self.amsgrad:
+                square = memory.update("max_exp_avg_sq", lambda old: ops.maximum(old, square))
+            return step_size * mean / (ops.sqrt(square) + floor)
+
+        return move
+
 
 class Adam(AdamFamily):
     kind: Literal["adam"] = "adam"
 
+    def rule(self, rate: Node, scalars: Memory) -> Rule:
+        move = self.adaptive(rate, scalars)
+        return lambda weight, gradient, memory: (
+            weight - move(self.penalized(weight, gradient), memory)
+        )
+
 
 class AdamW(AdamFamily):
+    """Adam, with the weights decayed apart from the gradient."""
+
     kind: Literal["adamw"] = "adamw"
     weight_decay: NonNegative = 0.01
+
+    def rule(self, rate: Node, scalars: Memory) -> Rule:
+        move, kept = self.adaptive(rate, scalars), 1 - rate * self.weight_decay
+        return lambda weight, gradient, memory: weight * kept - move(gradient, memory)
 
 
 class RmsProp(FirstOrder):
@@ -59,6 +137,19 @@ class RmsProp(FirstOrder):
     eps: Positive = 1e-8
     momentum: NonNegative = 0.0
     centered: bool = False
+
+    def rule(self, rate: Node, scalars: Memory) -> Rule:
+        def update(weight: Node, gradient: Node, memory: Memory) -> Node:
+            gradient = self.penalized(weight, gradient)
+            square = memory.average("square_avg", gradient * gradient, self.alpha)
+            if self.centered:
+                square = ops.relu(square - memory.average("grad_avg", gradient, self.alpha) ** 2)
+            move = gradient / (ops.sqrt(square) + self.eps)
+            if self.momentum:
+                move = memory.update("momentum", lambda old: self.momentum * old + move)
+            return weight - rate * move
+
+        return update
 
 
 class Lbfgs(Phased):
@@ -70,3 +161,10 @@ class Lbfgs(Phased):
 
 
 Optimizer = Annotated[Sgd | Adam | AdamW | RmsProp | Lbfgs, Field(discriminator="kind")]
+
+
+def clipped(gradients: list[Node], most: float) -> list[Node]:
+    """As `torch.nn.utils.clip_grad_norm_`."""
+    first, *others = (ops.sum(gradient * gradient) for gradient in gradients)
+    factor = ops.minimum(most / (ops.sqrt(sum(others, first)) + 1e-6), 1)
+    return [gradient * factor for gradient in gradients]

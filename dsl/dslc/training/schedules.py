@@ -1,14 +1,35 @@
 """How the learning rate changes over a phase."""
 
+import math
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from dslc.ir import Node, ops
 from dslc.options import Count, NonNegative, Options, Positive, Whole
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Where a step stands in its phase, as float scalars."""
+
+    step: Node  # from 0
+    steps: Node
+    epoch: Node
 
 
 class Warmed(Options):
     warmup_steps: Whole = Field(0, description="The rate rises linearly over this many steps.")
+
+    def rate(self, learning_rate: Node, clock: Clock) -> Node:
+        rate = learning_rate * self.factor_at(clock)
+        if self.warmup_steps:
+            rate *= ops.minimum((clock.step + 1) / self.warmup_steps, 1)
+        return rate
+
+    def factor_at(self, clock: Clock) -> Node | float:
+        return 1.0
 
 
 class Constant(Warmed):
@@ -22,6 +43,10 @@ class Cosine(Warmed):
 
     kind: Literal["cosine"] = "cosine"
 
+    def factor_at(self, clock: Clock) -> Node:
+        step, steps = clock.step - self.warmup_steps, clock.steps - self.warmup_steps
+        return 0.5 + 0.5 * ops.cos(math.pi * ops.relu(step) / ops.maximum(steps, 1))
+
 
 class Step(Warmed):
     """Multiplies the rate by `gamma` every `step_size` epochs."""
@@ -30,12 +55,19 @@ class Step(Warmed):
     step_size: Count
     gamma: Positive = 0.1
 
+    def factor_at(self, clock: Clock) -> Node:
+        # The half keeps a division that rounds down from missing a whole number.
+        return ops.exp(ops.floor((clock.epoch + 0.5) / self.step_size) * math.log(self.gamma))
+
 
 class Exponential(Warmed):
     """Multiplies the rate by `gamma` every epoch."""
 
     kind: Literal["exponential"] = "exponential"
     gamma: Positive
+
+    def factor_at(self, clock: Clock) -> Node:
+        return ops.exp(clock.epoch * math.log(self.gamma))
 
 
 class Plateau(Warmed):

@@ -1,0 +1,138 @@
+"""The Python API."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dslc.driver.inference import Backend, Inference
+from dslc.driver.job import Job
+from dslc.driver.sources import ModelLike, Source, SpecSource, open_source
+from dslc_runtime import data, predictor, run_folder
+from dslc_runtime.cluster import world
+from dslc_runtime.console import Console
+from dslc_runtime.engine import Array, Engine
+from dslc_runtime.errors import DslcError
+from dslc_runtime.files import json_text, tensor_bytes
+from dslc_runtime.run_folder import RunFolder
+from dslc_runtime.training.result import Result
+from dslc_runtime.training.run import Run
+from dslc_runtime.weights import with_aliases
+
+__all__ = ["Model", "Result", "load"]
+
+PathLike = str | os.PathLike[str]
+Rows = Any
+"""An array, a data frame or a file's path; or a dict that has one of those for each entry."""
+
+
+def load(
+    model: ModelLike,
+    *,
+    weights: PathLike | None = None,
+    overrides: Sequence[str] = (),
+    dims: Mapping[str, int] | None = None,
+    backend: str = "cpu",
+    threads: int | None = None,
+) -> "Model":
+    """Open a spec (a file or a dict), a run folder or an `.onnx` file.
+
+    The keywords mean what `--weights`, `--set`, `--dim`, `--backend` and `--threads` do.
+    """
+    source = open_source(model, overrides, None if weights is None else Path(weights), dims)
+    return Model(source, Backend(backend, threads))
+
+
+class Model:
+    def __init__(self, source: Source, backend: Backend) -> None:
+        self._source, self._backend = source, backend
+        self._run: Run | None = None
+        self._engines: dict[object, tuple[Inference, Engine]] = {}  # by the shapes of a row
+
+    def fit(
+        self,
+        train: Rows = None,
+        validation: Rows = None,
+        test: Rows = None,
+        *,
+        out: PathLike | None = None,
+        resume: bool = False,
+        verbose: bool = False,
+    ) -> Result:
+        """Train from the present weights. A split that is not given is the spec's own.
+
+        With `out`, the run has a folder from the start, and so has checkpoints to `resume` from.
+        """
+        if resume and out is None:
+            raise DslcError("resume=True needs `out`, the folder of the run")
+        given = {"train": train, "validation": validation, "test": test}
+        splits = {name: _anchored(rows) for name, rows in given.items() if rows is not None}
+        source = replace(self._spec_source("trained"), splits=splits)
+        console = Console(silent=not (verbose and world().leads))
+        run = Job(source).start(self._backend, console)
+        folder = RunFolder(Path(out)) if out is not None and world().leads else None
+        result = run.train(folder, resume)
+        self._source = SpecSource(source.spec, run.trainer.weights(), source.preprocessing)
+        self._run, self._engines = run, {}
+        return result
+
+    def predict(self, inputs: Rows) -> Array:
+        """The first output: values in the target's own units, or the logits of classes."""
+        first = next(iter(self.outputs(inputs).values()))
+        preprocessing = self._source.preprocessing
+        if preprocessing.target_kind == "values":
+            return data.decode_predictions(first, preprocessing)
+        return first
+
+    def classify(self, inputs: Rows) -> Array:
+        """Each row's likeliest class, spelled as in the training data."""
+        if self._source.preprocessing.class_names is None:
+            raise DslcError("this model was not trained on classes; use predict()")
+        return data.decode_predictions(self.predict(inputs), self._source.preprocessing)
+
+    def outputs(self, inputs: Rows) -> dict[str, Array]:
+        """Every output by name, as the network gives it."""
+        source = self._source
+        sources = dict(inputs) if isinstance(inputs, Mapping) else {None: inputs}
+        given = data.read_inputs(source.preprocessing, sources, source.inputs)
+        shapes = tuple(entry.values.shape[entry.batched :] for entry in given.entries.values())
+        if shapes not in self._engines:
+            model = source.bind(given)
+            self._engines[shapes] = model, model.engine(self._backend)
+        model, engine = self._engines[shapes]
+        return predictor.predict(engine, model.plan, given)
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        """A copy of each parameter and buffer, under PyTorch's names."""
+        model = self._source.bind()
+        weights = with_aliases(model.read_weights(), model.aliases)
+        return {name: values.copy() for name, values in weights.items()}
+
+    def save(self, path: PathLike) -> None:
+        """Write a run folder, which `load` and the command take as a model."""
+        folder, source = RunFolder(Path(path)), self._spec_source("saved as a run")
+        if not world().leads:
+            return
+        if self._run:
+            self._run.save(folder)
+            return
+        folder.require_free()
+        spec, preprocessing = source.filled_in(), source.preprocessing.to_json()
+        folder.write(run_folder.WEIGHTS, tensor_bytes(self.weights))
+        folder.write(run_folder.SPEC, json_text(spec))
+        record = {"finished": True, "preprocessing": preprocessing, "spec": spec, "data": None}
+        folder.write_record({"name": source.spec.name, **record})
+
+    def _spec_source(self, purpose: str) -> SpecSource:
+        if not isinstance(self._source, SpecSource):
+            raise DslcError(f"an ONNX model only predicts, and cannot be {purpose}")
+        return self._source
+
+
+def _anchored(rows: Rows) -> Rows:
+    """Paths from Python start at the working folder, and not at the spec's `data.root`."""
+    if isinstance(rows, Mapping) and "kind" not in rows and "file" not in rows:
+        return {name: _anchored(source) for name, source in rows.items()}
+    return str(Path(rows).absolute()) if isinstance(rows, str | os.PathLike) else rows

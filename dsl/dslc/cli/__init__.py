@@ -1,0 +1,18 @@
+"""The `dslc` command."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from dslc.cli.arguments import parse
+from dslc_runtime.console import Console, run_command
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    arguments = parse(argv)
+
+    def command(console: Console) -> None:
+        from dslc.cli.actions import ACTIONS  # the compiler, which wrong usage need not wait for
+
+        ACTIONS[arguments.action](arguments, console)
+
+    run_command(command, arguments.json, arguments.debug)

@@ -1,0 +1,57 @@
+"""What each action of the command does. Each imports only what it needs, to start quickly."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable
+
+from dslc import pipeline
+from dslc.cli.opening import backend_of, graph_of, job_of, source_of
+from dslc.cli.running import predict, run
+from dslc.spec import json_schema
+from dslc_runtime.console import Console
+
+
+def check(arguments: Namespace, console: Console) -> None:
+    source = source_of(arguments)
+    job = job_of(source)
+    model = job.inference if job else source.bind()
+    graphs = [job.graph(name) for name in job.builders(1)] if job else []
+    model.read_weights()
+    if arguments.backend not in (None, "cpu"):
+        backend_of(arguments).engine(model.graph)
+
+    fields, lines = {"name": model.network.name, "ok": True}, [f"OK {model.network.name}"]
+    if arguments.summary:
+        from dslc.driver.summary import summarise
+
+        summary = summarise(model, job.sizes[0] if job else model.typical_rows, *graphs[:1])
+        fields, lines = fields | summary.fields(), [*lines, *summary.lines()]
+    console.result(fields, lines)
+
+
+def emit(arguments: Namespace, console: Console) -> None:
+    from dslc.driver.emitting import emit_project
+
+    emit_project(source_of(arguments), arguments.out, arguments.backend or "cpu", arguments.ranks)
+    console.result({"out": str(arguments.out)}, [f"emitted to {arguments.out}"])
+
+
+def dump_ir(arguments: Namespace, console: Console) -> None:
+    text = pipeline.dump_ir(graph_of(source_of(arguments), arguments.program), arguments.after)
+    console.result({"ir": text}, [text.rstrip("\n")])
+
+
+def init(arguments: Namespace, console: Console) -> None:
+    from dslc.starter import write_starter
+
+    notes = write_starter(arguments.path, arguments.target, arguments.out)
+    console.result({"out": str(arguments.out), "notes": notes}, [*notes, f"wrote {arguments.out}"])
+
+
+def schema(arguments: Namespace, console: Console) -> None:
+    console.result(json_schema(), [json.dumps(json_schema(), indent=2)])
+
+
+ACTIONS: dict[str, Callable[[Namespace, Console], None]] = {
+    action.__name__: action for action in (check, run, predict, emit, dump_ir, init, schema)
+}

@@ -1,0 +1,89 @@
+"""The actions that run a model."""
+
+import logging
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+from dslc.cli.opening import backend_of, source_of
+from dslc.driver import trace
+from dslc.driver.job import Job
+from dslc.driver.sources import Source, SpecSource
+from dslc_runtime import commands, data, predictor, run_folder
+from dslc_runtime.cluster import world
+from dslc_runtime.console import Console
+from dslc_runtime.errors import DslcError
+from dslc_runtime.profile import profile_fields, profile_lines
+from dslc_runtime.training.trainer import DivergedError
+
+
+def run(arguments: Namespace, console: Console) -> None:
+    if arguments.resume and arguments.path.is_dir():  # a run folder goes on where it is
+        arguments.out = arguments.out or arguments.path
+        arguments.path /= run_folder.SPEC
+    source = source_of(arguments)
+    if isinstance(source, SpecSource) and source.spec.training:
+        _train(Job(source), arguments, console)
+    elif arguments.resume:
+        raise DslcError(f"{arguments.path} has no `training`, so there is nothing to --resume")
+    else:
+        _predict(source, arguments, console)
+
+
+def predict(arguments: Namespace, console: Console) -> None:
+    _predict(source_of(arguments), arguments, console)
+
+
+def _train(job: Job, arguments: Namespace, console: Console) -> None:
+    if arguments.input or arguments.generate:
+        raise DslcError("this spec trains on its own `data`; to predict, use --predict")
+    if world().size > 1 and (arguments.trace or arguments.profile):
+        raise DslcError("--trace and --profile look into one process; run without a launcher")
+    backend = backend_of(arguments)
+    if arguments.profile and backend.name == "reference":
+        raise DslcError("the reference backend has no kernels to profile; use --backend cpu")
+    training = job.start(backend, console)
+    try:
+        result = commands.train(training, arguments.out, arguments.resume, console)
+    except DivergedError as error:
+        if arguments.trace:
+            console.note(str(trace.trace_step(job, backend, error.step, arguments.trace)))
+        raise
+
+    fields, lines = result.fields(), result.lines()
+    if arguments.trace:
+        model = replace(job.inference, read_weights=training.trainer.weights)
+        batch = trace.training_batch(job, job.dataset.splits["train"].rows[: job.sizes[0]])
+        traced = trace.trace(model, backend, batch, arguments.trace)
+        fields["trace"] = traced.fields()
+        console.note(str(traced))
+    if arguments.profile:
+        times = training.trainer.profile()
+        fields["profile"], lines = profile_fields(times), [*lines, *profile_lines(times)]
+    console.result(fields, lines)
+
+
+def _predict(source: Source, arguments: Namespace, console: Console) -> None:
+    if not arguments.input:
+        raise DslcError(f"{arguments.path} has no `training`, so it predicts; add --input FILE")
+    commands.check_predictions_file(arguments.out)
+    sources = data.parse_input_arguments(arguments.input, source.preprocessing.inputs)
+    given = data.read_inputs(source.preprocessing, sources, source.inputs)
+    model, backend = source.bind(given), backend_of(arguments)
+    if isinstance(source, SpecSource) and source.is_untrained and model.network.parameters:
+        message = "these weights are untrained; name a run folder, or pass --weights"
+        logging.getLogger("dslc").warning(message)
+    engine = model.engine(backend)
+    outputs = predictor.predict(engine, model.plan, given)
+
+    fields: dict[str, Any] = {"name": model.plan.name}
+    if arguments.trace and world().leads:
+        traced = trace.trace(model, backend, given, arguments.trace)
+        fields["trace"] = traced.fields()
+        console.note(str(traced))
+    if arguments.profile:
+        times = predictor.profile_prediction(engine, model.plan, given)
+        fields["profile"] = profile_fields(times)
+        show = console.line if arguments.out else console.note  # the CSV keeps standard output
+        show("\n".join(profile_lines(times)))
+    commands.deliver(outputs, given, source.preprocessing, arguments.out, console, fields)

@@ -1,0 +1,96 @@
+"""A network with all its sizes bound, ready to predict."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from dslc import pipeline
+from dslc.ir import Graph
+from dslc.nn.network import Network
+from dslc.training.feeds import Feed
+from dslc.training.inference import ForwardPass, layers_by_rows, predict_graph
+from dslc.training.rows import Mixing, row_axes
+from dslc_runtime import names
+from dslc_runtime.cluster import world
+from dslc_runtime.data import Preprocessing
+from dslc_runtime.engine import Array, Engine
+from dslc_runtime.plan import IndexLimit, ModelPlan, Tensor
+
+ROWS_AT_ONCE = 256  # for a model that trains on all rows at once, but need not predict so
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str = "cpu"
+    threads: int | None = None
+
+    def engine(self, build: Callable[[str], Graph]) -> Engine:
+        return pipeline.make_engine(build, self.name, self.threads or world().threads())
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    network: Network
+    forward: ForwardPass
+    preprocessing: Preprocessing
+    inputs: Sequence[str]  # those that reach the outputs
+    outputs: Sequence[str]
+    batch: int | None  # None for all rows at once
+    index_limits: Sequence[IndexLimit]
+    read_weights: Callable[[], dict[str, Array]]
+    aliases: Mapping[str, str] = field(default_factory=dict)  # the other names of shared weights
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {each.name: Tensor(each.shape, each.dtype.name) for each in self.network.parameters}
+
+    @cached_property
+    def plan(self) -> ModelPlan:
+        ports = [port for port in self.network.inputs if port.name in self.inputs]
+        axes = row_axes(layers_by_rows(self.forward, ports, self.outputs))
+        apart = not isinstance(axes, Mixing) and any(port.batched for port in ports)
+        return ModelPlan(
+            name=self.network.name,
+            weights=self.tensors,
+            inputs=list(self.inputs),
+            outputs=list(self.outputs),
+            batch=self.batch or (ROWS_AT_ONCE if apart else None),
+            row_axes=axes if apart and not isinstance(axes, Mixing) else None,
+            index_limits=list(self.index_limits),
+            aliases=dict(self.aliases),
+        )
+
+    @property
+    def typical_rows(self) -> int:
+        """The batch to draw, list or emit a program for, when no input says."""
+        return self.plan.batch or ROWS_AT_ONCE
+
+    def feeds(self, inputs: Sequence[str]) -> dict[str, Feed]:
+        """How `read_inputs` hands these inputs over."""
+        feeds = {}
+        for port in self.network.inputs:
+            if port.name in inputs:
+                scaling = self.preprocessing.scaling(port.name)
+                feeds[port.name] = Feed(
+                    shape=port.shape_for(0)[port.batched :],
+                    batched=port.batched,
+                    stored=self.preprocessing.predict_dtype(port.name),
+                    dtype=port.dtype,
+                    scaling=scaling and (scaling.mean.shape, scaling.scale.shape),
+                )
+        return feeds
+
+    def graph(self, program: str) -> Graph:
+        rows = names.predicted_rows(program)
+        return predict_graph(self.forward, self.feeds(self.inputs), self.outputs, rows)
+
+    def engine(self, backend: Backend) -> Engine:
+        """An engine that holds the weights."""
+        return holding(backend.engine(self.graph), self.read_weights())
+
+
+def holding(engine: Engine, weights: Mapping[str, Array]) -> Engine:
+    """Prediction changes no weight, so the engine needs no copy of its own."""
+    for name, values in weights.items():
+        engine.bind(name, values)
+    return engine

@@ -1,0 +1,185 @@
+"""A spec and its data, checked against each other and ready to train."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+
+from dslc.driver.inference import Backend
+from dslc.driver.memory import require_room_for
+from dslc.driver.sources import SpecSource
+from dslc.driver.targets import fit_targets
+from dslc.ir import Graph
+from dslc.nn.network import Port
+from dslc.training.feeds import Feed
+from dslc.training.inference import layers_by_rows
+from dslc.training.optimizers import Lbfgs, Optimizer
+from dslc.training.programs import Programs
+from dslc.training.rows import Mixing, row_axes
+from dslc.training.schedules import Plateau
+from dslc_runtime import names, plan
+from dslc_runtime.cluster import part_of, world
+from dslc_runtime.console import Console
+from dslc_runtime.data.request import TARGET
+from dslc_runtime.errors import DslcError
+from dslc_runtime.feeding import batch_sizes
+from dslc_runtime.training.run import Run
+
+Builders = dict[str, Callable[[], Graph]]
+
+
+class Job:
+    """Making one finds all that would stop the run before its first step, but for its weights."""
+
+    def __init__(self, source: SpecSource) -> None:
+        self.source, self.spec = source, source.spec
+        if self.spec.training is None:
+            raise self.spec.error((), "to train, a spec needs `loss`, `optimizer` and `training`")
+        self._settings = self.spec.training
+        began = time.perf_counter()
+        dataset = source.dataset
+        self._data_seconds = time.perf_counter() - began
+
+        self.inference = source.bind(dataset.splits["train"])
+        self.sizes = batch_sizes(len(dataset.splits["train"]), self.inference.batch)
+        with self.spec.locating():
+            self._targets = fit_targets(source.objective, self.inference, dataset, self.sizes[0])
+        self.dataset = self._targets.dataset
+        self._programs = Programs(
+            forward=self.inference.forward,
+            inputs=self.spec.wiring.inputs,
+            parameters=self.inference.network.parameters,
+            objective=source.objective,
+            scoring=self._targets.scoring,
+            feeds={
+                name: {entry: Feed.of(values) for entry, values in split.entries.items()}
+                for name, split in self.dataset.splits.items()
+            },
+            dtype=self.spec.dtype,
+        )
+        self._graphs: dict[str, Graph] = {}
+        self._builders = self.builders(1) | self.builders(world().size)
+        self._check_early_stopping()
+        self.plan = self._plan()
+        require_room_for(self.graph(self.step_program()), "a training step")
+        self._compile_seconds = time.perf_counter() - began - self._data_seconds
+
+    def start(self, backend: Backend, console: Console) -> Run:
+        run = Run(
+            backend.engine(self.graph),
+            self.inference.network.name,
+            self.plan,
+            self.dataset,
+            self.inference.read_weights(),
+            console,
+        )
+        run.seconds |= {"data": self._data_seconds, "compile": self._compile_seconds}
+        return run
+
+    def step_program(self, phase: int = 0) -> str:
+        """What one process on its own runs for a full batch."""
+        return self._name(phase, self.sizes[0], self.sizes[0])
+
+    def graph(self, program: str) -> Graph:
+        if program not in self._graphs:
+            with self.spec.locating():
+                self._graphs[program] = self._builders[program]()
+        return self._graphs[program]
+
+    def builders(self, ranks: int) -> Builders:
+        """Every program of a run on this many ranks."""
+        if ranks > 1 and self.why_not_parallel:
+            raise DslcError(
+                f"this model cannot be split by rows among {ranks} processes: "
+                f"{self.why_not_parallel}; run it without a launcher"
+            )
+        builders: Builders = {}
+        for phase, optimizer in enumerate(self.spec.optimizers):
+            build = (
+                self._programs.gradient
+                if isinstance(optimizer, Lbfgs)
+                else partial(self._programs.step, optimizer)
+            )
+            for rows in self.sizes:
+                for share in (len(part_of(rows, rank, ranks)) for rank in range(ranks)):
+                    builders[self._name(phase, rows, share)] = partial(build, rows, share)
+        for name, split in self.dataset.splits.items():
+            for rows in batch_sizes(len(split), self.inference.batch):
+                build_one = partial(self._programs.evaluate, name, rows)
+                builders[names.evaluate_program(name, rows)] = build_one
+        return builders
+
+    @cached_property
+    def why_not_parallel(self) -> str | None:
+        ports: list[Port] = list(self.inference.network.inputs)
+        if not any(port.batched for port in ports):
+            return 'no input starts with "batch", so every step needs all of the data'
+        layers = self.source.objective.layers
+        found = row_axes(layers_by_rows(self.inference.forward, ports, layers))
+        return found.reason if isinstance(found, Mixing) else None
+
+    def _name(self, phase: int, rows: int, share: int) -> str:
+        if isinstance(self.spec.optimizers[phase], Lbfgs):
+            return names.gradient_program(rows, share)
+        return names.step_program(phase, rows, share)
+
+    def _check_early_stopping(self) -> None:
+        if stopping := self._settings.early_stopping:
+            path, validation = ("training", "early_stopping"), self.dataset.splits.get("validation")
+            if validation is None:
+                raise self.spec.error(path, "needs rows to watch; set data.validation, say to 0.2")
+            if stopping.monitor != "loss" and TARGET not in validation.entries:
+                raise self.spec.error((*path, "monitor"), f"data.validation has no {TARGET!r}")
+
+    def _plan(self) -> plan.TrainingPlan:
+        settings, stopping = self._settings, self._settings.early_stopping
+        network = self.inference.network
+        step = self.graph(self.step_program())
+        trained = [
+            each.name
+            for each in network.parameters
+            if not each.buffer and {each.name, names.gradient(each.name)} & step.outputs.keys()
+        ]
+        return plan.TrainingPlan(
+            batch=self.inference.batch,
+            dtype=self.spec.dtype.name,
+            phases=[self._phase(*each) for each in enumerate(self.spec.optimizers)],
+            epochs=settings.epochs,
+            seed=settings.seed,
+            shuffle=settings.shuffle,
+            log_every=settings.log_every,
+            checkpoint_every=settings.checkpoint_every,
+            patience=stopping.patience if stopping else None,
+            monitor=stopping.monitor if stopping else "loss",
+            metrics=list(settings.metrics),
+            term_weights=[term.weight for term in self.spec.losses],
+            aliases=dict(self.inference.aliases),
+            trained=trained,
+            repeatable=names.SEED not in step.inputs
+            and not any(each.buffer and each.name in step.outputs for each in network.parameters),
+            scored=self._targets.scoring is not None,
+            shapes=self._targets.shapes,
+            index_limits=self._targets.index_limits,
+            layers=[
+                (x.name, x.kind, x.shape, x.parameters) for x in network.summary(self.sizes[0])
+            ],
+            spec=self.source.filled_in(),
+        )
+
+    def _phase(self, index: int, optimizer: Optimizer) -> plan.Phase:
+        rate, steps = optimizer.learning_rate, optimizer.steps or self._settings.steps
+        if isinstance(optimizer, Lbfgs):
+            return plan.Phase(rate, steps, lbfgs_history=optimizer.history_size)
+        plateau = None
+        if isinstance(optimizer.schedule, Plateau):
+            plateau = plan.Plateau(
+                **optimizer.schedule.model_dump(exclude={"kind", "warmup_steps"})
+            )
+        return plan.Phase(rate, steps, _moments(self.graph(self.step_program(index))), plateau)
+
+
+def _moments(step: Graph) -> Mapping[str, plan.Tensor]:
+    return {
+        name: plan.Tensor(node.shape, node.dtype.name)
+        for name, node in step.outputs.items()
+        if name.startswith(names.MOMENT)
+    }

@@ -1,0 +1,82 @@
+"""Fitting targets and masks to the predictions that they are compared with."""
+
+from dataclasses import dataclass
+
+from dslc.driver.inference import Inference
+from dslc.ir import Shape
+from dslc.nn.network import BATCH
+from dslc.options import OptionError
+from dslc.training.inference import layers_by_rows
+from dslc.training.losses import CrossEntropy
+from dslc.training.objective import Objective, target_shape
+from dslc.training.programs import Scoring
+from dslc_runtime.data import Dataset
+from dslc_runtime.data.request import TARGET
+from dslc_runtime.feeding import check_indices
+from dslc_runtime.plan import IndexLimit
+
+
+@dataclass(frozen=True)
+class Targets:
+    dataset: Dataset
+    shapes: dict[str, tuple[int | str, ...]]
+    index_limits: list[IndexLimit]  # of inputs and labels
+    scoring: Scoring | None
+
+
+def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: int) -> Targets:
+    ports = model.network.inputs
+    layers = layers_by_rows(model.forward, ports, [*objective.layers, objective.first_output])(rows)
+    sizes = {name: node.shape for name, node in layers.outputs.items()}
+    batched = any(port.batched for port in ports)
+
+    def by_rows(shape: Shape) -> tuple[int | str, ...]:
+        return (BATCH, *shape[1:]) if batched and shape[:1] == (rows,) else shape
+
+    needs, shapes, limits = dataset.request.needs, {}, list(model.index_limits)
+    for index, term in enumerate(objective.terms):
+        layer = objective.prediction_of(term)
+        if isinstance(term, CrossEntropy):
+            if not sizes[layer]:
+                raise OptionError("needs an axis of classes", "loss", index, "prediction")
+            integers = [port.name for port in ports if port.dtype.kind != "f"]
+            if term.target in integers or objective.entry_of(term):
+                limits.append(IndexLimit(str(term.target), sizes[layer][-1], f"layer {layer!r}"))
+        if entry := objective.entry_of(term):
+            shapes.setdefault(entry, by_rows(target_shape(needs[entry].kind, sizes[layer])))
+        if term.mask in needs and term.mask not in dataset.splits["train"].entries:
+            shapes.setdefault(str(term.mask), by_rows(sizes[layer][:1]))
+
+    scoring = None
+    if TARGET in needs and needs[TARGET].kind != "mask":
+        scoring = _scoring(objective, needs[TARGET].kind, sizes)
+    if scoring and TARGET not in shapes:
+        shape = sizes[scoring.layer]
+        shapes[TARGET] = by_rows(target_shape(scoring.target_kind, shape))
+        if scoring.target_kind == "classes" and shape:
+            limits.append(IndexLimit(TARGET, shape[-1], f"layer {scoring.layer!r}"))
+
+    dataset = dataset.conform(shapes)
+    for split in dataset.splits.values():
+        check_indices(split, limits)
+    if objective.metrics and not any(TARGET in split.entries for split in dataset.splits.values()):
+        raise OptionError(f"no split of the data has a {TARGET!r} to score", "training", "metrics")
+    return Targets(dataset, shapes, limits, scoring)
+
+
+def _scoring(objective: Objective, kind: str, sizes: dict[str, Shape]) -> Scoring | None:
+    output, term = objective.first_output, objective.scored_term
+    if term is None or objective.entry_of(term) != TARGET:
+        return Scoring(output, kind)
+    trained = objective.prediction_of(term)
+    if sizes[trained] == sizes[output]:
+        # Classes are scored from the logits, in case the output is their softmax or sigmoid.
+        return Scoring(output if kind == "values" else trained, kind)
+    if objective.metrics:
+        raise OptionError(
+            f"they compare {TARGET!r} with the first output, {output!r}, but it fits {trained!r}; "
+            "put that layer first in `outputs`",
+            "training",
+            "metrics",
+        )
+    return None

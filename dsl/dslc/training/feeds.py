@@ -1,0 +1,70 @@
+"""The start of every program: a batch is gathered from the stored data, and normalised."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dslc.ir import Node, Shape, layer_scope, ops
+from dslc_runtime import names
+from dslc_runtime.data.split import Entry
+
+# Data and orders are only gathered from, so that they may have any number of rows. Declaring the
+# same number for all lets datasets of different sizes share their kernels.
+ANY_ROWS = 2
+
+
+@dataclass(frozen=True)
+class Feed:
+    """How one entry is stored, and what the network sees of it."""
+
+    shape: Shape  # of a row, if it is batched
+    batched: bool
+    stored: np.dtype[Any]
+    dtype: np.dtype[Any]
+    scaling: tuple[Shape, Shape] | None  # the shapes of the mean and the scale
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Feed":
+        scaling = entry.scaling and (entry.scaling.mean.shape, entry.scaling.scale.shape)
+        shape = entry.values.shape[entry.batched :]
+        return cls(shape, entry.batched, entry.values.dtype, np.dtype(entry.dtype), scaling)
+
+
+@dataclass(frozen=True)
+class Batch:
+    seen: dict[str, Node]
+    raw: dict[str, Node]  # what was normalised, in its own units, for derivatives
+
+
+def counter(name: str) -> Node:
+    return ops.input(name, (), np.int64)
+
+
+def rows_at(order: str, start: Node, count: int) -> Node:
+    places = start + ops.cast(ops.iota(count), np.int64)
+    return ops.gather(ops.input(order, (ANY_ROWS,), np.int64), places)
+
+
+def gather_batch(split: str, feeds: Mapping[str, Feed], rows: Node) -> Batch:
+    batch = Batch({}, {})
+    for name, feed in feeds.items():
+        with layer_scope(name):
+            shape = (ANY_ROWS, *feed.shape) if feed.batched else feed.shape
+            values = ops.input(names.data(split, name), shape, feed.stored)
+            if feed.batched:
+                values = ops.gather(values, rows)
+            if feed.scaling is not None:
+                wide = np.result_type(feed.stored, feed.dtype)
+                mean = ops.input(names.mean(name), feed.scaling[0], wide)
+                scale = ops.input(names.scale(name), feed.scaling[1], wide)
+                batch.raw[name] = ops.cast(values, wide)
+                values = (batch.raw[name] - mean) * scale
+            batch.seen[name] = ops.cast(values, feed.dtype)
+    return batch
+
+
+def stored_batch(split: str, feeds: Mapping[str, Feed], count: int) -> Batch:
+    """Rows of a split in their own order, from the first row that the host names."""
+    return gather_batch(split, feeds, rows_at(names.rows(split), counter(names.FIRST_ROW), count))

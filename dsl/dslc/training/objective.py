@@ -1,0 +1,172 @@
+"""The loss as a whole: what it asks of the data, and its graph over one forward pass."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from dslc.ir import Node, Shape, layer_scope, ops
+from dslc.options import OptionError, did_you_mean
+from dslc.training.losses import Comparison, Loss, TargetKind
+from dslc_runtime.data.request import TARGET, Need
+from dslc_runtime.training.metrics import CLASS_METRICS
+
+METRICS_OF = {
+    "classes": CLASS_METRICS,
+    "binary": ("accuracy", "f1", "roc_auc"),
+    "values": ("mae", "rmse", "r2", "relative_l2"),
+}
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A term before its division. Batches and ranks add these up."""
+
+    total: Node
+    count: Node | int  # a number, where the data does not decide it
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Errors from here have paths from the root of the spec."""
+
+    terms: Sequence[Loss]
+    metrics: Sequence[str]
+    first_output: str
+    defined: Collection[str]  # the names of inputs and layers
+    entries: Collection[str] = ()  # targets that are data, even if a layer has their name
+
+    def prediction_of(self, term: Loss) -> str:
+        return term.prediction or self.first_output
+
+    def entry_of(self, term: Loss) -> str | None:
+        """The data entry that a term compares with, unless it has another kind of target."""
+        target = term.target if isinstance(term, Comparison) else None
+        is_entry = target in self.entries or target not in self.defined
+        return target if isinstance(target, str) and is_entry else None
+
+    @property
+    def layers(self) -> list[str]:
+        """The inputs and layers that the loss reads."""
+        read = [
+            (self.prediction_of(term), term.mask, getattr(term, "target", None))
+            for term in self.terms
+        ]
+        return [name for names in read for name in names if name in self.defined]
+
+    @property
+    def scored_term(self) -> Loss | None:
+        """The term that lends the metrics its mask, and tells what kind of target they see."""
+        on_target = [term for term in self.terms if self.entry_of(term) == TARGET]
+        on_output = [
+            t for t in on_target or self.terms if self.prediction_of(t) == self.first_output
+        ]
+        return next(iter(on_output or on_target), None)
+
+    def needs(self) -> dict[str, Need]:
+        """The data entries other than inputs."""
+        needs: dict[str, Need] = {}
+        for index, term in enumerate(self.terms):
+            if (prediction := self.prediction_of(term)) not in self.defined:
+                message = (
+                    f"there is no layer {prediction!r}{did_you_mean(prediction, self.defined)}"
+                )
+                raise OptionError(message, "loss", index, "prediction")
+            if isinstance(term, Comparison) and (entry := self.entry_of(term)):
+                _agree(needs, entry, Need(term.target_kind), "loss", index, "target")
+            if term.mask and term.mask not in self.defined:
+                _agree(needs, term.mask, Need("mask"), "loss", index, "mask")
+        if self.metrics:
+            self._add_metrics(needs)
+        return needs
+
+    def _add_metrics(self, needs: dict[str, Need]) -> None:
+        if TARGET in self.defined:
+            message = f"they need the data entry {TARGET!r}; rename the input or layer of that name"
+            raise OptionError(message, "training", "metrics")
+        guess: TargetKind = "classes" if self.metrics[0] in CLASS_METRICS else "values"
+        kind = needs.setdefault(TARGET, Need(guess, required=False)).kind
+        for metric in self.metrics:
+            if metric not in (fitting := METRICS_OF.get(kind, ())):
+                message = f"{metric!r} does not fit a target that the loss takes as {kind}"
+                raise OptionError(f"{message}{did_you_mean('', fitting)}", "training", "metrics")
+
+    def sums(self, layers: Mapping[str, Node], entries: Mapping[str, Node]) -> list[Sum]:
+        sums, values = [], {**entries, **layers}
+        for index, term in enumerate(self.terms):
+            targets = entries if self.entry_of(term) else layers
+            with layer_scope("loss"), within("loss", index):
+                sums.append(self._sum(term, values, targets))
+        return sums
+
+    def _sum(self, term: Loss, values: Mapping[str, Node], targets: Mapping[str, Node]) -> Sum:
+        prediction = values[self.prediction_of(term)]
+        if prediction.dtype.kind != "f":
+            raise OptionError(f"needs floating-point values, not {prediction.dtype}", "prediction")
+
+        def counted(x: Node) -> Node:
+            return ops.where(mask_over(values[term.mask], x.shape), x, 0) if term.mask else x
+
+        losses, shares = prediction, None
+        if isinstance(term, Comparison):
+            # Masking the operands as well keeps whatever they hold there out of the gradient.
+            target = counted(_target(term, prediction, targets))
+            losses = term.losses(counted(prediction), target)
+            shares = term.shares(prediction, target)
+        if term.mask:
+            shares = counted(shares or ops.full_like(losses, 1))
+        return Sum(ops.sum(counted(losses)), ops.sum(shares) if shares else losses.size)
+
+
+def target_shape(kind: str, prediction: Shape) -> Shape:
+    return prediction[:-1] if kind == "classes" else prediction
+
+
+def mask_over(mask: Node, shape: Shape) -> Node:
+    """A mask over the leading axes of `shape`, as booleans of that shape."""
+    if mask.ndim > 1 and mask.shape[-1] == 1 and mask.shape != shape[: mask.ndim]:
+        mask = mask[..., 0]
+    if mask.shape != shape[: mask.ndim]:
+        message = f"is {list(mask.shape)}, but must cover the leading axes of {list(shape)}"
+        raise OptionError(message, "mask")
+    true = mask if mask.dtype == np.bool_ else ops.not_equal(mask, 0)
+    return ops.broadcast_to(true[(..., *[None] * (len(shape) - mask.ndim))], shape)
+
+
+@contextmanager
+def within(*path: str | int) -> Iterator[None]:
+    """Errors from inside are about this part of the spec."""
+    try:
+        yield
+    except OptionError as error:
+        raise OptionError(str(error), *path, *error.path) from None
+
+
+def _target(term: Comparison, prediction: Node, values: Mapping[str, Node]) -> Node:
+    indices = term.target_kind == "classes"
+    shape = target_shape(term.target_kind, prediction.shape)
+    if not isinstance(term.target, str):
+        if indices and term.target not in range(prediction.shape[-1]):
+            raise OptionError(f"is not a class from 0 to {prediction.shape[-1] - 1}", "target")
+        if term.target_kind == "binary" and not 0 <= term.target <= 1:
+            raise OptionError("must lie between 0 and 1", "target")
+        return ops.full(shape, term.target, np.int32 if indices else prediction.dtype)
+
+    target = values[term.target]
+    if indices and target.dtype.kind == "f":
+        indices, shape = False, prediction.shape
+    if target.shape != shape and {target.shape, shape} != {shape[:1], (*shape[:1], 1)}:
+        message = f"{term.target!r} is {list(target.shape)}, but the prediction needs {list(shape)}"
+        raise OptionError(f"{message}; shapes do not broadcast in a loss", "target")
+    return ops.cast(ops.reshape(target, shape), np.int32 if indices else prediction.dtype)
+
+
+def _agree(needs: dict[str, Need], entry: str, need: Need, *path: str | int) -> None:
+    """Record how a term takes an entry. Values in [0, 1] serve as any values do."""
+    kinds = {needs.setdefault(entry, need).kind, need.kind}
+    if kinds == {"binary", "values"}:
+        needs[entry] = Need("binary")
+    elif len(kinds) > 1:
+        message = f"{entry!r} is taken as {need.kind} here, and as {needs[entry].kind} elsewhere"
+        raise OptionError(f"{message}; give each its own data entry", *path)

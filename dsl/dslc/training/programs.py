@@ -1,0 +1,163 @@
+"""The programs of a training run. They share one state, and a step needs nothing from the host."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dslc.autodiff import gradients
+from dslc.ir import Graph, Node, layer_scope, ops
+from dslc.ir.primitives.leaves import Fill
+from dslc.nn.network import Mode, Parameter
+from dslc.options import OptionError
+from dslc.training.buckets import sum_over_ranks
+from dslc.training.feeds import Batch, Feed, counter, gather_batch, rows_at, stored_batch
+from dslc.training.inference import ForwardPass
+from dslc.training.objective import Objective, Sum, mask_over, target_shape
+from dslc.training.optimizers import FirstOrder, Memory, clipped
+from dslc.training.schedules import Clock
+from dslc_runtime import names
+from dslc_runtime.data.request import TARGET
+
+SEED_SPACING = 0x61C88647  # 2³² over the golden ratio squared: near seeds get far-apart keys
+
+
+@dataclass(frozen=True)
+class Backward:
+    """The loss of a batch, and the gradient of each parameter that it depends on."""
+
+    loss: Node
+    gradients: dict[Parameter, Node]
+    weights: dict[Parameter, Node]
+    buffers: Mapping[str, Node]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Which layer the metrics compare with the target, and how."""
+
+    layer: str
+    target_kind: str
+
+
+@dataclass(frozen=True)
+class Programs:
+    forward: ForwardPass
+    inputs: Sequence[str]
+    parameters: Sequence[Parameter]
+    objective: Objective
+    scoring: Scoring | None
+    feeds: Mapping[str, Mapping[str, Feed]]  # of each split
+    dtype: np.dtype[Any]
+
+    def step(self, optimizer: FirstOrder, rows: int, share: int) -> Graph:
+        """A whole step on a batch of `rows`, of which this rank takes `share`."""
+        backward = self.backward(rows, share)
+        outputs = {**backward.buffers}
+        with layer_scope("optimizer"):
+            rate = self._rate(optimizer)
+            update = optimizer.rule(rate, Memory("", rate, outputs))
+            slopes = list(backward.gradients.values())
+            if optimizer.clip_grad_norm:
+                slopes = clipped(slopes, optimizer.clip_grad_norm)
+        for (parameter, weight), slope in zip(backward.weights.items(), slopes, strict=True):
+            with layer_scope(parameter.layer):
+                memory = Memory(parameter.name, weight, outputs)
+                outputs[parameter.name] = update(weight, slope, memory)
+        with layer_scope("loss"):
+            outputs |= self._bookkeeping(backward.loss, rows)
+        return Graph(outputs)
+
+    def gradient(self, rows: int, share: int) -> Graph:
+        """The loss and its gradients at the cursor, for an optimizer on the host."""
+        backward = self.backward(rows, share)
+        slopes = {names.gradient(each.name): slope for each, slope in backward.gradients.items()}
+        return Graph({names.LOSS: backward.loss, **slopes, **backward.buffers})
+
+    def evaluate(self, split: str, rows: int) -> Graph:
+        """Each term's sums, and what the metrics need, on rows of a split."""
+        scoring = self.scoring if TARGET in self.feeds[split] else None
+        batch = stored_batch(split, self.feeds[split], rows)
+        values, _ = self._run(batch, Mode(), [scoring.layer] if scoring else [])
+        outputs = {}
+        for index, term in enumerate(self.objective.sums(values, batch.seen)):
+            outputs[names.term_total(index)] = term.total
+            count = term.count
+            outputs[names.term_count(index)] = (
+                count if isinstance(count, Node) else ops.full((), count, np.int64)
+            )
+        if scoring:
+            prediction = outputs[names.PREDICTION] = values[scoring.layer]
+            if (scored := self.objective.scored_term) and scored.mask:
+                shape = target_shape(scoring.target_kind, prediction.shape)
+                mask = values.get(scored.mask) or batch.seen[scored.mask]
+                outputs[names.COUNTED] = mask_over(mask, shape[: mask.ndim])
+        return Graph(outputs)
+
+    def backward(self, rows: int, share: int) -> Backward:
+        start = counter(names.CURSOR)
+        mode = Mode(training=True, key=counter(names.SEED) * SEED_SPACING + counter(names.STEP))
+        if share != rows:
+            first_row = counter(names.FIRST_ROW)
+            start += first_row
+            mode = Mode(True, mode.key, first_row, rows, partial(ops.all_reduce, "add"))
+        batch = gather_batch("train", self.feeds["train"], rows_at(names.ORDER, start, share))
+        values, buffers = self._run(batch, mode, [])
+
+        terms = zip(self.objective.terms, self.objective.sums(values, batch.seen), strict=True)
+        with layer_scope("loss"):
+            first, *others = (term.weight * _mean(each, rows, share) for term, each in terms)
+            loss = sum(others, first)
+        read = Graph({names.LOSS: loss}).inputs
+        weights = {p: read[p.name] for p in self.parameters if p.trainable and p.name in read}
+        found = zip(weights, gradients(loss, list(weights.values())), strict=True)
+        # PyTorch leaves a parameter with no gradient alone: it does not even decay.
+        slopes = {parameter: slope for parameter, slope in found if not _is_zero(slope)}
+        if not slopes:
+            raise OptionError("depends on no trainable parameter, so nothing would learn", "loss")
+        if share != rows:
+            loss, *totals = sum_over_ranks([loss, *slopes.values()])
+            slopes = dict(zip(slopes, totals, strict=True))
+        return Backward(loss, slopes, {p: weights[p] for p in slopes}, buffers)
+
+    def _run(
+        self, batch: Batch, mode: Mode, also: list[str]
+    ) -> tuple[dict[str, Node], Mapping[str, Node]]:
+        inputs = {name: batch.seen[name] for name in self.inputs}
+        forward = self.forward(inputs, mode, raw=batch.raw, wanted=[*self.objective.layers, *also])
+        return dict(forward.values), forward.updates
+
+    def _rate(self, optimizer: FirstOrder) -> Node:
+        rate = ops.input(names.LEARNING_RATE, (), self.dtype)
+        if optimizer.schedule is None:
+            return rate
+        step = counter(names.STEP) - counter(names.PHASE_START)
+        times = step, counter(names.PHASE_STEPS), step / counter(names.EPOCH_STEPS)
+        return optimizer.schedule.rate(rate, Clock(*(ops.cast(x, self.dtype) for x in times)))
+
+    def _bookkeeping(self, loss: Node, rows: int) -> dict[str, Node]:
+        taken, diverged = counter(names.STEP) + 1, counter(names.DIVERGED)
+        finite = ops.abs(loss) <= float(np.finfo(self.dtype).max)
+        return {
+            names.LOSS: loss,
+            names.LOSS_SUM: ops.input(names.LOSS_SUM, (), self.dtype) + loss * rows,
+            names.DIVERGED: ops.where(finite | (diverged > 0), diverged, taken),
+            names.STEP: taken,
+            names.CURSOR: counter(names.CURSOR) + rows,
+        }
+
+
+def _mean(term: Sum, rows: int, share: int) -> Node:
+    """This rank's part of a term's mean over the whole batch. The ranks' parts add up to it."""
+    if not isinstance(term.count, Node):
+        return term.total * (share / (rows * max(term.count, 1)))
+    count = ops.detach(term.count)
+    if share != rows:
+        count = ops.all_reduce("add", count)
+    return term.total / ops.where(count > 0, count, 1)
+
+
+def _is_zero(x: Node) -> bool:
+    return isinstance(x.op, Fill) and x.op.value == 0

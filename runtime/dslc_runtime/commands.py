@@ -1,0 +1,69 @@
+"""What the `dslc` command and an emitted project's scripts have in common."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dslc_runtime.cluster import world
+from dslc_runtime.console import Console
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
+from dslc_runtime.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from dslc_runtime.data import Preprocessing, Split
+    from dslc_runtime.training.result import Result
+    from dslc_runtime.training.run import Run
+
+
+def count(text: str) -> int:
+    """An argument that is a whole number from 1."""
+    if not (text.isascii() and text.isdigit() and 0 < int(text) < 2**31):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, and not {text!r}")
+    return int(text)
+
+
+def train(run: "Run", out: Path | None, resume: bool, console: Console) -> "Result":
+    """Train in the folder that `--out` names, or else in the default one."""
+    if resume and out is None and run.is_version_0:
+        raise DslcError("--resume needs --out, since a version 0 run has no folder without it")
+    folder = None
+    if world().leads and out is not None:
+        folder = RunFolder(out)
+    elif world().leads and not run.is_version_0:
+        folder = RunFolder.latest(run.name) if resume else RunFolder.new(run.name)
+    result = run.train(folder, resume)
+    if folder:
+        console.note(f"saved to {folder.path}")
+    return result
+
+
+def check_predictions_file(out: Path | None) -> None:
+    """Refuse now what would be refused once the predictions are made."""
+    from dslc_runtime.data.predictions import PREDICTION_SUFFIXES
+
+    if out is not None and out.suffix.lower() not in PREDICTION_SUFFIXES:
+        raise DslcError(f"--out {out}: predictions are written as {', '.join(PREDICTION_SUFFIXES)}")
+    if out is not None and not out.parent.is_dir():
+        raise DslcError(f"--out {out}: there is no folder {out.parent}")
+
+
+def deliver(
+    outputs: Mapping[str, Array],
+    given: "Split",
+    preprocessing: "Preprocessing",
+    out: Path | None,
+    console: Console,
+    fields: Mapping[str, Any],
+) -> None:
+    """Write predictions to `out`, or else print them."""
+    from dslc_runtime.data import decode_predictions, write_predictions
+
+    fields = {**fields, "rows": len(given), "out": out and str(out)}
+    if out is None and console.as_json:
+        first = next(iter(outputs.values()))
+        fields["predictions"] = decode_predictions(first, preprocessing).tolist()
+    elif world().leads:
+        write_predictions(outputs, preprocessing, out, given.labels)
+    console.result(fields)

@@ -1,0 +1,140 @@
+"""What a command prints, and how it ends."""
+
+import json
+import logging
+import math
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from dslc_runtime.cluster import Cluster, world
+from dslc_runtime.errors import DslcError
+
+
+class Stopped(DslcError):
+    """A signal ended the run, after its checkpoint was saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.status = 128 + signal_number
+
+
+class Console:
+    """Results go to standard output, and all else to standard error."""
+
+    def __init__(self, as_json: bool = False, silent: bool = False) -> None:
+        self.as_json, self._silent = as_json, silent
+        self._bar: Any = None
+
+    def line(self, text: str) -> None:
+        """A result for people to read. With `--json`, it moves to standard error."""
+        self._print(text, sys.stderr if self.as_json else sys.stdout)
+
+    def note(self, text: str) -> None:
+        self._print(text, sys.stderr)
+
+    def result(self, fields: dict[str, Any], lines: Sequence[str] = ()) -> None:
+        """The command's outcome, in the form that was asked for."""
+        for text in [json.dumps(finite_or_null(fields))] if self.as_json else lines:
+            self._print(text, sys.stdout)
+
+    @contextmanager
+    def progress(self, done: int, total: int) -> Iterator[Callable[[int, float], None]]:
+        """Gives a function of the steps done and the loss, which draws a bar on a terminal."""
+        if self._silent or not sys.stderr.isatty():
+            yield lambda done, loss: None
+            return
+        from tqdm import tqdm
+
+        def show(done: int, loss: float) -> None:
+            self._bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
+            self._bar.update(done - self._bar.n)
+
+        with tqdm(total=total, initial=done, unit="step", leave=False) as self._bar:
+            yield show
+        self._bar = None
+
+    def _print(self, text: str, stream: Any) -> None:
+        if self._silent:
+            return
+        if self._bar is not None:
+            self._bar.clear()
+        try:
+            print(text, file=stream, flush=True)
+        except BrokenPipeError:  # the reader has seen enough, but the run is still worth saving
+            _discard(stream)
+
+
+def finite_or_null(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: finite_or_null(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [finite_or_null(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
+    """Lines of aligned columns: the first `text_columns` to the left, and numbers to the right."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    sides = "<" * text_columns + ">" * (len(header) - text_columns)
+    return [
+        "  ".join(f"{c:{s}{w}}" for c, s, w in zip(row, sides, widths, strict=True)).rstrip()
+        for row in (header, *rows)
+    ]
+
+
+def run_command(command: Callable[[Console], None], as_json: bool, debug: bool) -> NoReturn:
+    """Run a command and exit, with a message and not a traceback for whatever goes wrong."""
+    cluster = Cluster()
+    try:
+        cluster = world()
+        with _warnings_shown(cluster.leads):
+            command(Console(as_json, silent=not cluster.leads))
+            sys.stdout.flush()
+    except BrokenPipeError:
+        _discard(sys.stdout)
+        cluster.exit(128 + signal.SIGPIPE)
+    except (Exception, KeyboardInterrupt) as error:
+        cluster.wait_for_leader()
+        if debug:
+            traceback.print_exc()
+        message, status = _explain(error)
+        print(message, file=sys.stderr)
+        Console(as_json).result({"error": message.removeprefix("error: ")})
+        cluster.exit(status)
+    cluster.exit(0)
+
+
+def _explain(error: BaseException) -> tuple[str, int]:
+    match error:
+        case Stopped():
+            return str(error), error.status
+        case KeyboardInterrupt():
+            return "interrupted", 128 + signal.SIGINT
+        case DslcError() | OSError():
+            return f"error: {error}", 1
+        case MemoryError():
+            return f"error: out of memory ({error}); lower model.batch, or the layers' sizes", 1
+    return f"error: a fault in dslc itself: {error!r}; --debug shows where", 1
+
+
+@contextmanager
+def _warnings_shown(shown: bool) -> Iterator[None]:
+    handler = logging.StreamHandler() if shown else logging.NullHandler()
+    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    logger = logging.getLogger("dslc")
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def _discard(stream: Any) -> None:
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

@@ -1,0 +1,140 @@
+"""The folder that holds a run: its files, and the rules that keep them from being lost."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dslc_runtime.console import finite_or_null
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
+from dslc_runtime.files import json_text, read_tensors, tensor_bytes, write_atomically, writing
+
+if TYPE_CHECKING:
+    from dslc_runtime.data import Preprocessing
+
+FORMAT = 1
+RUN = "run.json"
+SPEC = "spec.json"
+WEIGHTS = "weights.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+HISTORY = "history.csv"
+REPORT = "report.html"
+FILES = (RUN, SPEC, WEIGHTS, CHECKPOINT, HISTORY, REPORT)
+DEFAULT_PARENT = Path("runs")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def new(cls, model_name: str) -> "RunFolder":
+        """Claim the first free of `runs/<name>`, `runs/<name>-2`, …."""
+        with writing(DEFAULT_PARENT):
+            DEFAULT_PARENT.mkdir(exist_ok=True)
+            for path in _numbered(model_name):
+                with contextlib.suppress(FileExistsError):
+                    path.mkdir()
+                    break
+        return cls(path)
+
+    @classmethod
+    def latest(cls, model_name: str) -> "RunFolder":
+        """The last folder that `new` gave, or the first that it would."""
+        paths = _numbered(model_name)
+        path = next(paths)
+        while (later := next(paths)).exists():
+            path = later
+        return cls(path)
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def require_free(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise DslcError(f"{self.path} is a file; --out needs a folder")
+        if self.has(RUN):
+            raise DslcError(
+                f"{self.path} already holds a run, which is never replaced; "
+                "pass --resume to go on with it, or choose another --out"
+            )
+        if taken := [name for name in FILES if self.has(name)]:
+            raise DslcError(
+                f"a run would replace {', '.join(taken)} in {self.path}; choose another --out"
+            )
+
+    def write(self, name: str, content: bytes | str) -> None:
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.path / name, content)
+
+    def write_record(self, record: Mapping[str, Any]) -> None:
+        self.write(RUN, json_text(finite_or_null({"format": FORMAT, **record})))
+
+    def read_record(self) -> dict[str, Any]:
+        path = self.path / RUN
+        if not path.is_file():
+            raise DslcError(f"{self.path} is not a run folder: it has no {RUN}")
+        return _stored(path.read_bytes(), path, "preprocessing", "spec", "data", "finished")
+
+    def read_preprocessing(self) -> "Preprocessing":
+        from dslc_runtime.data import Preprocessing
+
+        try:
+            return Preprocessing.from_json(self.read_record()["preprocessing"])
+        except (KeyError, TypeError, AttributeError):
+            raise _damaged(self.path / RUN) from None
+
+    def write_checkpoint(self, tensors: Mapping[str, Array], record: Mapping[str, Any]) -> None:
+        metadata = {"dslc": json.dumps({"format": FORMAT, **record})}
+        self.write(CHECKPOINT, tensor_bytes(tensors, metadata))
+
+    def read_checkpoint(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        path = self.path / CHECKPOINT
+        tensors, metadata = read_tensors(path, "restore it, or start again with another --out")
+        return tensors, _stored(metadata.get("dslc", ""), path, "progress", "spec", "data")
+
+    def weights_path(self) -> Path:
+        if not self.has(WEIGHTS) and not self.read_record()["finished"]:
+            raise DslcError(f"the run in {self.path} has not finished; finish it with --resume")
+        return self.path / WEIGHTS
+
+    def abandon(self) -> None:
+        """Take back a start that left nothing worth keeping, so that the folder is free again."""
+        if not self.has(CHECKPOINT):
+            with contextlib.suppress(OSError):
+                for name in (SPEC, RUN):
+                    (self.path / name).unlink(missing_ok=True)
+                self.path.rmdir()
+
+
+def _numbered(model_name: str) -> Iterator[Path]:
+    stem = re.sub(r"[^\w.-]", "_", model_name)[:60].strip(".") or "model"
+    yield DEFAULT_PARENT / stem
+    for number in range(2, 2**62):
+        yield DEFAULT_PARENT / f"{stem}-{number}"
+
+
+def _damaged(path: Path) -> DslcError:
+    return DslcError(f"{path} is damaged, or dslc did not write it; restore it from a copy")
+
+
+def _stored(text: str | bytes, path: Path, *keys: str) -> dict[str, Any]:
+    """A record that this version of the format can read."""
+    try:
+        record: dict[str, Any] = json.loads(text)
+        newer = record["format"] > FORMAT
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise _damaged(path) from None
+    if newer:
+        raise DslcError(
+            f"{path} has format {record['format']}, and this dslc reads up to format {FORMAT}; "
+            "upgrade dslc"
+        )
+    if not all(key in record for key in keys):
+        raise _damaged(path)
+    return record

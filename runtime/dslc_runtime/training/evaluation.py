@@ -1,0 +1,114 @@
+"""The loss and the metrics of a whole split."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dslc_runtime import names
+from dslc_runtime.cluster import Cluster
+from dslc_runtime.data import Dataset
+from dslc_runtime.data.request import TARGET
+from dslc_runtime.engine import Array, Engine
+from dslc_runtime.feeding import batch_sizes
+from dslc_runtime.plan import TrainingPlan
+from dslc_runtime.training.metrics import ClassTally, Tally, ValueTally
+
+SCORED_TOGETHER = 1 << 16  # values; scoring each small batch alone would cost more than running it
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: dict[str, float]
+    tally: Tally | None
+
+
+class Evaluator:
+    """Ranks take the batches of a split in turn, and then pool what they have counted."""
+
+    def __init__(
+        self, engine: Engine, plan: TrainingPlan, dataset: Dataset, cluster: Cluster
+    ) -> None:
+        self._engine, self._plan, self._dataset, self._cluster = engine, plan, dataset, cluster
+
+    def programs(self, split: str) -> list[str]:
+        sizes = batch_sizes(len(self._dataset.splits[split]), self._plan.batch)
+        return [names.evaluate_program(split, rows) for rows in sizes]
+
+    def evaluate(self, split: str, metrics: Sequence[str]) -> Evaluation:
+        terms = range(len(self._plan.term_weights))
+        sums = np.zeros((2, len(terms)))
+        tally = None
+        for rows, results in self._groups(split):
+            for part, name in zip(sums, (names.term_total, names.term_count), strict=True):
+                part += [math.fsum(each[name(term)] for each in results) for term in terms]
+            if self._plan.scored and TARGET in self._dataset.splits[split].entries:
+                predicted, actual = self._comparable(split, rows, results)
+                tally = tally or self._new_tally(predicted, metrics)
+                tally.add(predicted, actual)
+
+        shares = self._cluster.gather((sums, tally))
+        totals, counts = np.sum([sums for sums, _ in shares], axis=0)
+        means = np.divide(totals, counts, out=np.zeros_like(totals), where=counts > 0)
+        scores = {"loss": float(means @ np.array(self._plan.term_weights))}
+        if (tally := shares[0][1]) is not None:
+            for _, other in shares[1:]:
+                if other is not None:
+                    tally.merge(other)
+            scores |= {metric: tally.score(metric) for metric in metrics}
+        return Evaluation(scores, tally)
+
+    def batches(self, split: str, every: slice) -> Iterator[tuple[Array, dict[str, Array]]]:
+        """The rows and the results of some of a split's batches."""
+        rows = self._dataset.splits[split].rows
+        size = batch_sizes(len(rows), self._plan.batch)[0]
+        for start in range(0, len(rows), size)[every]:
+            batch = rows[start : start + size]
+            self._engine.write(names.FIRST_ROW, np.array(start, np.int64))
+            yield batch, self._engine.run(names.evaluate_program(split, len(batch)))
+
+    def _groups(self, split: str) -> Iterator[tuple[Array, list[dict[str, Array]]]]:
+        rows, results, values = [], [], 0
+        mine = slice(self._cluster.rank, None, self._cluster.size)
+        for batch, result in self.batches(split, mine):
+            rows.append(batch)
+            results.append(result)
+            values += result[names.PREDICTION].size if self._plan.scored else len(batch)
+            if values >= SCORED_TOGETHER:
+                yield np.concatenate(rows), results
+                rows, results, values = [], [], 0
+        if rows:
+            yield np.concatenate(rows), results
+
+    def _comparable(
+        self, split: str, rows: Array, results: list[dict[str, Array]]
+    ) -> tuple[Array, Array]:
+        """Predictions and targets as a tally takes them, without those that are masked."""
+        preprocessing = self._dataset.preprocessing
+        target = self._dataset.splits[split].entries[TARGET]
+
+        def joined(name: str) -> Array:
+            parts = [np.atleast_1d(result[name]) for result in results]
+            return np.concatenate(parts) if target.batched else parts[0]
+
+        predicted = joined(names.PREDICTION)
+        actual = np.atleast_1d(target.values[rows] if target.batched else target.values)
+        if preprocessing.target_kind == "values":
+            predicted = preprocessing.restore_target(predicted)
+            actual = preprocessing.restore_target(actual)
+        if names.COUNTED in results[0]:
+            counted = joined(names.COUNTED)
+            predicted, actual = predicted[counted], actual[counted]
+
+        if preprocessing.target_kind == "values":
+            shape = (len(actual), math.prod(actual.shape[1:]))
+            return predicted.reshape(shape), actual.reshape(shape)
+        if preprocessing.target_kind == "binary":
+            predicted, actual = np.stack([np.zeros_like(predicted), predicted], -1), actual >= 0.5
+        return predicted.reshape(-1, predicted.shape[-1]), actual.reshape(-1).astype(np.int64)
+
+    def _new_tally(self, predicted: Array, metrics: Sequence[str]) -> Tally:
+        if self._dataset.preprocessing.target_kind == "values":
+            return ValueTally()
+        return ClassTally(predicted.shape[1], ranks="roc_auc" in metrics)

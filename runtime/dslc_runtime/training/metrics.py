@@ -1,0 +1,149 @@
+"""Metrics, tallied batch by batch so that a split need not fit in memory."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+import numpy as np
+
+from dslc_runtime.engine import Array
+
+CLASS_METRICS = ("accuracy", "f1", "roc_auc", "perplexity")
+LOWER_IS_BETTER = ("loss", "mae", "rmse", "relative_l2", "perplexity")
+MOST_EXAMPLES = 1 << 20
+
+
+class Tally(Protocol):
+    def add(self, predicted: Array, actual: Array) -> None: ...
+
+    def merge(self, other: Self) -> None: ...
+
+    def score(self, metric: str) -> float:
+        """NaN where the metric is undefined."""
+
+    def examples(self) -> tuple[Array, Array]:
+        """The first predicted and actual classes or values, for the report."""
+
+
+@dataclass
+class Examples:
+    count: int = 0
+    parts: list[tuple[Array, Array]] = field(default_factory=list)
+
+    def keep(self, predicted: Array, actual: Array) -> None:
+        if (room := MOST_EXAMPLES - self.count) > 0:
+            self.parts.append((predicted[:room], actual[:room]))
+            self.count += len(actual)
+
+    def examples(self) -> tuple[Array, Array]:
+        predicted, actual = zip(*self.parts, strict=True)
+        return np.concatenate(predicted), np.concatenate(actual)
+
+
+class ClassTally(Examples):
+    """Takes logits `[n, classes]` and class indices `[n]`."""
+
+    def __init__(self, classes: int, ranks: bool) -> None:
+        super().__init__()
+        self.counts = np.zeros((3, classes), np.int64)  # of each class: right, predicted, actual
+        self.surprise = 0.0
+        self.ranked: list[tuple[Array, Array]] | None = [] if ranks else None  # for roc_auc
+
+    def add(self, predicted: Array, actual: Array) -> None:
+        shifted = predicted.astype(np.float64) - predicted.max(axis=1, keepdims=True)
+        log_probabilities = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+        chosen = predicted.argmax(axis=1)
+        for counts, labels in zip(
+            self.counts, (actual[chosen == actual], chosen, actual), strict=True
+        ):
+            counts += np.bincount(labels, minlength=len(counts))
+        self.surprise -= float(log_probabilities[np.arange(len(actual)), actual].sum())
+        if self.ranked is not None:
+            # Of two classes, the margin keeps apart rows whose probabilities round to 1.
+            two = predicted.shape[1] == 2
+            self.ranked.append((shifted - shifted[:, ::-1] if two else log_probabilities, actual))
+        self.keep(chosen, actual)
+
+    def merge(self, other: Self) -> None:
+        self.counts += other.counts
+        self.surprise += other.surprise
+        if self.ranked is not None:
+            self.ranked += other.ranked or []
+        for part in other.parts:
+            self.keep(*part)
+
+    def score(self, metric: str) -> float:
+        right, predicted, actual = self.counts
+        if metric == "accuracy":
+            return _ratio(right.sum(), actual.sum())
+        if metric == "perplexity":
+            return float(np.exp(_ratio(self.surprise, actual.sum())))
+        if metric == "f1":
+            scored = [1] if len(actual) == 2 else np.flatnonzero(predicted + actual)
+            return _mean([2 * right[c] / max(1, predicted[c] + actual[c]) for c in scored])
+        if not self.ranked:
+            return math.nan
+        scores, labels = (np.concatenate(part) for part in zip(*self.ranked, strict=True))
+        scored = [1] if len(actual) == 2 else np.flatnonzero(actual)
+        return _mean([_area_under_roc(scores[:, c], labels == c) for c in scored])
+
+
+class ValueTally(Examples):
+    """Takes predictions and targets `[n, columns]`, in the target's own units."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows = 0
+        self.absolute_error = self.squared_error = 0.0
+        self.mean = self.spread = np.zeros(1)  # of each column; spread is Σ(x − mean)²
+
+    def add(self, predicted: Array, actual: Array) -> None:
+        error = predicted - actual
+        self.absolute_error += float(np.abs(error).sum())
+        self.squared_error += float(np.square(error).sum())
+        if len(actual):
+            mean = actual.mean(axis=0)
+            self._pool(len(actual), mean, np.square(actual - mean).sum(axis=0))
+        self.keep(predicted.reshape(-1), actual.reshape(-1))
+
+    def merge(self, other: Self) -> None:
+        self.absolute_error += other.absolute_error
+        self.squared_error += other.squared_error
+        if other.rows:
+            self._pool(other.rows, other.mean, other.spread)
+        for part in other.parts:
+            self.keep(*part)
+
+    def score(self, metric: str) -> float:
+        values = self.rows * self.mean.size
+        if metric == "mae":
+            return _ratio(self.absolute_error, values)
+        if metric == "rmse":
+            return math.sqrt(_ratio(self.squared_error, values))
+        if metric == "r2":
+            return 1 - _ratio(self.squared_error, self.spread.sum())
+        norm = (self.spread + self.rows * np.square(self.mean)).sum()
+        return math.sqrt(_ratio(self.squared_error, norm))
+
+    def _pool(self, rows: int, mean: Array, spread: Array) -> None:
+        """Chan's update, which loses nothing when the mean is far larger than the spread."""
+        gap, share = mean - self.mean, rows / (self.rows + rows)
+        self.spread = self.spread + spread + np.square(gap) * (self.rows * share)
+        self.mean = self.mean + gap * share
+        self.rows += rows
+
+
+def _area_under_roc(scores: Array, positive: Array) -> float:
+    """The chance that a positive row outscores a negative one. A tie counts as a half."""
+    negatives = np.sort(scores[~positive])
+    below = np.searchsorted(negatives, scores[positive], "left")
+    not_above = np.searchsorted(negatives, scores[positive], "right")
+    return _ratio((below + not_above).sum() / 2, len(below) * len(negatives))
+
+
+def _ratio(top: float, bottom: float) -> float:
+    return float(top / bottom) if bottom else math.nan
+
+
+def _mean(values: list[float]) -> float:
+    return _ratio(sum(values), len(values))

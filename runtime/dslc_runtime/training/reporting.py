@@ -1,0 +1,49 @@
+"""The files of a run that are for people: its history, and its report."""
+
+import csv
+import io
+from collections.abc import Mapping
+
+from dslc_runtime import report
+from dslc_runtime.plan import TrainingPlan
+from dslc_runtime.training.evaluation import Evaluation
+from dslc_runtime.training.result import Result
+
+History = list[dict[str, float]]
+
+
+def history_csv(history: History) -> str:
+    text = io.StringIO()
+    columns = dict.fromkeys(key for row in history for key in row)
+    writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(history)
+    return text.getvalue()
+
+
+def report_html(
+    result: Result,
+    plan: TrainingPlan,
+    evaluations: Mapping[str, Evaluation],
+    class_names: list[str] | None,
+    picture: str | None,
+) -> str:
+    curves: dict[str, list[tuple[int, float]]] = {}
+    for row in result.history:
+        for key in [key for key in row if key not in ("step", "epoch")]:
+            name = "train loss" if key == "loss" else key.replace("_", " ", 1)
+            curves.setdefault(name, []).append((int(row["step"]), row[key]))
+
+    examples = {
+        split: each.tally.examples()
+        for split in ("train", "validation", "test")
+        if (each := evaluations.get(split)) and each.tally
+    }
+    shown = None
+    if examples:
+        split = list(examples)[-1]
+        predicted, actual = examples[split]
+        baseline = examples.get("train", examples[split])[1]
+        shown = report.Evaluation(split, predicted, actual, baseline, class_names)
+    layers = [report.LayerRow(*layer) for layer in plan.layers]
+    return report.render(report.Report(result.name, curves, result.metrics, layers, shown, picture))

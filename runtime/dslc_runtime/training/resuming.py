@@ -1,0 +1,50 @@
+"""What may differ between a stored run and the one that resumes it."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from dslc_runtime.errors import DslcError
+
+# These do not change the steps that were taken.
+FREE_SETTINGS = {
+    "$schema",
+    "data.root",
+    "model.weights",
+    "training.checkpoint_every",
+    "training.log_every",
+    "training.metrics",
+}
+LENGTHS = {"training.epochs", "training.steps"}
+
+
+def require_same_run(stored: Mapping[str, Any], current: Mapping[str, Any], folder: Path) -> None:
+    """Both hold a filled-in `spec`, and the fingerprint of its `data`."""
+    free = FREE_SETTINGS if _ends_with_schedule(current["spec"]) else FREE_SETTINGS | LENGTHS
+    changed = list(_differences(stored["spec"], current["spec"], "", free))
+    if not changed and stored["data"] != current["data"]:
+        changed = ["the data"]
+    if changed:
+        raise DslcError(
+            f"cannot resume {folder}: {', '.join(changed[:10])} changed since it started; change "
+            "it back, or start a new run from its checkpoint with --weights and another --out"
+        )
+
+
+def _ends_with_schedule(spec: Mapping[str, Any]) -> bool:
+    """Whether the run's length shapes its learning rates."""
+    optimizer = spec["optimizer"]
+    return isinstance(optimizer, dict) and optimizer.get("schedule", {}).get("kind") == "cosine"
+
+
+def _differences(old: Any, new: Any, path: str, free: set[str]) -> Iterator[str]:
+    if path in free or old == new:
+        return
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        yield path
+        return
+    for key in {**old, **new}:
+        if key != "description":
+            yield from _differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."), free)

@@ -1,0 +1,102 @@
+"""The two ways to take steps: wholly inside a compiled program, or with a search around one."""
+
+import math
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+
+from dslc_runtime import names
+from dslc_runtime.cluster import Cluster
+from dslc_runtime.engine import Array, Engine
+from dslc_runtime.plan import Phase, TrainingPlan
+from dslc_runtime.training.batches import Batches
+from dslc_runtime.training.lbfgs import Lbfgs
+
+
+class Stepper(Protocol):
+    """Either kind keeps the step count and the sum of the losses in the engine's state."""
+
+    def program(self, rows: int) -> str: ...
+
+    def take(self, rows: int, steps: int) -> float:
+        """Take steps on batches of this size, from the cursor on. Returns the last one's loss."""
+
+    def state(self) -> dict[str, Array]: ...
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        """Go on from what `state()` gave. What is not there starts afresh."""
+
+
+class CompiledStepper:
+    def __init__(self, engine: Engine, cluster: Cluster, index: int, phase: Phase) -> None:
+        self._engine, self._cluster = engine, cluster
+        self._index, self._moments = index, phase.moments
+
+    def program(self, rows: int) -> str:
+        return names.step_program(self._index, rows, len(self._cluster.part_of(rows)))
+
+    def take(self, rows: int, steps: int) -> float:
+        return float(self._engine.run(self.program(rows), steps)[names.LOSS])
+
+    def state(self) -> dict[str, Array]:
+        return {name: self._engine.read(name) for name in self._moments}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        for name, tensor in self._moments.items():
+            self._engine.write(name, state.get(name, np.zeros(tensor.shape, tensor.dtype)))
+
+
+class SearchingStepper:
+    """L-BFGS, around the program that gives the loss and its gradients."""
+
+    def __init__(
+        self, engine: Engine, cluster: Cluster, plan: TrainingPlan, batches: Batches, lbfgs: Lbfgs
+    ) -> None:
+        self._engine, self._cluster, self._lbfgs = engine, cluster, lbfgs
+        self._trained = plan.trained
+        # A search ends with the loss and gradient that the next step starts from.
+        self._carries_over = plan.repeatable and batches.all_alike
+        self._carried: tuple[float, Array] | None = None
+
+    def program(self, rows: int) -> str:
+        return names.gradient_program(rows, len(self._cluster.part_of(rows)))
+
+    def take(self, rows: int, steps: int) -> float:
+        engine = self._engine
+        tensors = {name: engine.read(name) for name in self._trained}
+        ends = np.cumsum([tensor.size for tensor in tensors.values()])
+
+        def move_to(point: Array) -> None:
+            for (name, tensor), end in zip(tensors.items(), ends, strict=True):
+                engine.write(name, point[end - tensor.size : end].reshape(tensor.shape))
+
+        def objective(point: Array) -> tuple[float, Array]:
+            move_to(point)
+            results = engine.run(self.program(rows))
+            gradients = [results[names.gradient(name)] for name in tensors]
+            return float(results[names.LOSS]), np.concatenate(gradients, axis=None)
+
+        point = np.concatenate(list(tensors.values()), axis=None)
+        for _ in range(steps):
+            loss, gradient = self._carried or objective(point)
+            if not math.isfinite(loss):
+                engine.write(names.DIVERGED, np.asarray(engine.read(names.STEP) + 1))
+                break
+            with np.errstate(all="ignore"):  # a trial step may overflow; the search backs off
+                point, new_loss, new_gradient = self._lbfgs.step(objective, point, loss, gradient)
+            self._carried = (new_loss, new_gradient) if self._carries_over else None
+            self._count(loss, rows)
+        move_to(point)
+        return loss
+
+    def state(self) -> dict[str, Array]:
+        return self._lbfgs.state()
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self._lbfgs.restore(state)
+
+    def _count(self, loss: float, rows: int) -> None:
+        engine = self._engine
+        for name, more in ((names.STEP, 1), (names.CURSOR, rows), (names.LOSS_SUM, loss * rows)):
+            engine.write(name, np.asarray(engine.read(name) + more))

@@ -1,0 +1,240 @@
+"""The training loop: long stretches of compiled steps, and what must happen between them."""
+
+import bisect
+import itertools
+import time
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from dslc_runtime import names
+from dslc_runtime.cluster import Cluster
+from dslc_runtime.data import Dataset
+from dslc_runtime.engine import Array, Engine, KernelTime
+from dslc_runtime.errors import DslcError
+from dslc_runtime.feeding import bind_split
+from dslc_runtime.plan import TrainingPlan
+from dslc_runtime.training.batches import Batches
+from dslc_runtime.training.evaluation import Evaluator
+from dslc_runtime.training.lbfgs import Lbfgs
+from dslc_runtime.training.metrics import LOWER_IS_BETTER
+from dslc_runtime.training.progress import Progress, Record
+from dslc_runtime.training.steppers import CompiledStepper, SearchingStepper, Stepper
+
+STRETCH_SECONDS = 0.2  # signals are seen between stretches
+QUIET_HISTORY_ROWS = 40  # a silent run still has a curve
+BEST = "@best:"  # before the names of early stopping's weights, in a checkpoint
+
+
+class DivergedError(DslcError):
+    def __init__(self, what: str, step: int) -> None:
+        super().__init__(
+            f"{what} is no longer finite at step {step}; lower optimizer.learning_rate, set "
+            "optimizer.clip_grad_norm, or normalize the data (--trace finds the first bad layer)"
+        )
+        self.step = step
+
+
+class Trainer:
+    def __init__(
+        self,
+        engine: Engine,
+        plan: TrainingPlan,
+        dataset: Dataset,
+        weights: Mapping[str, Array],
+        cluster: Cluster,
+        log: Callable[[str], None] = lambda line: None,
+    ) -> None:
+        self.engine, self.plan, self.dataset = engine, plan, dataset
+        self._cluster, self._log = cluster, log
+        self._weight_names = list(weights)
+        self.batches = Batches(engine, dataset, plan)
+        self.evaluator = Evaluator(engine, plan, dataset, cluster)
+
+        run_steps = (plan.epochs or 0) * self.batches.per_epoch
+        self._phase_ends = list(itertools.accumulate(p.steps or run_steps for p in plan.phases))
+        self.total_steps = self._phase_ends[-1]
+        self._steppers = [self._stepper(index) for index in range(len(plan.phases))]
+        self._watches_epochs = (
+            plan.log_every is None
+            or "validation" in dataset.splits
+            or any(phase.plateau for phase in plan.phases)
+        )
+
+        self.seconds = 0.0  # spent on steps
+        self._pace = 1  # the most steps in a stretch
+        self.bind_data()
+        self.restore(Progress(learning_rate=plan.phases[0].learning_rate), weights)
+
+    @property
+    def done(self) -> bool:
+        return self.progress.step >= self.total_steps or self.progress.stopped_early
+
+    def programs(self) -> list[str]:
+        """Those that the remaining steps run."""
+        if self.done:
+            return []
+        sizes = self.batches.sizes
+        steps = [each.program(rows) for each in self._steppers[self._phase :] for rows in sizes]
+        validates = "validation" in self.dataset.splits
+        return steps + (self.evaluator.programs("validation") if validates else [])
+
+    def run(self, steps: int) -> None:
+        """Take this many more steps, or as many as are left."""
+        stop = self.progress.step + steps
+        while not self.done and self.progress.step < stop:
+            self.advance(stop)
+
+    def advance(self, stop: int) -> None:
+        """Run one stretch of steps, up to `stop` at most, and do all that is due after it."""
+        progress = self.progress
+        start = progress.step
+        if start == self._phase_ends[self._phase]:
+            progress.learning_rate = self.plan.phases[self._phase + 1].learning_rate
+            progress.plateau, progress.cooling = Record(), 0
+            self._enter(self._phase + 1, {})
+        stop = min(stop, start + self._pace, self._phase_ends[self._phase], self._next_row(start))
+
+        began = time.perf_counter()
+        for rows, steps in self.batches.runs(start, stop):
+            self._write(names.FIRST_ROW, self._cluster.part_of(rows).start)
+            loss = self._steppers[self._phase].take(rows, steps)
+        diverged = int(self.engine.read(names.DIVERGED))  # a device is idle once this returns
+        seconds = time.perf_counter() - began
+        if diverged:
+            raise DivergedError("the loss", diverged - 1)
+
+        self.seconds += seconds
+        affordable = int((stop - start) * STRETCH_SECONDS / max(seconds, 1e-9))
+        self._pace = self._cluster.share(max(1, min(affordable, 64 * self._pace)))
+        progress.step, progress.final_loss = stop, loss
+        if stop == self._next_row(start):
+            self._record()
+
+    def weights(self) -> dict[str, Array]:
+        weights = {name: self.engine.read(name) for name in self._weight_names}
+        for name in self.plan.trained:
+            if not np.isfinite(weights[name]).all():
+                raise DivergedError(f"the parameter {name!r}", self.progress.step)
+        return weights
+
+    def state(self) -> dict[str, Array]:
+        """With `progress`, all that `restore` needs to go on bit for bit."""
+        return {
+            **self.weights(),
+            **self._steppers[self._phase].state(),
+            **{BEST + name: values for name, values in self._best.items()},
+            names.LOSS_SUM: self.engine.read(names.LOSS_SUM),
+        }
+
+    def restore(self, progress: Progress, state: Mapping[str, Array]) -> None:
+        self.progress = progress
+        self._best = {
+            name: state[BEST + name] for name in self._weight_names if BEST + name in state
+        }
+        for name in self._weight_names:
+            self.engine.write(name, state[name])
+        self._write(names.STEP, progress.step)
+        self._write(names.SEED, self.plan.seed)
+        self._write(names.EPOCH_STEPS, self.batches.per_epoch)
+        self._write(names.DIVERGED, 0)
+        self._write(names.LOSS_SUM, float(state.get(names.LOSS_SUM, 0.0)))
+        self._enter(bisect.bisect_left(self._phase_ends, progress.step), state)
+
+    def profile(self) -> list[KernelTime]:
+        """The kernels of a step of the current phase."""
+        rows, _ = next(self.batches.runs(0, 1))
+        self._write(names.FIRST_ROW, self._cluster.part_of(rows).start)
+        return self.engine.profile(self._steppers[self._phase].program(rows))
+
+    def keep_best(self) -> None:
+        """Go back to the weights that early stopping chose, if any."""
+        for name, values in self._best.items():
+            self.engine.write(name, values)
+
+    def bind_data(self) -> None:
+        """Bind each split as it is stored, undoing any resampling and augmentation."""
+        for name, split in self.dataset.splits.items():
+            bind_split(self.engine, name, split)
+        self.batches.forget()
+
+    def _stepper(self, index: int) -> Stepper:
+        phase = self.plan.phases[index]
+        if phase.lbfgs_history is None:
+            return CompiledStepper(self.engine, self._cluster, index, phase)
+        lbfgs = Lbfgs(phase.learning_rate, phase.lbfgs_history)
+        return SearchingStepper(self.engine, self._cluster, self.plan, self.batches, lbfgs)
+
+    def _enter(self, phase: int, state: Mapping[str, Array]) -> None:
+        self._phase = phase
+        start = self._phase_ends[phase - 1] if phase else 0
+        self._write(names.PHASE_START, start)
+        self._write(names.PHASE_STEPS, self._phase_ends[phase] - start)
+        self._write(names.LEARNING_RATE, float(self.progress.learning_rate))
+        self._steppers[phase].restore(state)
+
+    def _next_row(self, step: int) -> int:
+        """The next step count, after this one, at which the history gets a row."""
+        counts = [self.total_steps]
+        if self._watches_epochs:
+            counts.append(next_multiple(step, self.batches.per_epoch))
+        if self.plan.log_every:
+            counts.append(next_multiple(step - 1, self.plan.log_every) + 1)
+        elif not self._watches_epochs:
+            counts.append(next_multiple(step, -(-self.total_steps // QUIET_HISTORY_ROWS)))
+        return min(counts)
+
+    def _record(self) -> None:
+        progress, batches = self.progress, self.batches
+        step, last = progress.step, progress.step - 1
+        loss_sum = float(self.engine.read(names.LOSS_SUM))
+        self._write(names.LOSS_SUM, 0.0)
+        progress.epoch_loss_sum += loss_sum
+        previous = int(progress.history[-1]["step"]) if progress.history else 0
+        row = {
+            "step": step,
+            "epoch": last // batches.per_epoch + 1,
+            "loss": loss_sum / (batches.rows_before(step) - batches.rows_before(previous)),
+        }
+        progress.history.append(row)
+        if self._watches_epochs and (step % batches.per_epoch == 0 or self.done):
+            self._end_epoch(row)
+
+        log_every = self.plan.log_every
+        if log_every is None:
+            scores = (f"{key} {row[key]:g}" for key in row if key not in ("step", "epoch"))
+            line = " ".join([f"epoch {row['epoch']}", *scores])
+        elif log_every and (last % log_every == 0 or self.done):
+            line = f"step {last} loss {progress.final_loss:g}"
+        else:
+            return
+        progress.losses.append((last, progress.final_loss))
+        self._log(line)
+
+    def _end_epoch(self, row: dict[str, float]) -> None:
+        progress, plan, epoch = self.progress, self.plan, int(row["epoch"])
+        rows = self.batches.rows_before(progress.step)
+        rows -= self.batches.rows_before((epoch - 1) * self.batches.per_epoch)
+        scores = {"loss": progress.epoch_loss_sum / rows}
+        progress.epoch_loss_sum = 0.0
+        if "validation" in self.dataset.splits:
+            metrics = [name for name in (*plan.metrics, plan.monitor) if name != "loss"]
+            scores = self.evaluator.evaluate("validation", metrics).scores
+            row |= {f"validation_{name}": score for name, score in scores.items()}
+
+        if plateau := plan.phases[self._phase].plateau:
+            progress.watch_plateau(plateau, scores["loss"])
+            self._write(names.LEARNING_RATE, progress.learning_rate)
+        if plan.patience is not None:
+            sign = 1 if plan.monitor in LOWER_IS_BETTER else -1
+            if progress.early_stopping.beaten_by(sign * scores[plan.monitor]):
+                self._best, progress.best_epoch = self.weights(), epoch
+            progress.stopped_early = progress.early_stopping.waited >= plan.patience
+
+    def _write(self, name: str, value: int | float) -> None:
+        dtype = np.int64 if isinstance(value, int) else self.plan.dtype
+        self.engine.write(name, np.array(value, dtype))
+
+
+def next_multiple(number: int, of: int) -> int:
+    return (number // of + 1) * of
