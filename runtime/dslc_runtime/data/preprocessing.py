@@ -50,6 +50,7 @@ class Preprocessing:
     target: Target | None = None
     alphabet: str | None = None
     table: Settings | None = None  # how tables are read, without the sources
+    time_format: str | None = None  # settles times that a new file leaves in doubt
 
     @classmethod
     def unfitted(cls, inputs: Sequence[Input]) -> "Preprocessing":
@@ -64,6 +65,7 @@ class Preprocessing:
             stored["target"] and Target(**stored["target"]),
             stored["alphabet"],
             stored["table"] and Settings(**stored["table"]),
+            stored["time_format"],
         )
 
     def to_json(self) -> dict[str, Any]:

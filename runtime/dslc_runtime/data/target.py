@@ -42,14 +42,14 @@ class Target:
         return result
 
     def _standard(self, values: Array) -> Array:
-        return (values - np.asarray(self.mean)) / np.asarray(self.std)
+        return np.asarray((values - self.mean) / self.std)
 
     def restored(self, seen: Array) -> Array:
         values = np.asarray(seen, np.float64)
         if self.transform == "log1p":
             return np.expm1(values)
         columns = values.reshape(-1, len(self.mean))
-        return (columns * np.asarray(self.std) + np.asarray(self.mean)).reshape(values.shape)
+        return np.asarray(columns * self.std + self.mean).reshape(values.shape)
 
 
 def sorted_names(names: Iterable[str]) -> list[str]:

@@ -1,0 +1,75 @@
+"""The order of a table's rows in time, their groups, and windows over them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dslc_runtime.data.request import Settings
+from dslc_runtime.data.storage import allocate
+from dslc_runtime.data.tables.dates import read_dates
+from dslc_runtime.data.tables.numbers import read_numbers
+from dslc_runtime.data.tables.table import Cells, Table
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
+
+
+@dataclass(frozen=True)
+class Series:
+    """`times` and `groups` have a value for each row, or are None where rows have no such thing."""
+
+    times: Array | None
+    groups: Array | None
+    order: Array  # the rows by group, and then by time
+
+    def windows(self, size: int) -> Array:
+        """Each place in `order` at which `size` rows of one group start."""
+        starts = np.arange(max(0, len(self.order) - size + 1))
+        if self.groups is None:
+            return starts
+        groups = self.groups[self.order]
+        return np.asarray(starts[groups[starts] == groups[starts + size - 1]])
+
+    def gather(self, values: Array, starts: Array, size: int) -> Array:
+        """[windows, size, ...]"""
+        result = allocate((len(starts), size, *values.shape[1:]), values.dtype)
+        for step in range(size):
+            result[:, step] = values[self.order[starts + step]]
+        return result
+
+
+def read_series(table: Table, settings: Settings, date_format: str | None = None) -> Series:
+    groups = table.column(settings.group_column).coded()[1] if settings.group_column else None
+    group_of = np.zeros(table.rows, np.int32) if groups is None else groups + 1
+    if not settings.time_column:
+        order = np.argsort(group_of, kind="stable")
+        return Series(_progress(group_of, order) if settings.window else None, groups, order)
+    cells = table.column(settings.time_column)
+    times, _ = read_times(cells, date_format)
+    order = np.lexsort((times, group_of))
+    repeats = np.zeros(table.rows, bool)
+    repeats[order[1:]] = (np.diff(times[order]) == 0) & (np.diff(group_of[order]) == 0)
+    if settings.window and repeats.any():
+        raise DslcError(
+            f"{cells.describe(repeats)} is the time of an earlier row too; remove one, or set "
+            "data.group_column if the table holds several series"
+        )
+    return Series(times, groups, order)
+
+
+def read_times(cells: Cells, date_format: str | None = None) -> tuple[Array, str | None]:
+    """Numbers or dates, and the format of the dates."""
+    times = read_numbers(cells)
+    if np.isinf(times).any():
+        times, date_format = read_dates(cells, date_format)
+    if (gaps := np.isnan(times)).any():
+        raise DslcError(f"{cells.describe(gaps)} is a gap, and every row needs its time")
+    return times, date_format
+
+
+def _progress(groups: Array, order: Array) -> Array:
+    """With no time column, a row's time is how far through its own group it is."""
+    sizes = np.bincount(groups)
+    before = np.cumsum(sizes) - sizes
+    times = np.empty(len(groups))
+    times[order] = (np.arange(len(order)) - before[groups[order]] + 1) / sizes[groups[order]]
+    return times

@@ -1,0 +1,81 @@
+"""Reading a table's targets and masks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dslc_runtime.data.arrays import check_class_count
+from dslc_runtime.data.request import TARGET, Need, Request
+from dslc_runtime.data.tables.features import places_in, values_in
+from dslc_runtime.data.tables.numbers import checked_numbers, read_numbers
+from dslc_runtime.data.tables.roles import Roles
+from dslc_runtime.data.tables.table import Cells, Table, folded
+from dslc_runtime.data.target import Target
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
+
+_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+def describe_target(table: Table, request: Request, roles: Roles) -> Target:
+    """All of the target that is known before the rows are split."""
+    need, columns = request.needs[TARGET], roles.columns[TARGET]
+    own_type = "number" if need.kind == "values" else "category"
+    for name in columns:
+        if roles.types.get(name, own_type) != own_type:
+            raise DslcError(
+                f"data.column_types: the loss takes {name!r} as a {own_type}; remove it"
+            )
+    target = Target(need.kind, columns=columns)
+    if need.kind == "values":
+        usual = "standard" if need.required else "none"
+        return replace(target, transform=request.settings.target_transform or usual)
+    cells = table.column(columns[0])
+    if need.kind == "binary" and (len(columns) > 1 or _holds_shares(cells)):
+        return replace(target, count=2)
+    if len(columns) > 1:
+        raise DslcError("data.columns.target: cross_entropy takes its classes from one column")
+    names = values_in(*cells.coded(), cells)
+    check_class_count(need, names)
+    return replace(target, count=len(names), names=names)
+
+
+def read_entry(table: Table, columns: Sequence[str], need: Need, target: Target | None) -> Array:
+    """Float64 of [rows, columns], with NaN for a gap. `target` is given for the target alone."""
+    return np.stack([_read(table.column(name), need, target) for name in columns], 1)
+
+
+def _read(cells: Cells, need: Need, target: Target | None) -> Array:
+    if target and target.names:
+        texts, codes = cells.coded()
+        places = places_in(target.names, texts)[codes]
+        if (unseen := (places < 0) & (codes >= 0)).any():
+            raise DslcError(f"{cells.describe(unseen)} is a class that the training table lacks")
+        return np.where(codes < 0, np.nan, places)
+    values = read_numbers(cells)
+    if need.kind in ("binary", "mask") and np.isinf(values).any():
+        texts, codes = cells.coded()
+        truths = np.array([*(_TRUTHS.get(folded(text), np.inf) for text in texts), np.nan])
+        values = np.where(np.isinf(values), truths[codes], values)
+    values = checked_numbers(cells, values)
+    is_fraction = values % 1 > 0
+    faults = {
+        "binary": ((values < 0) | (values > 1), "is not between 0 and 1"),
+        "mask": ((values < 0) | (values > 1) | is_fraction, "is not true or false"),
+        "classes": ((values < 0) | is_fraction, "is not the number of a class"),
+        "values": (
+            (values <= -1) & (target is not None and target.transform == "log1p"),
+            "is too low for log1p",
+        ),
+    }
+    bad, why = faults[need.kind]
+    if bad.any():
+        raise DslcError(f"{cells.describe(bad)} {why}")
+    return values
+
+
+def _holds_shares(cells: Cells) -> bool:
+    """Whether these are probabilities, and not the names of two classes."""
+    values = read_numbers(cells)
+    return bool(((values > 0) & (values < 1)).any() and not np.isinf(values).any())

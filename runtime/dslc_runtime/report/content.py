@@ -1,0 +1,37 @@
+"""What a report shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dslc_runtime.engine import Array
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    name: str
+    kind: str
+    shape: Sequence[int | str]
+    parameters: int
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One split's predictions: class indices if there are `class_names`, or else quantities."""
+
+    split: str
+    predicted: Array
+    actual: Array
+    train_actual: Array  # from which the baseline is taken
+    class_names: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """A curve of `history` is called "<split> <quantity>". Curves of one quantity share a chart."""
+
+    name: str
+    history: Mapping[str, Sequence[tuple[int, float]]]
+    metrics: Mapping[str, Mapping[str, float | None]]
+    layers: Sequence[LayerRow]
+    evaluation: Evaluation | None = None
+    model_svg: str | None = None
