@@ -7,6 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dslc.ir import IRError, Node, layer_scope, ops
+from dslc.ir.primitives.view import Reshape
 from dslc.ir.types import DType
 from dslc.layers.base import expect_floats
 from dslc.layers.initializers import Initializer
@@ -146,6 +147,8 @@ class Builder:
             if layer.activation != "none":
                 expect_floats(y)
                 y = ACTIVATIONS[layer.activation](y)
+            if any(y is scope.value(name) for name in step.reads):
+                y = Reshape(y.shape)(y)  # so that `d()` can tell a layer from what it passes on
         check_size(y.shape, "the output")
 
         if self._parameter_uses == uses and (layer.share or not layer.trainable):

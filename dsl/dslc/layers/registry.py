@@ -6,9 +6,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
-from pydantic.json_schema import JsonSchemaValue
-from pydantic_core import CoreSchema, core_schema
+from pydantic import PlainValidator, SerializeAsAny
 
 from dslc.layers.base import Layer
 from dslc.options import OptionError, did_you_mean
@@ -90,20 +88,5 @@ def _is_layer(member: Any) -> bool:
     return inspect.isclass(member) and issubclass(member, Layer)
 
 
-class _ByKind:
-    """A union of every kind, which builds the validators of only those that a spec uses."""
-
-    def __get_pydantic_core_schema__(self, _: Any, __: GetCoreSchemaHandler) -> CoreSchema:
-        dump = core_schema.simple_ser_schema("any")
-        return core_schema.no_info_plain_validator_function(parse_layer, serialization=dump)
-
-    def __get_pydantic_json_schema__(
-        self, _: CoreSchema, describe: GetJsonSchemaHandler
-    ) -> JsonSchemaValue:
-        classes = dict.fromkeys(all_kinds().values())
-        for each in classes:
-            each.model_rebuild()
-        return {"oneOf": [describe(each.__pydantic_core_schema__) for each in classes]}
-
-
-AnyLayer = Annotated[Layer, _ByKind()]
+# A union of every kind, which builds the validators of only those that a spec uses.
+AnyLayer = Annotated[Layer, PlainValidator(parse_layer), SerializeAsAny()]

@@ -32,6 +32,12 @@ class Step:
     inputs: tuple[str, ...]
     reads: tuple[str, ...]  # its inputs, and all else that it names
 
+    def spelled_out(self) -> Layer:
+        """The layer, with the name and the input that it has by default."""
+        by_default = self.inputs and not self.layer.inputs
+        source = self.inputs[0] if by_default else self.layer.input
+        return self.layer.model_copy(update={"name": self.name, "input": source})
+
 
 @dataclass(frozen=True)
 class Wiring:
@@ -80,8 +86,7 @@ class _Wirer:
                 self._look_up(reference, (*path, key))
             self._check_share(layer, (*path, "share"))
             self._declare(name, layer, (*path, "name"))
-            reads = tuple(dict.fromkeys((*inputs, *references)))
-            steps.append(Step(name, layer, path, inputs, reads))
+            steps.append(Step(name, layer, path, inputs, reads=(*inputs, *references)))
             previous = name
         return steps
 

@@ -17,6 +17,19 @@ from dslc.options.problems import OptionError, did_you_mean
 
 T = TypeVar("T")
 
+# Keys that people bring from other tools, and that no likeness of spelling would mend.
+_INFERRED = ("in_features", "in_channels", "input_size", "num_features", "d_model", "embed_dim")
+_SYNONYMS = {
+    "lr": ["learning_rate"],
+    "type": ["kind"],
+    "units": ["out_features", "hidden_size"],
+    "filters": ["out_channels"],
+    "rate": ["p"],
+    "axis": ["dim"],
+    "nhead": ["num_heads"],
+    "batch_size": ["batch"],
+}
+
 
 class Options(BaseModel):
     """Strict, closed and immutable.
@@ -54,8 +67,7 @@ class Options(BaseModel):
         kind, location, message = error["type"], error["loc"], error["msg"]
         context = error.get("ctx", {})
         if kind == "extra_forbidden":
-            key = str(location[-1])
-            kind, message = "unknown_key", f"unknown key{did_you_mean(key, cls.known_keys())}"
+            kind, message = "unknown_key", _unknown(str(location[-1]), cls.known_keys())
         elif isinstance(context.get("error"), OptionError):
             kind, message = "refused", str(context["error"])
             location += context["error"].path
@@ -64,6 +76,13 @@ class Options(BaseModel):
             loc=location,
             input=error["input"],
         )
+
+
+def _unknown(key: str, known: list[str]) -> str:
+    if key in _INFERRED and "activation" in known:
+        return "input widths are inferred; remove this key"
+    meant = [name for name in _SYNONYMS.get(key, ()) if name in known]
+    return f"unknown key{did_you_mean(meant[0] if meant else key, known)}"
 
 
 class _ListOfOne:

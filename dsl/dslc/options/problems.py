@@ -24,10 +24,12 @@ class OptionError(DslcError, ValueError):
 class Problem:
     path: JsonPath
     message: str
-    origin: str = ""  # such as `spec.json:12`, or `--set training.steps`
+    origin: str = ""  # a file, or an option such as `--set training.steps`
+    line: int = 0
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, (self.origin, format_path(self.path), self.message)))
+        place = f"{self.origin}:{self.line}" if self.line else self.origin
+        return ": ".join(filter(None, (place, format_path(self.path), self.message)))
 
 
 class SpecError(DslcError):

@@ -52,18 +52,30 @@ class Document:
         if not (self.file and repeats_a_key(self._text)):
             return []
         return [
-            Problem(path, "this key is repeated; keep one", f"{self.file}:{line}")
+            Problem(path, "this key is repeated; keep one", str(self.file), line)
             for path, line in self._outline.repeated
         ]
 
     def error(self, problems: Iterable[Problem]) -> SpecError:
-        return SpecError(self.locate(problem) for problem in problems)
+        located = [self.locate(problem) for problem in problems]
+        return SpecError(sorted(located, key=lambda problem: problem.line))
 
     def locate(self, problem: Problem) -> Problem:
         if problem.origin:
             return problem
         path = self._as_written(problem.path)
-        return Problem(path, problem.message, self._origin(path))
+        if option := self.option_that_set(path):
+            return Problem(path, problem.message, option)
+        if self.file is None:
+            return Problem(path, problem.message)
+        return Problem(path, problem.message, str(self.file), self._outline.line(path))
+
+    def option_that_set(self, path: JsonPath) -> str | None:
+        for changed, option in reversed(self._overridden):
+            holds_change = changed[: len(path)] == path and path not in self._outline.lines
+            if path[: len(changed)] == changed or holds_change:
+                return option
+        return None
 
     @cached_property
     def _outline(self) -> Outline:
@@ -78,13 +90,6 @@ class Document:
             written.append(step)
             value = child(value, step)
         return tuple(written)
-
-    def _origin(self, path: JsonPath) -> str:
-        for changed, option in reversed(self._overridden):
-            holds_change = changed[: len(path)] == path and path not in self._outline.lines
-            if path[: len(changed)] == changed or holds_change:
-                return option
-        return f"{self.file}:{self._outline.line(path)}" if self.file else ""
 
 
 def child(value: Any, step: str | int) -> Any:

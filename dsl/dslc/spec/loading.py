@@ -1,4 +1,4 @@
-"""From a file or a dict to a `Spec`, and the JSON Schema of what may be written."""
+"""From a file or a dict to a `Spec`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from dslc.options import Problem
-from dslc.spec import v0, v0_lowering, v1
+from dslc.spec import v0_lowering, v1
 from dslc.spec.document import Document
 from dslc.spec.spec import Spec
 
 _READERS = {0: v0_lowering.read, 1: v1.read}
-_ROOTS = {0: v0.SpecV0, 1: v1.SpecV1}
 
 
 def load_spec(
@@ -28,8 +27,3 @@ def load_spec(
         message = f"{fault}; this dslc reads version 1, and Frame's version 0"
         raise document.error([Problem(("schema_version",), message)])
     return _READERS[version](document)
-
-
-def json_schema(version: int = 1) -> dict[str, Any]:
-    root: Any = _ROOTS[version]
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root.model_json_schema()}

@@ -16,7 +16,7 @@ from dslc_runtime.plan import IndexLimit
 
 
 class Model:
-    """Implements `Network`. `sizes` are those that data binds, and for `"batch": "all"` the rows."""
+    """Implements `Network`. `sizes` are those that data binds; with batch "all", the rows too."""
 
     def __init__(self, spec: Spec, sizes: Mapping[str, int] | None = None) -> None:
         self.spec = spec

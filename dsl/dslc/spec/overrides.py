@@ -17,7 +17,8 @@ def apply_override(root: dict[str, Any], override: str) -> JsonPath:
     try:
         if not equals or not target.strip():
             raise OptionError("expected PATH=VALUE, such as training.steps=100")
-        return _assign(root, target.strip().split("."), _value(text, origin))
+        words = parse_json(json.dumps(target), origin).strip().split(".")  # as a key is checked
+        return _assign(root, words, _value(text, origin))
     except OptionError as error:
         raise SpecError([Problem(error.path, str(error), origin)]) from None
 
@@ -48,7 +49,7 @@ def _assign(root: dict[str, Any], words: list[str], value: Any) -> JsonPath:
         holder[step] = value
         if path in _RIVALS:
             holder.pop(_RIVALS[path], None)
-    elif isinstance(holder, list) or step in holder:
+    elif isinstance(step, int) or step in holder:
         del holder[step]
     else:
         raise OptionError("null removes a setting, and the spec does not have this one", *path)

@@ -33,7 +33,7 @@ def parse_json(text: str, origin: str) -> Any:
     except json.JSONDecodeError as error:
         hint = _HINTS.get(text[error.pos : error.pos + 1]) if "," not in error.msg else None
         message = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
-        problem = Problem((), f"{message}; {hint}" if hint else message, f"{origin}:{error.lineno}")
+        problem = Problem((), f"{message}; {hint}" if hint else message, origin, error.lineno)
     except UnicodeEncodeError:
         problem = Problem((), "a string holds half of a surrogate pair, which is no text", origin)
     except ValueError:

@@ -128,6 +128,8 @@ def _validate(document: Document) -> SpecV0:
 
 
 def _ignore(document: Document, problem: Problem) -> None:
+    if document.option_that_set(problem.path):
+        raise document.error([problem])
     logging.getLogger("dslc").warning("%s", document.locate(problem))
     holder = document.root
     for step in problem.path[:-1]:

@@ -1,5 +1,6 @@
 """Version 1 of the language."""
 
+import logging
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -7,8 +8,9 @@ import numpy as np
 from pydantic import Field, ValidationError, field_validator
 
 from dslc.layers import AnyLayer, Layer
+from dslc.layers.blocks import Block
 from dslc.layers.registry import parse_layer
-from dslc.layers.wiring import Body, Unreadable, wire
+from dslc.layers.wiring import Body, Unreadable, Wiring, wire
 from dslc.nn.network import BATCH
 from dslc.options import Count, Name, OneOrMany, OptionError, Options, Problem, did_you_mean
 from dslc.spec.data import DataSpec, InputSpec
@@ -80,6 +82,8 @@ def read(document: Document) -> Spec:
         raise document.error(problems)
 
     outputs = source.outputs or layers[-1:]
+    for problem in _unused(source, wiring, outputs):
+        logging.getLogger("dslc").warning("%s", document.locate(problem))
     return Spec(
         version=1,
         name=source.model.name,
@@ -95,9 +99,23 @@ def read(document: Document) -> Spec:
         optimizers=source.optimizer or [],
         training=source.training or (Training() if source.optimizer else None),
         data=source.data,
-        source=source.model_copy(update={"outputs": outputs}),
+        source=_spelled_out(source, wiring, outputs),
         document=document,
     )
+
+
+def _spelled_out(source: SpecV1, wiring: Wiring, outputs: list[str]) -> SpecV1:
+    """With the defaults that depend on a layer's place: names, inputs and outputs."""
+
+    def layers(body: Wiring) -> list[Layer]:
+        return [step.spelled_out() for step in body.steps]
+
+    blocks = {
+        name: block.model_copy(update={"layers": layers(wiring.blocks[name])})
+        for name, block in source.blocks.items()
+    }
+    filled = {"blocks": blocks, "layers": layers(wiring), "outputs": outputs}
+    return source.model_copy(update=filled)
 
 
 def _name_problems(source: SpecV1, layers: list[str]) -> Iterator[Problem]:
@@ -125,6 +143,28 @@ def _training_problems(source: SpecV1) -> Iterator[Problem]:
             yield Problem((key,), f"training needs this key; add it, {way_out}")
     if source.optimizer:
         yield from conflicts(source.optimizer, source.training or Training())
+
+
+def _unused(source: SpecV1, wiring: Wiring, outputs: list[str]) -> Iterator[Problem]:
+    """What was probably meant to be connected."""
+    terms = [dict(term) for term in source.loss or ()]
+    named = [term.get(key) for term in terms for key in ("prediction", "target", "mask")]
+    names = [name for name in named if isinstance(name, str)]
+    holders = [
+        step.name for step in wiring.steps if any(n.startswith(f"{step.name}.") for n in names)
+    ]
+    bodies = [(wiring, [*outputs, *names, *holders])]
+    bodies += [(block, [block.steps[-1].name]) for block in wiring.blocks.values()]
+    steps = [step for body, _ in bodies for step in body.steps]
+    for body, results in bodies:
+        needed = body.needed_for(results) | {step.layer.share for step in body.steps}
+        for step in body.steps:
+            if step.name not in needed:
+                yield Problem(step.path, f"layer {step.name!r} reaches no output and no loss")
+    used = {step.layer.block for step in steps if isinstance(step.layer, Block)}
+    for name in wiring.blocks:
+        if name not in used:
+            yield Problem(("blocks", name), "no layer uses this block")
 
 
 def _wiring_problems(root: dict[str, Any]) -> list[Problem]:

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from dslc.options import JsonPath, Problem, did_you_mean
+from dslc.options.problems import MOST_PROBLEMS_SHOWN
 from dslc.spec.document import child
 
 _EXPECTED = {
@@ -31,7 +32,7 @@ _BOUNDS = {
 def problems_of(failure: ValidationError, root: Any) -> list[Problem]:
     """A union reports on each alternative; keep what is said of the one that was meant."""
     by_path: dict[JsonPath, list[ErrorDetails]] = {}
-    for error in failure.errors(include_url=False):
+    for error in _of_the_right_shape(failure.errors(include_url=False), root):
         by_path.setdefault(_path_of(error, root), []).append(error)
     holders = {path[:length] for path in by_path for length in range(len(path))}
 
@@ -43,6 +44,25 @@ def problems_of(failure: ValidationError, root: Any) -> list[Problem]:
         elif path not in holders:
             problems.append(Problem(path, _mismatch(errors)))
     return problems
+
+
+def _of_the_right_shape(errors: list[ErrorDetails], root: Any) -> list[ErrorDetails]:
+    """Where some alternatives have a `kind` and others do not, the object shows which is meant."""
+    for error in errors[:MOST_PROBLEMS_SHOWN]:
+        location = error["loc"]
+        if error["type"] == "unknown_key" and location[-1] == "kind":
+            location = location[:-1]
+        elif error["type"] != "union_tag_not_found":
+            continue
+        label = location[-1] if location else None
+        if (
+            isinstance(label, str) and not label.isidentifier()
+        ):  # pydantic's name for an alternative
+            others = [each for each in errors if each["loc"][: len(location)] != location]
+            rivals = [each for each in others if each["loc"][: len(location) - 1] == location[:-1]]
+            if any(_expected(each) is None for each in rivals):
+                errors = others
+    return errors
 
 
 def _path_of(error: ErrorDetails, root: Any) -> JsonPath:

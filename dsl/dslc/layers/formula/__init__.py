@@ -52,7 +52,7 @@ class Formula(Layer):
     def _uses_what_it_declares(self) -> Self:
         used = mentions(parse(self.formula))
         declared: dict[str, tuple[str, ...]] = {n: ("parameters", n) for n in self.parameters}
-        declared |= {name: ("inputs",) for name in self.inputs or ()}
+        declared |= dict.fromkeys(self.inputs or (), ("inputs",))
         declared |= {self.input: ("input",)} if self.input else {}
         for name, key in declared.items():
             if name not in used:

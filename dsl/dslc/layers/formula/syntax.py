@@ -1,6 +1,7 @@
 """What a formula may look like."""
 
 import ast
+import re
 import warnings
 
 from dslc.options import OptionError
@@ -8,6 +9,7 @@ from dslc.options import OptionError
 MOST_CHARACTERS = 10_000
 MOST_DEPTH = 200
 
+_STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _ALLOWED = (
     *(ast.Constant, ast.Name, ast.Load, ast.Tuple, ast.List, ast.Subscript, ast.Slice),
     *(ast.Call, ast.keyword, ast.BinOp, ast.UnaryOp, ast.Compare),
@@ -48,6 +50,9 @@ def parse(text: str) -> ast.expr:
         raise refusal(f"cannot be parsed: {error}") from None
     except (RecursionError, MemoryError):
         raise refusal(too_deep) from None
+
+    if "#" in _STRING.sub("", text):  # it would hide all the lines after it
+        raise refusal("cannot hold a comment; use the layer's `description`")
 
     level: list[tuple[ast.AST, ast.expr]] = [(tree, tree)]
     for _ in range(MOST_DEPTH):
