@@ -1,5 +1,6 @@
 """Text files, as runs of characters."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from dslc_runtime.data.messages import reading
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the later, the more files happen to fit
 _SAMPLE_BYTES = 1 << 18
 
 
@@ -24,22 +26,26 @@ def find_encoding(path: Path) -> str:
             sample += byte
     from charset_normalizer import from_bytes
 
-    match = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None:
+    # Its scores favour prose, and would refuse or misread cells such as "½" and "µm".
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not matches:
         raise DslcError(
             f"{path} is not text in UTF-8, UTF-16 or Windows-1252; "
             "save it as UTF-8, or set data.encoding"
         )
-    return match.encoding
+    return min((match.encoding for match in matches), key=_ENCODINGS.index)
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     encoding = encoding or find_encoding(path)
     try:
         with reading(path):
-            return path.read_text(encoding).removeprefix("\ufeff")
+            text = path.read_text(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
         raise DslcError(f"{path} is not {encoding} text ({error}); set data.encoding") from None
+    if "\0" in text:
+        raise DslcError(f"{path} is not {encoding} text; save it as UTF-8, or set data.encoding")
+    return text
 
 
 def encode_text(text: str, alphabet: str, what: str) -> Array:

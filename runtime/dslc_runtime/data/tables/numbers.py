@@ -23,7 +23,7 @@ def read_numbers(cells: Cells) -> Array:
     if cells.holds_numbers:
         values = cells.table.fetch(f"coalesce({cells.stored}::DOUBLE, 'nan')")
     else:
-        values = cells.table.fetch(_number(cells, _decimal_mark(cells)))
+        values = _parsed(cells, _decimal_mark(cells))
     for spelling in missing:
         with suppress(ValueError):  # a gap may be spelled as a number, such as -999
             values[values == float(spelling)] = np.nan
@@ -41,18 +41,21 @@ def checked_numbers(cells: Cells, values: Array | None = None) -> Array:
     return values
 
 
-def _number(cells: Cells, mark: str) -> str:
+def _parsed(cells: Cells, mark: str) -> Array:
+    """A quick cast takes the plain cells, and only the others are tidied and matched."""
     raw, other = cells.raw, _OTHER_MARK[mark]
     pointed = raw if mark == "." else f"replace({raw}, ',', '.')"
     # DuckDB would read 2024_01 as a number.
     is_plain = f"NOT contains({raw}, '{other}') AND NOT contains({raw}, '_')"
-    gaps = ", ".join(literal(gap.lower()) for gap in ("", *cells.table.settings.missing))
-    tidied = f"translate({cells.trimmed}, {literal(f'−{mark}{other}{_SPACERS}')}, '-.')"
-    return f"""coalesce(
-        CASE WHEN {is_plain} THEN try_cast({pointed} AS DOUBLE) END,
-        CASE WHEN lower({cells.trimmed}) IN ({gaps}) THEN 'nan'::DOUBLE
-             WHEN {_fits(cells, mark)} THEN try_cast({tidied} AS DOUBLE) END,
-        'inf'::DOUBLE)"""
+    quick = f"coalesce(CASE WHEN {is_plain} THEN try_cast({pointed} AS DOUBLE) END, 'inf')"
+    values = cells.table.fetch(quick)
+    if (others := np.isinf(values)).any():
+        gaps = ", ".join(literal(gap.lower()) for gap in ("", *cells.table.settings.missing))
+        tidied = f"translate({cells.trimmed}, {literal(f'−{mark}{other}{_SPACERS}')}, '-.')"
+        careful = f"""CASE WHEN lower({cells.trimmed}) IN ({gaps}) THEN 'nan'::DOUBLE
+                           WHEN {_fits(cells, mark)} THEN try_cast({tidied} AS DOUBLE) END"""
+        values[others] = cells.table.fetch(f"coalesce({careful}, 'inf')", where=f"isinf({quick})")
+    return values
 
 
 def _fits(cells: Cells, mark: str) -> str:

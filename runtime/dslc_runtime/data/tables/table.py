@@ -112,10 +112,10 @@ class Table:
     def query(self, sql: str) -> list[Any]:
         return self._connection.execute(sql).fetchall()
 
-    def fetch(self, expression: str) -> Array:
-        """An expression's value on every row, in order. It must never be NULL."""
-        found = self._connection.execute(f"SELECT {expression} AS v FROM rows").fetchnumpy()
-        return np.asarray(found["v"])
+    def fetch(self, expression: str, where: str = "true") -> Array:
+        """An expression's value on each row, in order. It must never be NULL."""
+        found = self._connection.execute(f"SELECT {expression} AS v FROM rows WHERE {where}")
+        return np.asarray(found.fetchnumpy()["v"])
 
     def matching(self, name: str) -> list[Cells]:
         exact = [cells for cells in self.columns if cells.name == name]
