@@ -18,7 +18,6 @@ from dslc_runtime.files import json_text, tensor_bytes
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.training.result import Result
 from dslc_runtime.training.run import Run
-from dslc_runtime.weights import with_aliases
 
 __all__ = ["Model", "Result", "load"]
 
@@ -97,18 +96,17 @@ class Model:
         sources = dict(inputs) if isinstance(inputs, Mapping) else {None: inputs}
         given = data.read_inputs(source.preprocessing, sources, source.inputs)
         shapes = tuple(entry.values.shape[entry.batched :] for entry in given.entries.values())
-        if shapes not in self._engines:
+        key = (shapes, *(given.stored(name).tobytes() for name in source.static_inputs))
+        if key not in self._engines:
             model = source.bind(given)
-            self._engines[shapes] = model, model.engine(self._backend)
-        model, engine = self._engines[shapes]
+            self._engines[key] = model, model.engine(self._backend)
+        model, engine = self._engines[key]
         return predictor.predict(engine, model.plan, given)
 
     @property
     def weights(self) -> dict[str, Array]:
         """A copy of each parameter and buffer, under PyTorch's names."""
-        model = self._source.bind()
-        weights = with_aliases(model.read_weights(), model.aliases)
-        return {name: values.copy() for name, values in weights.items()}
+        return {name: values.copy() for name, values in self._source.bind().read_weights().items()}
 
     def save(self, path: PathLike) -> None:
         """Write a run folder, which `load` and the command take as a model."""

@@ -1,7 +1,7 @@
 """What the `dslc` command and an emitted project's scripts have in common."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +39,7 @@ def train(run: "Run", out: Path | None, resume: bool, console: Console) -> "Resu
     return result
 
 
-def check_predictions_file(out: Path | None) -> None:
+def check_predictions_file(out: Path | None, inputs: Iterable[Path]) -> None:
     """Refuse now what would be refused once the predictions are made."""
     from dslc_runtime.data.predictions import PREDICTION_SUFFIXES
 
@@ -47,6 +47,8 @@ def check_predictions_file(out: Path | None) -> None:
         raise DslcError(f"--out {out}: predictions are written as {', '.join(PREDICTION_SUFFIXES)}")
     if out is not None and not out.parent.is_dir():
         raise DslcError(f"--out {out}: there is no folder {out.parent}")
+    if out is not None and out.resolve() in (path.resolve() for path in inputs):
+        raise DslcError(f"--out {out} would replace the input; choose another file")
 
 
 def deliver(

@@ -1,5 +1,6 @@
 """Files that are either whole or absent, and the safetensors format."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,8 @@ import safetensors.numpy
 
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
+
+MANIFEST = ".generated.json"  # a hash of each file as it was written, to tell a user's edits by
 
 
 @contextmanager
@@ -64,3 +67,44 @@ def read_tensors(path: Path, way_out: str) -> tuple[dict[str, Array], dict[str, 
         raise DslcError(
             f"{path} is cut short, damaged or not a safetensors file ({error}); {way_out}"
         ) from error
+
+
+def write_generated(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Replace only what an earlier call wrote, and nobody has changed since."""
+    if folder.exists() and not folder.is_dir():
+        raise DslcError(f"{folder} is a file; name a folder")
+    earlier = _read_manifest(folder / MANIFEST)
+    hashes = {name: _hash(content) for name, content in files.items()}
+    present = {
+        name: _hash(path.read_bytes())
+        for name in {**earlier, **files}
+        if (path := folder / name).exists()
+    }
+    if theirs := [n for n in files if present.get(n) not in (None, earlier.get(n), hashes[n])]:
+        raise DslcError(
+            f"this would replace your own {', '.join(theirs[:10])} in {folder}; "
+            "move that away, or choose another folder"
+        )
+    with writing(folder):
+        for name, content in files.items():
+            if present.get(name) != hashes[name]:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(folder / name, content)
+        for name in present.keys() - files.keys():
+            if present[name] == earlier[name]:
+                (folder / name).unlink()
+    write_atomically(folder / MANIFEST, json_text(hashes))
+
+
+def _read_manifest(path: Path) -> dict[str, str]:
+    """With none that can be read, every file counts as the user's."""
+    try:
+        listed = json.loads(path.read_bytes()).items()
+    except (OSError, ValueError, AttributeError):
+        return {}
+    inside = path.parent.resolve()
+    return {name: sha for name, sha in listed if (inside / name).resolve().is_relative_to(inside)}
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

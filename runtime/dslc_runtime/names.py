@@ -79,5 +79,6 @@ def predict_program(rows: int) -> str:
     return f"predict_{rows}"
 
 
-def predicted_rows(program: str) -> int:
-    return int(program.removeprefix("predict_"))
+def rows_of(program: str) -> int:
+    """Every program's name ends with the size of its batch."""
+    return int(program.rpartition("_")[2])

@@ -27,6 +27,9 @@ class Tensor:
     shape: Shape
     dtype: str
 
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
     @property
     def bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
@@ -82,7 +85,6 @@ class TrainingPlan:
     monitor: str
     metrics: Sequence[str]
     term_weights: Sequence[float]
-    aliases: Mapping[str, str]  # the other names of shared weights
     trained: Sequence[str]  # the parameters that the loss depends on
     repeatable: bool  # whether the same rows and parameters always give the same loss
     scored: bool  # whether evaluation returns a prediction to compare with the target

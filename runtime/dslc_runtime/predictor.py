@@ -13,7 +13,7 @@ def predict(engine: Engine, plan: ModelPlan, given: Split) -> dict[str, Array]:
     """Each output by name. The engine must hold the weights."""
     rows = _bind(engine, plan, given)
     sizes = batch_sizes(rows, plan.batch)
-    engine.prepare(*map(names.predict_program, sizes))
+    engine.prepare(*programs(plan, len(given)))
     batches = []
     for start in range(0, rows, sizes[0]):
         engine.write(names.FIRST_ROW, np.array(start, np.int64))
@@ -33,17 +33,24 @@ def predict(engine: Engine, plan: ModelPlan, given: Split) -> dict[str, Array]:
     return outputs
 
 
+def programs(plan: ModelPlan, rows: int) -> list[str]:
+    """Those that predict on this many rows."""
+    return [names.predict_program(size) for size in batch_sizes(_padded(plan, rows), plan.batch)]
+
+
 def profile_prediction(engine: Engine, plan: ModelPlan, given: Split) -> list[KernelTime]:
-    rows = _bind(engine, plan, given)
+    _bind(engine, plan, given)
     engine.write(names.FIRST_ROW, np.array(0, np.int64))
-    return engine.profile(names.predict_program(batch_sizes(rows, plan.batch)[0]))
+    return engine.profile(programs(plan, len(given))[0])
 
 
 def _bind(engine: Engine, plan: ModelPlan, given: Split) -> int:
-    """Independent rows are padded to whole batches, so that one program serves every input."""
     check_indices(given, plan.index_limits)
-    rows = given.rows
-    if plan.row_axes is not None and plan.batch:
-        rows = np.pad(rows, (0, -len(rows) % plan.batch), mode="edge")
+    rows = np.pad(given.rows, (0, _padded(plan, len(given)) - len(given)), mode="edge")
     bind_split(engine, names.GIVEN, Split(given.entries, rows))
     return len(rows)
+
+
+def _padded(plan: ModelPlan, rows: int) -> int:
+    """Independent rows are padded to whole batches, so that one program serves every input."""
+    return rows + -rows % plan.batch if plan.row_axes is not None and plan.batch else rows

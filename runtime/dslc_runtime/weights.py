@@ -25,7 +25,10 @@ def fit_weights(
     source: Path,
     skipped: Collection[str] = (),
 ) -> dict[str, Array]:
-    """The expected tensors that are not `skipped`, in the model's dtypes."""
+    """The expected tensors that are not `skipped`, in the model's dtypes.
+
+    A shared tensor may come under any of its `aliases`, as in PyTorch's `state_dict()`.
+    """
     found = {aliases.get(name, name): values for name, values in found.items()}
     wanted = {name: tensor for name, tensor in expected.items() if name not in skipped}
     faults = [fault for name, tensor in wanted.items() if (fault := _fault(name, tensor, found))]
@@ -42,11 +45,6 @@ def fit_weights(
     return {
         name: np.asarray(found[name], tensor.dtype, order="C") for name, tensor in wanted.items()
     }
-
-
-def with_aliases(weights: Mapping[str, Array], aliases: Mapping[str, str]) -> dict[str, Array]:
-    """A shared tensor under each of its names, as in PyTorch's `state_dict()`."""
-    return {**weights, **{alias: weights[name] for alias, name in aliases.items()}}
 
 
 def _fault(name: str, tensor: Tensor, found: Mapping[str, Array]) -> str | None:

@@ -66,8 +66,8 @@ def _train(job: Job, arguments: Namespace, console: Console) -> None:
 def _predict(source: Source, arguments: Namespace, console: Console) -> None:
     if not arguments.input:
         raise DslcError(f"{arguments.path} has no `training`, so it predicts; add --input FILE")
-    commands.check_predictions_file(arguments.out)
     sources = data.parse_input_arguments(arguments.input, source.preprocessing.inputs)
+    commands.check_predictions_file(arguments.out, sources.values())
     given = data.read_inputs(source.preprocessing, sources, source.inputs)
     model, backend = source.bind(given), backend_of(arguments)
     if isinstance(source, SpecSource) and source.is_untrained and model.network.parameters:

@@ -7,7 +7,7 @@ from functools import cached_property
 from dslc import pipeline
 from dslc.ir import Graph
 from dslc.nn.network import Network
-from dslc.training.feeds import Feed
+from dslc.training.feeds import Feed, shapes_of
 from dslc.training.inference import ForwardPass, layers_by_rows, predict_graph
 from dslc.training.rows import Mixing, row_axes
 from dslc_runtime import names
@@ -70,18 +70,17 @@ class Inference:
         feeds = {}
         for port in self.network.inputs:
             if port.name in inputs:
-                scaling = self.preprocessing.scaling(port.name)
                 feeds[port.name] = Feed(
                     shape=port.shape_for(0)[port.batched :],
                     batched=port.batched,
                     stored=self.preprocessing.predict_dtype(port.name),
                     dtype=port.dtype,
-                    scaling=scaling and (scaling.mean.shape, scaling.scale.shape),
+                    scaling=shapes_of(self.preprocessing.scaling(port.name)),
                 )
         return feeds
 
     def graph(self, program: str) -> Graph:
-        rows = names.predicted_rows(program)
+        rows = names.rows_of(program)
         return predict_graph(self.forward, self.feeds(self.inputs), self.outputs, rows)
 
     def engine(self, backend: Backend) -> Engine:

@@ -44,20 +44,23 @@ class Job:
         with self.spec.locating():
             self._targets = fit_targets(source.objective, self.inference, dataset, self.sizes[0])
         self.dataset = self._targets.dataset
+        self.feeds = {
+            name: {entry: Feed.of(values) for entry, values in split.entries.items()}
+            for name, split in self.dataset.splits.items()
+        }
         self._programs = Programs(
             forward=self.inference.forward,
             inputs=self.spec.wiring.inputs,
             parameters=self.inference.network.parameters,
             objective=source.objective,
             scoring=self._targets.scoring,
-            feeds={
-                name: {entry: Feed.of(values) for entry, values in split.entries.items()}
-                for name, split in self.dataset.splits.items()
-            },
+            feeds=self.feeds,
             dtype=self.spec.dtype,
         )
         self._graphs: dict[str, Graph] = {}
-        self._builders = self.builders(1) | self.builders(world().size)
+        self._builders: Builders = {}
+        self.builders(1)
+        self.builders(world().size)
         self._check_early_stopping()
         self.plan = self._plan()
         require_room_for(self.graph(self.step_program()), "a training step")
@@ -86,7 +89,7 @@ class Job:
         return self._graphs[program]
 
     def builders(self, ranks: int) -> Builders:
-        """Every program of a run on this many ranks."""
+        """Every program of a run on this many ranks. From now on, `graph` knows them too."""
         if ranks > 1 and self.why_not_parallel:
             raise DslcError(
                 f"this model cannot be split by rows among {ranks} processes: "
@@ -106,6 +109,7 @@ class Job:
             for rows in batch_sizes(len(split), self.inference.batch):
                 build_one = partial(self._programs.evaluate, name, rows)
                 builders[names.evaluate_program(name, rows)] = build_one
+        self._builders |= builders
         return builders
 
     @cached_property
@@ -152,7 +156,6 @@ class Job:
             monitor=stopping.monitor if stopping else "loss",
             metrics=list(settings.metrics),
             term_weights=[term.weight for term in self.spec.losses],
-            aliases=dict(self.inference.aliases),
             trained=trained,
             repeatable=names.SEED not in step.inputs
             and not any(each.buffer and each.name in step.outputs for each in network.parameters),

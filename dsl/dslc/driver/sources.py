@@ -33,6 +33,10 @@ class Source(Protocol):
     def inputs(self) -> Sequence[str]:
         """Those that reach the outputs."""
 
+    @property
+    def static_inputs(self) -> Sequence[str]:
+        """Those whose values decide shapes, so that `bind` compiles them in."""
+
     def bind(self, given: Split | None = None) -> Inference: ...
 
 
@@ -42,6 +46,10 @@ def open_source(
     weights: Path | None = None,
     dims: Mapping[str, int] | None = None,
 ) -> Source:
+    if not isinstance(model, Mapping) and Path(model).suffix.lower() == ".onnx":
+        from dslc.driver.onnx_source import open_onnx
+
+        return open_onnx(Path(model), overrides, weights, dims or {})
     if dims:
         raise DslcError("--dim is for ONNX files; a spec takes --set model.dims.NAME=N")
     if isinstance(model, Mapping) or not Path(model).is_dir():
@@ -105,6 +113,10 @@ class SpecSource:
     def inputs(self) -> list[str]:
         needed = self.spec.wiring.needed_for(self.spec.outputs)
         return [name for name in self.spec.wiring.inputs if name in needed]
+
+    @property
+    def static_inputs(self) -> Sequence[str]:
+        return ()
 
     def bind(self, given: Split | None = None) -> Inference:
         sizes = self._bound_sizes

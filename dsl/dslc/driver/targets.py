@@ -33,7 +33,8 @@ def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: 
     def by_rows(shape: Shape) -> tuple[int | str, ...]:
         return (BATCH, *shape[1:]) if batched and shape[:1] == (rows,) else shape
 
-    needs, shapes, limits = dataset.request.needs, {}, list(model.index_limits)
+    needs, limits = dataset.request.needs, list(model.index_limits)
+    shapes: dict[str, tuple[int | str, ...]] = {}
     for index, term in enumerate(objective.terms):
         layer = objective.prediction_of(term)
         if isinstance(term, CrossEntropy):

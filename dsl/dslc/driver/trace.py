@@ -13,7 +13,8 @@ from dslc.nn.network import Mode
 from dslc.training.inference import placeholders
 from dslc_runtime.console import Console
 from dslc_runtime.data import Split
-from dslc_runtime.files import write_atomically, writing
+from dslc_runtime.engine import Array
+from dslc_runtime.files import write_generated
 from dslc_runtime.predictor import predict
 
 
@@ -46,12 +47,7 @@ def trace(model: Inference, backend: Backend, given: Split, folder: Path) -> Tra
     values = predict(whole.engine(backend), plan, Split(given.entries, rows))
 
     files = _file_names(layers)
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    for layer, file in files.items():
-        content = io.BytesIO()
-        np.save(content, values[layer])
-        write_atomically(folder / file, content.getvalue())
+    write_generated(folder, {files[layer]: _npy(values[layer]) for layer in layers})
     bad = (layer for layer in layers if not np.isfinite(values[layer]).all())
     return Trace(folder, files, next(bad, None))
 
@@ -65,7 +61,7 @@ def trace_step(job: Job, backend: Backend, step: int, folder: Path) -> Trace:
     return trace(model, backend, training_batch(job, trainer.batches.rows_of(step)), folder)
 
 
-def training_batch(job: Job, rows: np.ndarray[tuple[int, ...], np.dtype[np.int64]]) -> Split:
+def training_batch(job: Job, rows: Array) -> Split:
     """Training rows, as new rows would be handed over."""
     train = Split(job.dataset.splits["train"].entries, rows)
     entries = {
@@ -78,9 +74,16 @@ def training_batch(job: Job, rows: np.ndarray[tuple[int, ...], np.dtype[np.int64
     return Split(entries, np.arange(len(rows)))
 
 
+def _npy(values: Array) -> bytes:
+    content = io.BytesIO()
+    np.save(content, values)
+    return content.getvalue()
+
+
 def _file_names(layers: list[str]) -> dict[str, str]:
     """A layer's own name where that is a safe file name, even if case is ignored."""
-    files, taken = {}, set()
+    files = {}
+    taken: set[str] = set()
     for layer in layers:
         stem = re.sub(r"[^\w.-]|^\.", "_", layer)[:60]
         while stem.casefold() in taken:

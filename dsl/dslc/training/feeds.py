@@ -8,7 +8,7 @@ import numpy as np
 
 from dslc.ir import Node, Shape, layer_scope, ops
 from dslc_runtime import names
-from dslc_runtime.data.split import Entry
+from dslc_runtime.data.split import Entry, Scaling
 
 # Data and orders are only gathered from, so that they may have any number of rows. Declaring the
 # same number for all lets datasets of different sizes share their kernels.
@@ -27,7 +27,7 @@ class Feed:
 
     @classmethod
     def of(cls, entry: Entry) -> "Feed":
-        scaling = entry.scaling and (entry.scaling.mean.shape, entry.scaling.scale.shape)
+        scaling = shapes_of(entry.scaling)
         shape = entry.values.shape[entry.batched :]
         return cls(shape, entry.batched, entry.values.dtype, np.dtype(entry.dtype), scaling)
 
@@ -36,6 +36,10 @@ class Feed:
 class Batch:
     seen: dict[str, Node]
     raw: dict[str, Node]  # what was normalised, in its own units, for derivatives
+
+
+def shapes_of(scaling: Scaling | None) -> tuple[Shape, Shape] | None:
+    return (scaling.mean.shape, scaling.scale.shape) if scaling else None
 
 
 def counter(name: str) -> Node:

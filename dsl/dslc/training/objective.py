@@ -53,7 +53,7 @@ class Objective:
             (self.prediction_of(term), term.mask, getattr(term, "target", None))
             for term in self.terms
         ]
-        return [name for names in read for name in names if name in self.defined]
+        return [name for names in read for name in names if name and name in self.defined]
 
     @property
     def scored_term(self) -> Loss | None:

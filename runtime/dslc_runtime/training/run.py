@@ -26,7 +26,6 @@ from dslc_runtime.training.progress import Progress
 from dslc_runtime.training.result import Result
 from dslc_runtime.training.resuming import require_same_run
 from dslc_runtime.training.trainer import Trainer, next_multiple
-from dslc_runtime.weights import with_aliases
 
 CHECKPOINT_SECONDS = 60.0  # where the spec sets no `checkpoint_every`
 LAYER_PARTS = (".weight", ".bias")
@@ -85,6 +84,11 @@ class Run:
         self._checkpoint(folder, self._final_state)
         self._write_outcome(folder)
 
+    def final_programs(self) -> list[str]:
+        """Those that score the trained model."""
+        evaluator = self.trainer.evaluator
+        return [program for split in self._dataset.splits for program in evaluator.programs(split)]
+
     @cached_property
     def _identity(self) -> dict[str, Any]:
         return {"spec": self._plan.spec, "data": self._dataset.fingerprint()}
@@ -139,7 +143,7 @@ class Run:
     def _evaluate(self) -> dict[str, Evaluation]:
         evaluator, splits = self.trainer.evaluator, self._dataset.splits
         self.trainer.bind_data()
-        self._prepare([program for split in splits for program in evaluator.programs(split)])
+        self._prepare(self.final_programs())
         return {split: evaluator.evaluate(split, self._plan.metrics) for split in splits}
 
     def _summarise(self, folder: RunFolder | None) -> Result:
@@ -186,9 +190,7 @@ class Run:
         from dslc_runtime.training.reporting import history_csv, report_html
 
         result, class_names = self._result, self._dataset.preprocessing.class_names
-        folder.write(
-            run_folder.WEIGHTS, tensor_bytes(with_aliases(self._weights, self._plan.aliases))
-        )
+        folder.write(run_folder.WEIGHTS, tensor_bytes(self._weights))
         folder.write(run_folder.HISTORY, history_csv(result.history))
         report = report_html(result, self._plan, self._evaluations, class_names, self._draw())
         folder.write(run_folder.REPORT, report)

@@ -1,0 +1,115 @@
+"""`--emit`: gathering all that a stand-alone project holds."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dslc import pipeline
+from dslc.driver.inference import Inference
+from dslc.driver.job import Job
+from dslc.driver.sources import Source, SpecSource
+from dslc.emit.project import project_files
+from dslc.ir import Graph, Node
+from dslc.training.feeds import ANY_ROWS, Feed
+from dslc_runtime import names, run_folder, scripts, selftest
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
+from dslc_runtime.files import json_text, tensor_bytes, write_generated
+from dslc_runtime.plan import Tensor
+
+USUAL_RANKS = (2, 3, 4)
+
+
+def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int] | None) -> None:
+    if backend not in ("cpu", "cuda"):
+        raise DslcError(f"--backend {backend} has no kernels to emit; use cpu or cuda")
+    job = _training(source)
+    model = job.inference if job and job.source is source else source.bind()
+    if ranks and not job:
+        raise DslcError("--ranks has no effect on a project that only predicts")
+    if ranks is None:
+        ranks = USUAL_RANKS if job and not job.why_not_parallel else ()
+
+    rows = job.sizes[0] if job and model.plan.batch is None else model.typical_rows
+    predicting = names.predict_program(rows)
+    programs = {name: job.graph(name) for name in job.builders(1)} if job else {}
+    programs[predicting] = model.graph(predicting)
+    parallel = {n: job.graph(n) for size in ranks for n in job.builders(size)} if job else {}
+    feeds = {**(job.feeds if job else {}), names.GIVEN: model.feeds(model.inputs)}
+    project = scripts.Project(
+        model=model.plan,
+        training=job.plan if job else None,
+        data=job.source.request if job else None,
+        programs=list(programs | parallel),
+        ranks=list(ranks),
+        entries={split: _tensors(entries) for split, entries in feeds.items()},
+    )
+
+    files = project_files(project, backend) | pipeline.generate(programs, backend)
+    if parallel:
+        generated = pipeline.generate(parallel, backend)
+        files |= {f"{scripts.RANKS}/{name}": content for name, content in generated.items()}
+    files[scripts.PREPROCESSING] = json_text(model.preprocessing.to_json()).encode()
+    weights = model.read_weights()
+    if job:
+        files[scripts.INITIAL_WEIGHTS] = tensor_bytes(job.inference.read_weights())
+    if not (job and job.source.is_untrained and job.source is source):
+        files[run_folder.WEIGHTS] = tensor_bytes(weights)
+    tested = [predicting, *([job.step_program()] if job else [])]
+    rate = job.plan.phases[0].learning_rate if job else 0.0
+    files[selftest.RECORD] = _record({name: programs[name] for name in tested}, weights, rate)
+    write_generated(folder, files)
+
+
+def _training(source: Source) -> Job | None:
+    """A run folder's project trains as its spec did, if the data is still there."""
+    if not isinstance(source, SpecSource) or source.spec.training is None:
+        return None
+    if source.folder is None:
+        return Job(source)
+    try:
+        job = Job(SpecSource(source.spec))
+        _require_same_shapes(job.inference, source.bind())
+    except DslcError as error:
+        logging.getLogger("dslc").warning("the project will predict, but not train: %s", error)
+        return None
+    return job
+
+
+def _require_same_shapes(now: Inference, then: Inference) -> None:
+    if now.tensors != then.tensors or now.feeds(now.inputs) != then.feeds(then.inputs):
+        raise DslcError("the data has changed since the run")
+
+
+def _tensors(feeds: Mapping[str, Feed]) -> dict[str, Tensor]:
+    return {name: Tensor(feed.shape, feed.stored.name) for name, feed in feeds.items()}
+
+
+def _record(programs: Mapping[str, Graph], weights: Mapping[str, Array], rate: float) -> bytes:
+    """Run the programs in the interpreter, on made-up rows, so that no real one is given away."""
+    engine = pipeline.make_engine(programs.__getitem__, "reference")
+    record: dict[str, Array] = {}
+    random = np.random.default_rng(0)
+    for program, graph in programs.items():
+        rows = names.rows_of(program)
+        state = {
+            name: _made_up(name, node, rows, rate, random)
+            for name, node in graph.inputs.items()
+            if name not in weights and not name.startswith(names.MOMENT)
+        }
+        outputs = selftest.observe(engine, program, {**weights, **state})
+        for role, arrays in (("input", state), ("output", outputs)):
+            record |= {selftest.key(program, role, name): x for name, x in arrays.items()}
+    return tensor_bytes(record)
+
+
+def _made_up(name: str, node: Node, rows: int, rate: float, random: np.random.Generator) -> Array:
+    if name in (names.ORDER, names.rows(names.GIVEN)):
+        return np.arange(rows * selftest.RUNS) % ANY_ROWS
+    fixed = {names.LEARNING_RATE: rate, names.PHASE_STEPS: 100, names.EPOCH_STEPS: 100}
+    if name in fixed:
+        return np.array(fixed[name], node.dtype)
+    # Integers round down to 0, which is always a valid index, and booleans up to true.
+    return random.uniform(0.1, 0.9, node.shape).astype(node.dtype)

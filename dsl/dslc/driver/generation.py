@@ -1,0 +1,171 @@
+"""Decoding new tokens from a causal model, with a key-value cache."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from dslc.driver.inference import Backend, Inference, holding
+from dslc.driver.sources import Source
+from dslc.ir import Graph, Node, ops
+from dslc.ir.rewrite import rebuild
+from dslc.nn.network import Mode
+from dslc.passes.decoding import POSITION, decoding_step
+from dslc_runtime.data import Entry, Split
+from dslc_runtime.engine import Array, KernelTime
+from dslc_runtime.errors import DslcError
+from dslc_runtime.feeding import batch_sizes, check_indices
+
+TOKENS, LOGITS = "@tokens", "@logits"
+PROMPT_CHUNK = 64  # tokens of a prompt that are read at once
+CAPACITY_STEP = 64  # caches are rounded up to this, so that similar requests share their kernels
+PROBE_LENGTH = 4
+
+
+def capacity_for(source: Source, length: int) -> int:
+    """The positions that the cache holds: all that the model takes, or room for `length`."""
+    declared = [source.preprocessing.inputs[name].declared for name in source.inputs]
+    if len(declared) != 1 or len(declared[0].shape) != 2 or not declared[0].dtype.startswith("int"):
+        raise DslcError(
+            "--generate needs a model whose one input is integer tokens, [batch, length]"
+        )
+    size = declared[0].shape[1]
+    rounded = math.ceil(length / CAPACITY_STEP) * CAPACITY_STEP
+    return size if isinstance(size, int) else source.preprocessing.sizes.get(size, rounded)
+
+
+class Generator:
+    """Runs one program for a prompt's tokens, and then one other for every new token."""
+
+    def __init__(self, source: Source, backend: Backend, capacity: int) -> None:
+        self._source, self._capacity = source, capacity
+        self._model = self._bound(capacity)
+        weights = self._model.read_weights()
+        self._require_causal(weights)
+        self._weights = {name: _narrowest(values) for name, values in weights.items()}
+        self._engine = holding(backend.engine(self._program), self._weights)
+
+    def prepare(self, prompt_length: int, count: int) -> None:
+        """Compile all that such a request needs."""
+        sizes = {*batch_sizes(min(prompt_length, self._capacity), PROMPT_CHUNK), 1}
+        if prompt_length + count > self._capacity + 1:
+            sizes.update(batch_sizes(self._capacity, PROMPT_CHUNK))
+        self._engine.prepare(*map(_program_name, sorted(sizes)))
+
+    def generate(
+        self, prompt: Sequence[int], count: int, temperature: float = 0, seed: int | None = None
+    ) -> Iterator[int]:
+        """The likeliest token each time, or with a `temperature` a random one."""
+        if not 0 <= temperature < math.inf:
+            raise DslcError(f"the temperature is {temperature}, but must be 0 or more")
+        if len(prompt) == 0:
+            raise DslcError("the prompt is empty; give at least one token to go on from")
+        self.prepare(len(prompt), count)
+        random, tokens = np.random.default_rng(seed), list(prompt)
+        for number in range(count):
+            if number == 0 or len(tokens) > self._capacity:
+                # Once the model's length is used up, each token shifts the positions of all.
+                logits = self.logits_after(tokens[-self._capacity :])
+            else:
+                logits = self._read(tokens[-1:])
+            tokens.append(_choose(logits, temperature, random))
+            yield tokens[-1]
+
+    def logits_after(self, tokens: Sequence[int]) -> Array:
+        """Starts a new sequence, and gives the logits of the token that follows these."""
+        self._engine.write(POSITION, np.array(0, np.int32))
+        for start in range(0, len(tokens), PROMPT_CHUNK):
+            logits = self._read(tokens[start : start + PROMPT_CHUNK])
+        return logits
+
+    def profile(self) -> list[KernelTime]:
+        """The kernels of one new token."""
+        self._engine.write(POSITION, np.array(0, np.int32))
+        return self._engine.profile(_program_name(1))
+
+    def _read(self, tokens: Sequence[int]) -> Array:
+        given = self._given(np.array([tokens], np.int64))
+        check_indices(given, self._model.index_limits)
+        self._engine.write(TOKENS, given.stored(self._source.inputs[0]))
+        return self._engine.run(_program_name(len(tokens)))[LOGITS]
+
+    def _given(self, tokens: Array) -> Split:
+        return Split({self._source.inputs[0]: Entry(tokens, tokens.dtype)}, np.arange(len(tokens)))
+
+    def _bound(self, length: int) -> Inference:
+        return self._source.bind(self._given(np.zeros((1, length), np.int64)))
+
+    @cached_property
+    def _sequence_graph(self) -> Graph:
+        return _with_stored_types(_logits_graph(self._model, self._capacity), self._weights)
+
+    def _program(self, name: str) -> Graph:
+        step = decoding_step(self._sequence_graph, TOKENS, int(name.rpartition("_")[2]))
+        return Graph({**step.outputs, LOGITS: step.outputs[LOGITS][0, -1]})
+
+    def _require_causal(self, weights: Mapping[str, Array]) -> None:
+        """A cache is only right if later tokens change nothing before them, so try that."""
+        is_fixed = capacity_for(self._source, self._capacity + 1) == self._capacity
+        length = self._capacity if is_fixed else PROBE_LENGTH
+        graph, half = _logits_graph(self._bound(length), length), length // 2
+        first, second = (
+            ops.evaluate(
+                graph, {**weights, TOKENS: np.array([[0] * half + [last] * (length - half)])}
+            )[LOGITS][0, :half]
+            for last in (0, 1)
+        )
+        if not np.allclose(first, second, rtol=1e-5, atol=1e-6, equal_nan=True):
+            raise DslcError(
+                "--generate needs a causal model, but here later tokens change earlier outputs; "
+                "set `causal` on each attention layer, and use no bidirectional one"
+            )
+
+
+def _program_name(count: int) -> str:
+    return f"decode_{count}"
+
+
+def _logits_graph(model: Inference, length: int) -> Graph:
+    (port,) = (port for port in model.network.inputs if port.name in model.inputs)
+    tokens = ops.cast(ops.input(TOKENS, (1, length), np.int64), port.dtype)
+    name = model.outputs[0]
+    logits = model.forward({port.name: tokens}, Mode(), raw={}, wanted=[name]).values[name]
+    if logits.ndim != 3 or logits.shape[:2] != (1, length):
+        raise DslcError(
+            f"--generate needs logits for each position, [batch, length, tokens], "
+            f"but {name!r} is {list(logits.shape)} for {length} tokens"
+        )
+    return Graph({LOGITS: logits})
+
+
+def _narrowest(weight: Array) -> Array:
+    """Decoding waits on memory, so a matrix is kept as bfloat16 if that loses not one bit."""
+    if weight.dtype != np.float32 or weight.ndim < 2:
+        return weight
+    bits = weight.view(np.uint32)
+    if np.bitwise_or.reduce(bits, axis=None) & 0xFFFF:
+        return weight
+    import ml_dtypes
+
+    return weight.astype(ml_dtypes.bfloat16)
+
+
+def _with_stored_types(graph: Graph, weights: Mapping[str, Array]) -> Graph:
+    def widened(node: Node, copy: Node) -> Node:
+        if isinstance(node.op, ops.Input) and (name := node.op.name) in weights:
+            return ops.cast(ops.input(name, node.shape, weights[name].dtype), node.dtype)
+        return copy
+
+    return rebuild(graph, widened)
+
+
+def _choose(logits: Array, temperature: float, random: np.random.Generator) -> int:
+    best = int(logits.argmax())  # the first NaN, if there is one
+    if not np.isfinite(logits[best]):
+        raise DslcError("the model's logits are not finite; --predict with --trace shows where")
+    if temperature == 0:
+        return best
+    with np.errstate(over="ignore"):
+        weights = np.exp((logits.astype(np.float64) - logits[best]) / temperature)
+    return int(random.choice(len(weights), p=weights / weights.sum()))

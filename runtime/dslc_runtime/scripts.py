@@ -1,0 +1,155 @@
+"""The `main` of an emitted project's `train.py` and `predict.py`."""
+
+import argparse
+import importlib
+import json
+import logging
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn
+
+from dslc_runtime import commands, data, names, predictor, run_folder
+from dslc_runtime.cluster import world
+from dslc_runtime.console import Console, run_command
+from dslc_runtime.data import Preprocessing, Request, Split
+from dslc_runtime.engine import Array, Engine
+from dslc_runtime.errors import DslcError
+from dslc_runtime.feeding import check_indices
+from dslc_runtime.plan import ModelPlan, Tensor, TrainingPlan
+from dslc_runtime.run_folder import RunFolder
+from dslc_runtime.training.run import Run
+from dslc_runtime.weights import fit_weights, read_weights
+
+INITIAL_WEIGHTS = "initial.safetensors"
+PREPROCESSING = "preprocessing.json"
+RANKS = "ranks"  # the folder of the programs for MPI jobs
+
+
+@dataclass(frozen=True)
+class Project:
+    """What was compiled. Kernels have fixed sizes, so data must come as it did then."""
+
+    model: ModelPlan
+    training: TrainingPlan | None
+    data: Request | None
+    programs: Sequence[str]
+    ranks: Sequence[int]  # the sizes of MPI job that it has programs for
+    entries: Mapping[str, Mapping[str, Tensor]]  # of each split; of a row, where batched
+
+    def read_weights(self, path: Path) -> dict[str, Array]:
+        return fit_weights(read_weights(path), self.model.weights, self.model.aliases, path)
+
+    def require_entries(self, split_name: str, split: Split) -> None:
+        for name, entry in split.entries.items():
+            found = Tensor(entry.values.shape[entry.batched :], entry.values.dtype.name)
+            if found != (compiled := self.entries.get(split_name, {}).get(name)):
+                raise DslcError(
+                    f"{name!r} of the {split_name} rows is {found}, but this project was emitted "
+                    f"for {compiled}; emit it again for this data"
+                )
+
+    def require_programs(self, programs: Iterable[str]) -> None:
+        if missing := [program for program in programs if program not in self.programs]:
+            raise DslcError(
+                f"this number of rows needs {', '.join(missing)}, and the project has only "
+                f"{', '.join(self.programs)}; emit it again for this data, or use dslc itself"
+            )
+
+
+def train(project: Project, folder: Path) -> NoReturn:
+    parser = _parser(f"Train {project.model.name}.")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="the run folder")
+    parser.add_argument("--resume", action="store_true", help="go on from its checkpoint")
+    parser.add_argument("--data-root", type=Path, metavar="DIR", help="where the data is now")
+    arguments = parser.parse_args()
+
+    def command(console: Console) -> None:
+        run = _start(project, folder, arguments, console)
+        result = commands.train(run, arguments.out, arguments.resume, console)
+        console.result(result.fields(), result.lines())
+
+    run_command(command, arguments.json, arguments.debug)
+
+
+def predict(project: Project, folder: Path) -> NoReturn:
+    parser = _parser(f"Predict with {project.model.name}.")
+    parser.add_argument("--input", nargs="+", action="extend", required=True, metavar="[NAME=]FILE")
+    parser.add_argument("--out", type=Path, metavar="FILE", help=".csv, .npy or .npz")
+    parser.add_argument("--run", type=Path, metavar="DIR", help="use the model in this run folder")
+    arguments = parser.parse_args()
+
+    def command(console: Console) -> None:
+        if arguments.run:
+            run = RunFolder(arguments.run)
+            preprocessing, weights = run.read_preprocessing(), run.weights_path()
+        else:
+            stored = json.loads((folder / PREPROCESSING).read_bytes())
+            preprocessing, weights = Preprocessing.from_json(stored), carried_weights(folder)
+        weights = arguments.weights or weights
+        if weights == folder / INITIAL_WEIGHTS and project.model.weights:
+            message = "these weights are untrained; pass --run with a folder that train.py wrote"
+            logging.getLogger("dslc").warning(message)
+
+        sources = data.parse_input_arguments(arguments.input, preprocessing.inputs)
+        commands.check_predictions_file(arguments.out, sources.values())
+        given = data.read_inputs(preprocessing, sources, project.model.inputs)
+        project.require_entries(names.GIVEN, given)
+        project.require_programs(predictor.programs(project.model, len(given)))
+        engine = engine_in(folder, arguments.threads)
+        for name, values in project.read_weights(weights).items():
+            engine.bind(name, values)
+        outputs = predictor.predict(engine, project.model, given)
+        fields = {"name": project.model.name}
+        commands.deliver(outputs, given, preprocessing, arguments.out, console, fields)
+
+    run_command(command, arguments.json, arguments.debug)
+
+
+def carried_weights(folder: Path) -> Path:
+    trained = folder / run_folder.WEIGHTS
+    return trained if trained.exists() else folder / INITIAL_WEIGHTS
+
+
+def engine_in(folder: Path, threads: int | None) -> Engine:
+    """The engine of the `model.py` in a folder."""
+    sys.path.insert(0, str(folder))
+    engine: Engine = importlib.import_module("model").engine(threads or world().threads())
+    return engine
+
+
+def _start(project: Project, folder: Path, arguments: argparse.Namespace, console: Console) -> Run:
+    plan, request, ranks = project.training, project.data, world().size
+    assert plan and request, "only a project that trains has a train.py"
+    if ranks > 1 and ranks not in project.ranks:
+        raise DslcError(
+            f"this project has no programs for {ranks} processes; "
+            f"emit it again with --ranks {ranks}"
+        )
+    if arguments.data_root:
+        request = replace(request, settings=replace(request.settings, root=arguments.data_root))
+
+    began = time.perf_counter()
+    dataset = data.load(request, Path()).conform(plan.shapes)
+    for name, split in dataset.splits.items():
+        project.require_entries(name, split)
+        check_indices(split, plan.index_limits)
+    seconds = time.perf_counter() - began
+
+    engine = engine_in(folder / RANKS if ranks > 1 else folder, arguments.threads)
+    weights = project.read_weights(arguments.weights or folder / INITIAL_WEIGHTS)
+    run = Run(engine, project.model.name, plan, dataset, weights, console)
+    project.require_programs([*run.trainer.programs(), *run.final_programs()])
+    run.seconds["data"] = seconds
+    return run
+
+
+def _parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description.replace("%", "%%"), allow_abbrev=False)
+    parser.add_argument("--weights", type=Path, metavar="FILE", help="a safetensors file")
+    parser.add_argument("--threads", type=commands.count, metavar="N")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--debug", action="store_true", help="show a traceback with an error")
+    return parser

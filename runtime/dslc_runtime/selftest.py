@@ -1,0 +1,53 @@
+"""An emitted project's self-test: its kernels against what the reference interpreter recorded."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from dslc_runtime.console import Console, run_command
+from dslc_runtime.engine import Array, Engine
+from dslc_runtime.errors import DslcError
+from dslc_runtime.files import read_tensors
+from dslc_runtime.scripts import Project, carried_weights, engine_in
+
+RECORD = "selftest.safetensors"
+RUNS = 3  # of a step, so that the later losses depend on the backward pass and the update
+MOST_VALUES = 1000  # kept of each output
+TOLERANCE = 2e-3  # of an output's largest value
+
+
+def observe(engine: Engine, program: str, state: Mapping[str, Array]) -> dict[str, Array]:
+    """What a program returns from this state."""
+    for name, values in state.items():
+        engine.write(name, values)
+    runs = [engine.run(program) for _ in range(1 if program.startswith("predict") else RUNS)]
+    return {name: np.stack([run[name].ravel()[:MOST_VALUES] for run in runs]) for name in runs[0]}
+
+
+def key(program: str, role: str, name: str) -> str:
+    """Where the record keeps a program's "input" or "output"."""
+    return f"{program}/{role}/{name}"
+
+
+def main(project: Project, folder: Path) -> NoReturn:
+    def command(console: Console) -> None:
+        record, _ = read_tensors(folder / RECORD, "emit the project again")
+        engine, weights = engine_in(folder, None), project.read_weights(carried_weights(folder))
+        for program in dict.fromkeys(name.partition("/")[0] for name in sorted(record)):
+            inputs = key(program, "input", "")
+            state = {n.removeprefix(inputs): x for n, x in record.items() if n.startswith(inputs)}
+            for name, found in observe(engine, program, weights | state).items():
+                _compare(found, record[key(program, "output", name)], f"{name} of {program}")
+            console.line(f"OK {program}")
+
+    run_command(command, as_json=False, debug=False)
+
+
+def _compare(found: Array, recorded: Array, what: str) -> None:
+    found, recorded = found.astype(np.float64), recorded.astype(np.float64)
+    margin = TOLERANCE * np.abs(recorded[np.isfinite(recorded)]).max(initial=1e-3)
+    wrong = ~np.isclose(found, recorded, rtol=0, atol=margin, equal_nan=True)
+    if wrong.any():
+        raise DslcError(f"{what} is {found[wrong][0]:g}, but {recorded[wrong][0]:g} was recorded")

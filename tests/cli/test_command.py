@@ -1,0 +1,239 @@
+import csv
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+
+import jsonschema
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from dslc.ir.text import parse_graph
+from tests.training.support import (
+    COMMAND,
+    REFERENCE,
+    TESTDATA,
+    command,
+    generated,
+    load,
+    mlp,
+    process,
+    regression,
+    save,
+    weights_in,
+)
+
+
+@pytest.fixture
+def spec(tmp_path):
+    training = {"epochs": 3, "metrics": ["rmse"]}
+    return save(mlp(training=training, data=generated(40, validation=0.25)), tmp_path)
+
+
+def forward(weights, x):
+    hidden = np.tanh(x @ weights["hidden.weight"].T + weights["hidden.bias"])
+    return hidden, hidden @ weights["out.weight"].T + weights["out.bias"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "one of the arguments"),
+        ("--check a --run a", "not allowed with"),
+        ("--emit a", "--emit needs --out"),
+        ("--predict a", "--predict needs --input"),
+        ("--check a --resume", "--resume has no effect with --check"),
+        ("--run a --threads 0", "a whole number from 1"),
+        ("--run a --backend tpu", "invalid choice"),
+        ("--predict a --input b --dim 3", "NAME=N"),
+        ("--predict a --input b --prompt hello", "--prompt needs --generate"),
+    ],
+)
+def test_wrong_usage(arguments, message):
+    command(*arguments.split()).failed(message, status=2)
+
+
+def test_run_prints_json_and_nothing_else(spec):
+    fields = command("--run", spec, *REFERENCE, "--json", "--set", "training.steps=10").json()
+    assert (fields["name"], fields["steps"], fields["out"]) == ("m", 10, "runs/m")
+    assert [step for step, _ in fields["losses"]] == [3, 7, 9]
+    assert fields["final_loss"] == fields["losses"][-1][1]
+    scores = fields["metrics"]["validation"]
+    assert scores["rmse"] ** 2 == pytest.approx(scores["loss"])
+    assert fields["seconds"].keys() == {"data", "compile", "train"}
+
+
+def test_an_error_is_json_too():
+    assert (
+        "absent.json"
+        in json.loads(command("--check", "absent.json", "--json").failed().out)["error"]
+    )
+
+
+def test_a_traceback_shows_only_with_debug():
+    command("--check", "absent.json").failed("absent.json")
+    assert "Traceback" in command("--check", "absent.json", "--debug").err
+
+
+def test_runs_are_numbered_and_hold_every_file(spec, tmp_path):
+    first, second = (command("--run", spec, *REFERENCE).succeeded() for _ in range(2))
+    assert first.out == second.out
+    assert "runs/m-2" in second.err
+    run = tmp_path / "runs/m-2"
+    assert sorted(os.listdir(run)) == [
+        "checkpoint.safetensors",
+        "history.csv",
+        "report.html",
+        "run.json",
+        "spec.json",
+        "weights.safetensors",
+    ]
+    history = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
+    record = json.loads((run / "run.json").read_text())
+    assert float(history[-1]["validation_rmse"]) == record["metrics"]["validation"]["rmse"]
+    assert command("--run", run / "spec.json", *REFERENCE).out == first.out
+
+
+def test_a_models_name_cannot_lead_out_of_runs(spec, tmp_path):
+    command("--run", spec, *REFERENCE, "--set", "model.name=../up").succeeded()
+    assert os.listdir(tmp_path / "runs") == ["_up"]
+
+
+def test_predict_from_a_run_or_from_a_spec_with_weights(spec, tmp_path):
+    command("--run", spec, *REFERENCE, "--out", "run").succeeded()
+    x = regression(19)["x"]
+    np.save("x.npy", x)
+    _, expected = forward(weights_in(tmp_path / "run"), x)
+
+    command("--predict", "run", *REFERENCE, "--input", "x.npy", "--out", "y.npy").succeeded()
+    np.testing.assert_allclose(np.load("y.npy"), expected)
+    weights = ("--weights", "run/weights.safetensors")
+    printed = command("--predict", spec, *REFERENCE, *weights, "--input", "x=x.npy").succeeded()
+    np.testing.assert_allclose(np.loadtxt(printed.out.splitlines()[1:], delimiter=","), expected)
+    assert printed.err == ""
+
+    inference = save(mlp(loss=None, optimizer=None, training=None), tmp_path, "inference.json")
+    fields = command("--run", inference, *REFERENCE, *weights, "--input", "x.npy", "--json").json()
+    np.testing.assert_allclose(fields["predictions"], expected)
+    assert "untrained" in command("--run", inference, *REFERENCE, "--input", "x.npy").err
+
+
+def test_a_moved_run_names_penguins_with_its_data_gone(tmp_path):
+    shutil.copytree(TESTDATA, "data", ignore=lambda _, names: [n for n in names if "peng" not in n])
+    fields = command("--run", "data/penguins.json", *REFERENCE, "--out", "run", "--json").json()
+    assert fields["metrics"]["test"]["accuracy"] >= 0.95
+    shutil.rmtree("data")
+    shutil.move("run", "elsewhere")
+
+    table = TESTDATA / "penguins.csv"
+    printed = process(*COMMAND, "--predict", "elsewhere", *REFERENCE, "--input", table).succeeded()
+    found = [row["prediction"] for row in csv.DictReader(printed.out.splitlines())]
+    actual = [row["species"] for row in csv.DictReader(table.read_text().splitlines())]
+    assert np.mean(np.array(found) == actual) >= 0.95
+
+
+def test_missing_and_misshapen_weights_are_named(spec):
+    weights = load(spec).weights
+    weights["head.bias"], weights["out.weight"] = weights.pop("out.bias"), np.zeros((7, 3))
+    save_file(weights, "w.safetensors")
+    command("--check", spec, "--weights", "w.safetensors").failed(
+        "'out.bias' is missing", "'out.weight' is [7, 3], but the model needs [3, 7]", "head.bias"
+    )
+
+
+def test_skipped_layers_start_afresh(tmp_path):
+    stored = load(mlp(9, training={"steps": 1, "seed": 5})).weights
+    save_file(stored, tmp_path / "w.safetensors")
+    spec = mlp()
+    fresh = load(spec).weights
+    spec["model"]["weights"] = {"file": "w.safetensors", "skip": ["out"]}
+    found = load(save(spec, tmp_path)).weights
+    np.testing.assert_array_equal(found["hidden.weight"], stored["hidden.weight"])
+    np.testing.assert_array_equal(found["out.weight"], fresh["out.weight"])
+
+
+def test_check_never_imports_numba_or_mpi():
+    imported = process(
+        sys.executable, "-X", "importtime", "-m", "dslc", "--check", TESTDATA / "tiny_mlp.json"
+    )
+    modules = {line.rpartition("|")[2].strip() for line in imported.succeeded().err.splitlines()}
+    assert "pydantic" in modules
+    assert not modules & {"numba", "llvmlite", "mpi4py", "duckdb"}
+
+
+def test_summary(spec):
+    fields = command("--check", spec, "--summary", "--json").json()
+    hidden, out = fields["layers"]
+    assert (hidden["shape"], hidden["parameters"], fields["parameters"]) == ([8, 7], 42, 66)
+    assert out["operations"] == 2 * 8 * 7 * 3 + 8 * 3
+    assert 66 * 8 < fields["memory_bytes"] < 100_000
+    assert "hidden  linear  [8, 7]" in command("--check", spec, "--summary").out
+
+
+def test_a_plan_larger_than_the_machine_is_refused(spec):
+    wide = ("--set", "layers.0.out_features=1000000", "--set", "model.batch=2000")
+    many = ("--set", "layers.1.out_features=2000", "--set", "data.rows=4000")
+    deep = ("--set", "optimizer.kind=adam")
+    command("--check", spec, *wide, *many, *deep).failed("this machine has", "lower model.batch")
+
+
+@pytest.mark.parametrize("options", [(), ("--after", "fusion"), ("--program", "predict")])
+def test_dumped_ir_parses_back(spec, options):
+    graph = parse_graph(command("--dump-ir", spec, *options).succeeded().out)
+    assert ("out.weight" in graph.outputs) == ("predict" not in options)
+
+
+def test_schema():
+    schema = json.loads(command("--schema").out)
+    jsonschema.validate(mlp(), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(mlp(optimizer={"kind": "adam", "momentum": 0.9}), schema)
+
+
+def test_trace_saves_each_layer(spec, tmp_path):
+    command("--run", spec, *REFERENCE, "--out", "run", "--trace", "trace").succeeded()
+    hidden, out = forward(weights_in(tmp_path / "run"), np.load("trace/x.npy"))
+    np.testing.assert_allclose(np.load("trace/hidden.npy"), hidden)
+    np.testing.assert_allclose(np.load("trace/out.npy"), out)
+
+
+def test_trace_finds_the_layer_that_ended_a_run(tmp_path):
+    root = {"name": "../root", "kind": "formula", "formula": "sqrt(hidden + 0.999)"}
+    spec = mlp(between=[root], optimizer={"kind": "sgd", "learning_rate": 3}, data=generated())
+    outcome = command("--run", save(spec, tmp_path), *REFERENCE, "--trace", "trace")
+    outcome.failed("the first that is not finite is '../root'")
+    assert "at step 0" not in outcome.err
+    assert np.isfinite(np.load("trace/hidden.npy")).all()
+    assert np.isnan(np.load("trace/_._root.npy")).any()
+
+
+def test_profile_and_the_cache(tmp_path):
+    def run(*options):
+        environment = {**os.environ, "DSLC_CACHE_DIR": str(tmp_path / "cache")}
+        arguments = ("-X", "importtime", "-m", "dslc", "--run", TESTDATA / "tiny_mlp.json")
+        return process(sys.executable, *arguments, *options, env=environment).succeeded()
+
+    kernels = run("--profile", "--json").json()["profile"]
+    assert sum(each["share"] for each in kernels) == pytest.approx(1)
+    assert {"fc1", "fc2"} <= {layer for each in kernels for layer in each["layers"]}
+
+    cached = sorted((tmp_path / "cache").rglob("*"))
+    again = run("--set", "optimizer.learning_rate=0.02", "--set", "training.steps=7", "--profile")
+    assert "GFLOP/s" in again.out
+    assert " numba\n" not in again.err
+    assert sorted((tmp_path / "cache").rglob("*")) == cached
+
+
+def test_a_progress_bar_goes_only_to_a_terminal(spec):
+    termios = pytest.importorskip("termios")
+    arguments = [*COMMAND, "--run", str(spec), *REFERENCE]
+    assert "step/s" not in process(*arguments).succeeded().err
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    subprocess.run(arguments, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
+    assert b"step/s" in os.read(screen, 1 << 16)
+    os.close(screen)
+    os.close(terminal)

@@ -1,0 +1,177 @@
+"""Real jobs of several ranks, on this machine's loopback interface."""
+
+import importlib.util
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dslc_runtime.cluster import part_of
+from tests.training.support import (
+    COMMAND,
+    REFERENCE,
+    UNIFORM,
+    command,
+    generated,
+    mlp,
+    process,
+    save,
+    weights_in,
+)
+
+MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent)
+needs_mpi = pytest.mark.skipif(
+    not (MPIEXEC and importlib.util.find_spec("mpi4py")), reason="needs `pip install mpi4py mpich`"
+)
+slow = pytest.mark.slow
+TRANSPORTS = {
+    "memory": {},
+    "tcp": {
+        "MPIR_CVAR_CH4_NETMOD": "ofi",
+        "FI_PROVIDER": "tcp",
+        "FI_TCP_IFACE": "lo",
+        "MPIR_CVAR_NOLOCAL": "1",
+    },
+}
+
+
+def launcher(ranks):
+    return [MPIEXEC, "-launcher", "fork", "-iface", "lo", "-hosts", "127.0.0.1", "-n", str(ranks)]
+
+
+def job(ranks, *arguments, transport="memory"):
+    return process(*launcher(ranks), *COMMAND, *arguments, env=os.environ | TRANSPORTS[transport])
+
+
+def classifier(shape, layers):
+    """23 training rows in batches of 7 divide unevenly, and end with fewer rows than 3 ranks."""
+    return mlp(
+        batch=7,
+        inputs=[{"name": "x", "shape": ["batch", *shape]}],
+        layers=[*layers, {"kind": "linear", "out_features": 3}],
+        loss={"kind": "cross_entropy", "class_weight": [1, 2, 3]},
+        optimizer={"kind": "adam", "learning_rate": 0.01, "clip_grad_norm": 1},
+        training={"steps": 50, "log_every": 1, "metrics": ["accuracy", "roc_auc"]},
+        data={
+            "train": {
+                "x": {**UNIFORM, "rows": 23},
+                "target": {"kind": "uniform_seeded", "range": [0, 3]},
+            },
+            "test": {
+                "x": {**UNIFORM, "rows": 30},
+                "target": {"kind": "uniform_seeded", "range": [0, 3]},
+            },
+        },
+    )
+
+
+MODELS = {
+    "mlp": classifier([5], [{"kind": "linear", "out_features": 9, "activation": "relu"}]),
+    "cnn": classifier(
+        [1, 6, 6],
+        [
+            {"kind": "conv2d", "out_channels": 3, "kernel_size": 3, "bias": False},
+            {"kind": "batch_norm", "activation": "relu"},
+            {"kind": "flatten"},
+            {"kind": "dropout", "p": 0.3},
+        ],
+    ),
+    "transformer": classifier(
+        [4, 6],
+        [
+            {"kind": "transformer_encoder", "num_heads": 2, "dim_feedforward": 8, "dropout": 0.1},
+            {"kind": "mean", "dim": 1},
+        ],
+    ),
+    "lbfgs": mlp(
+        batch="all",
+        optimizer={"kind": "lbfgs"},
+        training={"epochs": 30, "metrics": ["r2"], "early_stopping": {"patience": 3}},
+        data=generated(validation=0.25),
+    ),
+}
+
+
+def assert_as_one_process(spec, ranks, options, transport="memory", tolerance=1e-7):
+    run = ("--run", save(spec, Path()), "--json", *options)
+    alone = command(*run, "--out", "alone").json()
+    together = job(ranks, *run, "--out", "together", transport=transport).json()
+    np.testing.assert_allclose(together["losses"], alone["losses"], tolerance, tolerance)
+    for split, scores in alone["metrics"].items():
+        assert together["metrics"][split] == pytest.approx(scores, tolerance, tolerance)
+    for name, values in weights_in(Path("alone")).items():
+        found = weights_in(Path("together"))[name]
+        np.testing.assert_allclose(found, values, tolerance, tolerance, err_msg=name)
+
+
+@needs_mpi
+@pytest.mark.parametrize(("model", "ranks"), [("cnn", 3), ("lbfgs", 2)])
+def test_ranks_act_as_one_process(model, ranks):
+    assert_as_one_process(MODELS[model], ranks, REFERENCE)
+
+
+@needs_mpi
+def test_two_ranks_on_compiled_kernels():
+    assert_as_one_process(mlp(data=generated(32)), 2, ("--threads", 1))
+
+
+@slow
+@needs_mpi
+@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize("model", ["mlp", "cnn", "transformer"])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_every_family_on_compiled_kernels(dtype, model, ranks, transport):
+    options, tolerance = ["--threads", 1], 1e-7
+    if dtype == "float32":
+        for setting in ("model.dtype=float32", "optimizer.kind=sgd", "training.steps=10"):
+            options += ["--set", setting]
+        tolerance = 1e-4
+    assert_as_one_process(MODELS[model], ranks, options, transport, tolerance)
+
+
+@needs_mpi
+def test_a_model_that_mixes_rows_is_refused_once(tmp_path):
+    centred = {"name": "centred", "kind": "formula", "formula": "hidden - mean(hidden, 0)"}
+    refused = job(2, "--run", save(mlp(between=[centred], data=generated()), tmp_path), *REFERENCE)
+    refused.failed("cannot be split by rows", "layer 'centred' depends on the other rows")
+    assert refused.err.count("error:") == 1
+
+
+@needs_mpi
+def test_after_a_rank_dies_the_job_ends_and_resumes_on_fewer(tmp_path):
+    spec = mlp(training={"steps": 400, "log_every": 0, "checkpoint_every": 10}, data=generated())
+    run = ["--run", str(save(spec, tmp_path)), *REFERENCE]
+    noting_pid = ["sh", "-c", 'echo $$ > "pid$PMI_RANK" && exec "$@"', "sh"]
+    with subprocess.Popen([*launcher(2), *noting_pid, *COMMAND, *run, "--out", "cut"]) as running:
+        while running.poll() is None and not os.path.exists("cut/checkpoint.safetensors"):
+            time.sleep(0.002)
+        os.kill(int(Path("pid1").read_text()), signal.SIGKILL)
+        assert running.wait(10) != 0
+
+    assert "resuming from step" in command(*run, "--out", "cut", "--resume").succeeded().err
+    command(*run, "--out", "whole").succeeded()
+    for name, values in weights_in(tmp_path / "whole").items():
+        np.testing.assert_allclose(weights_in(tmp_path / "cut")[name], values, 1e-9)
+
+
+def test_a_launcher_without_the_extra_stops_at_once(tmp_path):
+    (tmp_path / "mpi4py.py").write_text("raise ImportError('not installed')")
+    run = ("--run", save(mlp(data=generated()), tmp_path), *REFERENCE)
+    launched = os.environ | {"PMI_SIZE": "2", "PYTHONPATH": str(tmp_path)}
+    process(*COMMAND, *run, env=launched).failed("pip install 'dslc[mpi]'")
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 7])
+def test_parts_cover_a_batch_evenly(ranks):
+    for rows in range(ranks, 30):
+        parts = [part_of(rows, rank, ranks) for rank in range(ranks)]
+        assert [row for part in parts for row in part] == list(range(rows))
+        assert max(map(len, parts)) - min(map(len, parts)) <= 1

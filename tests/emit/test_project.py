@@ -1,0 +1,124 @@
+"""Emitted projects, run by a Python that cannot import the compiler."""
+
+import os
+import shutil
+import sys
+import tomllib
+
+import numpy as np
+import pytest
+
+from dslc.emit.project import REQUIREMENTS
+from tests.cli.test_mpi import launcher, needs_mpi
+from tests.training.support import (
+    REFERENCE,
+    ROOT,
+    TESTDATA,
+    assert_same_bits,
+    command,
+    mlp,
+    process,
+    regression,
+    save,
+    weights_in,
+)
+
+ODD_NAME = '"""\n$run %s \\ 层'
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A spec, its data, and its project."""
+    home = tmp_path_factory.mktemp("home")
+    np.savez(home / "rows.npz", **regression(32))
+    np.save(home / "x.npy", regression(11, seed=1)["x"])
+    spec = mlp(training={"epochs": 3, "metrics": ["mae"]}, data={"train": "rows.npz"})
+    spec["model"]["name"] = spec["layers"][0]["name"] = ODD_NAME
+    spec["inputs"][0]["normalize"] = "standard"
+    emitted = command("--emit", save(spec, home), "--out", home / "project").succeeded()
+    assert emitted.out == f"emitted to {home / 'project'}\n"
+    for package in ("dslc", "pydantic"):
+        (home / "banned" / package).mkdir(parents=True)
+        (home / "banned" / package / "__init__.py").write_text("raise ImportError('banned')")
+    return home
+
+
+@pytest.fixture
+def script(home, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, *arguments, project=home / "project", launch=()):
+        environment = os.environ | {"PYTHONPATH": str(home / "banned")}
+        return process(*launch, sys.executable, project / name, *arguments, env=environment)
+
+    return run
+
+
+def test_it_trains_and_predicts_as_dslc_does(home, script, tmp_path):
+    ours = command("--run", home / "spec.json", "--out", "ours", "--threads", 1).succeeded()
+    assert script("train.py", "--out", "theirs", "--threads", 1).succeeded().out == ours.out
+    assert_same_bits(weights_in(tmp_path / "theirs"), weights_in(tmp_path / "ours"))
+
+    rows = ("--input", home / "x.npy", "--threads", 1)
+    expected = command("--predict", "theirs", *rows).succeeded().out
+    assert script("predict.py", "--run", "ours", *rows).succeeded().out == expected
+    assert "resuming from step 12" in script("train.py", "--out", "ours", "--resume").err
+
+
+def test_data_may_move_but_not_change_its_size(home, script):
+    np.savez("rows.npz", **regression(32, seed=2))
+    moved = script("train.py", "--data-root", ".", "--json", "--threads", 1).json()
+    expected = command(
+        "--run", home / "spec.json", *REFERENCE, "--set", f"data.root={os.getcwd()}", "--json"
+    )
+    assert moved["final_loss"] == pytest.approx(expected.json()["final_loss"])
+    np.savez("rows.npz", **regression(35))
+    script("train.py", "--data-root", ".").failed("needs step_3", "emit it again")
+
+
+def test_the_self_test_passes_until_a_weight_changes(home, script, tmp_path):
+    assert script("selftest.py").succeeded().out == "OK predict_8\nOK step_8\n"
+    changed = shutil.copytree(home / "project", tmp_path / "changed")
+    command("--run", home / "spec.json", *REFERENCE, "--out", "run").succeeded()
+    shutil.copy("run/weights.safetensors", changed)
+    script("selftest.py", project=changed).failed("was recorded")
+
+
+def test_from_a_run_folder_whose_data_is_gone(script, tmp_path):
+    for name in ("penguins.json", "penguins.csv"):
+        shutil.copy(TESTDATA / name, name)
+    command("--run", "penguins.json", *REFERENCE, "--out", "run", "--set", "training.epochs=3")
+    os.rename("penguins.csv", "new.csv")
+    assert "will predict, but not train" in command("--emit", "run", "--out", "gen").succeeded().err
+    rows = ("--input", "new.csv", "--json")
+    found = script("predict.py", *rows, project=tmp_path / "gen").json()["predictions"]
+    assert found == command("--predict", "run", *REFERENCE, *rows).json()["predictions"]
+    assert "Gentoo" in found
+
+
+@needs_mpi
+def test_it_trains_on_two_ranks(home, script):
+    alone = command("--run", home / "spec.json", *REFERENCE, "--json").json()
+    together = script("train.py", "--json", launch=launcher(2)).json()
+    np.testing.assert_allclose(together["losses"], alone["losses"], 1e-9)
+
+
+def test_emitting_again_replaces_only_what_nobody_changed(tmp_path):
+    def emit(rate):
+        setting = f"optimizer.learning_rate={rate}"
+        return command("--emit", TESTDATA / "tiny_mlp.json", "--out", tmp_path, "--set", setting)
+
+    emit(0.125).succeeded()
+    emit(0.375).succeeded()
+    assert "learning_rate=0.375" in (tmp_path / "plan.py").read_text()
+    (tmp_path / "kernels.py").write_text("# mine")
+    emit(0.5).failed("would replace your own kernels.py")
+    assert (tmp_path / "kernels.py").read_text() == "# mine"
+    assert "learning_rate=0.375" in (tmp_path / "plan.py").read_text()
+
+
+def test_it_requires_all_that_dslc_does_but_the_spec_validators(home):
+    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    theirs = tomllib.loads((home / "project/pyproject.toml").read_text())["project"]["dependencies"]
+    assert theirs == list(REQUIREMENTS)
+    assert theirs == [each for each in ours if not each.startswith(("pydantic", "jsonschema"))]

@@ -1,0 +1,119 @@
+"""Small specs and data, and two ways to call the command."""
+
+import copy
+import json
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import dslc
+from dslc.cli import main
+
+ROOT = Path(__file__).parents[2]
+TESTDATA = ROOT / "testdata"
+COMMAND = [sys.executable, "-m", "dslc"]
+REFERENCE = ("--backend", "reference")
+UNIFORM = {"kind": "uniform_seeded", "range": [-1, 1]}
+BACKENDS = ["reference", pytest.param("cpu", marks=pytest.mark.slow)]
+
+
+def mlp(width=3, *, batch=8, dtype="float64", between=(), **keys):
+    """Five features, a hidden layer and `width` outputs. `keys` replace the spec's own."""
+    spec = {
+        "schema_version": 1,
+        "model": {"name": "m", "batch": batch, "dtype": dtype},
+        "inputs": [{"name": "x", "shape": ["batch", 5]}],
+        "layers": [
+            {"name": "hidden", "kind": "linear", "out_features": 7, "activation": "tanh"},
+            *between,
+            {"name": "out", "kind": "linear", "out_features": width},
+        ],
+        "loss": {"kind": "mse"},
+        "optimizer": {"kind": "sgd", "learning_rate": 0.1},
+        "training": {"steps": 20, "shuffle": False, "log_every": 1},
+        **keys,
+    }
+    return copy.deepcopy({key: value for key, value in spec.items() if value is not None})
+
+
+def generated(rows=29, **keys):
+    return {"rows": rows, "train": {"x": UNIFORM, "target": UNIFORM}, **keys}
+
+
+def regression(rows=29, width=3, seed=0):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, 5))
+    return {"x": x, "target": np.sin(x[:, :width]) + 0.1 * random.normal(size=(rows, width))}
+
+
+def classification(rows=29, classes=3, seed=0):
+    data = regression(rows, classes, seed)
+    return {"x": data["x"], "target": data["target"].argmax(1)}
+
+
+def load(spec, **keywords):
+    return dslc.load(spec, **{"backend": "reference", "threads": 1, **keywords})
+
+
+def save(spec, folder, name="spec.json"):
+    path = folder / name
+    path.write_text(json.dumps(spec, indent=1))
+    return path
+
+
+def weights_in(folder):
+    return load_file(folder / "weights.safetensors")
+
+
+def assert_same_bits(one, other):
+    assert one.keys() == other.keys()
+    for name in one:
+        assert one[name].tobytes() == other[name].tobytes(), name
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    def succeeded(self):
+        assert self.status == 0, self.err
+        return self
+
+    def json(self):
+        return json.loads(self.succeeded().out)
+
+    def failed(self, *words, status=1):
+        assert self.status == status, self.err
+        assert "Traceback" not in self.err and "fault in dslc" not in self.err, self.err
+        for word in words:
+            assert word in self.err
+        return self
+
+
+def command(*arguments):
+    """Call `dslc` in this process."""
+    out, err = StringIO(), StringIO()
+    with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stop:
+        main([str(argument) for argument in arguments])
+    return Outcome(stop.value.code, out.getvalue(), err.getvalue())
+
+
+def process(*arguments, **keywords):
+    """Run any program in a new process."""
+    done = subprocess.run(
+        [str(argument) for argument in arguments],
+        capture_output=True,
+        text=True,
+        timeout=1800,
+        **keywords,
+    )
+    return Outcome(done.returncode, done.stdout, done.stderr)
