@@ -23,25 +23,25 @@ class HostState:
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
         self.generation = 0
-        self._bound: set[str] = set()
+        self.bound: set[str] = set()
 
     def write(self, name: str, values: Array) -> None:
         values = np.asarray(values)
         held = self.arrays.get(name)
         if (
             held is None
-            or name in self._bound
+            or name in self.bound
             or (held.shape, held.dtype) != (values.shape, values.dtype)
         ):
             self.arrays[name] = aligned_zeros(values.shape, values.dtype)
-            self._bound.discard(name)
+            self.bound.discard(name)
             self.generation += 1
         self.arrays[name][...] = values
 
     def bind(self, name: str, values: Array) -> None:
         if self.arrays.get(name) is not values:
             self.arrays[name] = np.require(values, requirements=["C", "A"])
-            self._bound.add(name)
+            self.bound.add(name)
             self.generation += 1
 
     def read(self, name: str) -> Array:

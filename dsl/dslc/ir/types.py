@@ -13,6 +13,7 @@ DType = np.dtype[Any]
 Scalar = bool | int | float
 
 BOOL = np.dtype("bool")
+BYTE = np.dtype("uint8")
 INT32 = np.dtype("int32")
 FLOAT32 = np.dtype("float32")
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from dslc.ir import ops
+from dslc.ir.affine import Affine
 from dslc.ir.graph import Graph, Node, Primitive
-from dslc.ir.types import BOOL, IRError, TensorType, require
+from dslc.ir.types import BOOL, IRError, Shape, TensorType, require
 from dslc_runtime.engine import Array
 
 NO_TENSOR = TensorType((0,), BOOL)
@@ -40,7 +41,15 @@ class Call(Primitive):
 
 @dataclass(frozen=True)
 class Fused(Call):
-    """A piece of a graph that becomes one kernel."""
+    """A piece of a graph that becomes one kernel: a nest of loops of these `sizes`.
+
+    Reductions run over the `inner` loops. `indices` says, for each output of the body, which of
+    its elements the loops are at.
+    """
+
+    sizes: Shape
+    inner: tuple[int, ...]
+    indices: tuple[tuple[Affine, ...], ...]
 
     def evaluate(self, *operands: Array) -> dict[str, Array]:
         return ops.evaluate(self.body, dict(zip(self.names, operands, strict=True)))

@@ -12,8 +12,13 @@ from dslc_runtime import cluster
 from dslc_runtime.engine import Array
 
 
+@dataclass(frozen=True, kw_only=True)
+class Collective(Primitive):
+    turn: int = 0  # every rank communicates in the order of these
+
+
 @dataclass(frozen=True)
-class AllReduce(Primitive):
+class AllReduce(Collective):
     """Combines the ranks' tensors elementwise, and gives the result to each."""
 
     function: str
@@ -33,7 +38,7 @@ class AllReduce(Primitive):
 
 
 @dataclass(frozen=True)
-class AllGather(Primitive):
+class AllGather(Collective):
     """Stacks the ranks' tensors along a new first axis. `rank` is this process's place in it."""
 
     ranks: int

@@ -68,7 +68,10 @@ class Convolve(Primitive):
         return "ngc" + places + taps, "goc" + taps, "ngo" + places
 
     def expand(self, x: Node, weight: Node) -> Node:
-        return Contract(*self._subscripts())(self._windows(x, weight), weight)
+        """The product puts channels last, where they vectorise best."""
+        windows, taps, result = self._subscripts()
+        product = Contract(windows, taps, "n" + result[3:] + "go")(self._windows(x, weight), weight)
+        return ops.moveaxis(ops.moveaxis(product, -1, 1), -1, 1)
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.expand(*(ops.full(x.shape, 0, x.dtype) for x in operands)).type

@@ -1,0 +1,1 @@
+"""Generated source, and the stand-alone project around it."""

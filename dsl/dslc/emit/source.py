@@ -1,0 +1,179 @@
+"""Prints programs as two modules: `model.py`, which launches the kernels in `kernels.py`."""
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dslc.emit.identifiers import Identifiers
+from dslc.ir.primitives.collective import AllReduce
+from dslc.kernels.kernel import Kernel
+from dslc.kernels.product import find_product
+from dslc.kernels.program import Argument, Communicate, Instruction, Launch, Loop, Program
+from dslc.passes.memory_planning import Place
+from dslc.targets.source import Block
+from dslc.targets.target import Target
+from dslc_runtime.engine import Array
+
+LINE_LENGTH = 100
+CONSTANTS_FILE = "constants.safetensors"
+
+_MODEL = '''"""The model's programs. Each names its buffers, and then calls kernels on them in order.
+
+An engine calls a program once, to record it, and replays the record. To run one a kernel at a
+time, as in a debugger, call it yourself: `program(engine.memory(name))`.
+"""
+
+from pathlib import Path
+
+import kernels
+from {engine_module} import {engine_class}
+from dslc_runtime import cluster
+from dslc_runtime.program import Program, read_constants
+
+
+{functions}
+
+# Each program, with the bytes of arena that it needs.
+PROGRAMS = {{
+{table}}}
+
+
+def engine(threads=None):
+    constants = read_constants(Path(__file__).with_name("{constants}"))
+    return {engine_class}(lambda name: Program(*PROGRAMS[name], constants), threads)
+'''
+_KERNELS = '''"""The model's kernels. One is compiled again when its code changes."""
+
+{imports}
+
+{definitions}'''
+_MODEL_NAMES = ("kernels", "memory", "cluster", "engine", "Path", "Program", "PROGRAMS")
+
+
+@dataclass(frozen=True)
+class Sources:
+    model: str
+    kernels: str
+    constants: dict[str, Array]
+
+
+def print_sources(programs: Mapping[str, Program], target: Target) -> Sources:
+    printer = _Printer(target)
+    engine_module, _, engine_class = target.engine.rpartition(".")
+    names = Identifiers([*_MODEL_NAMES, engine_class, "read_constants"])
+    functions, table = [], ""
+    for name, program in programs.items():
+        function = names.fresh(name, "program")
+        functions.append(printer.program(function, program))
+        table += f"    {name!r}: ({function}, {program.arena_bytes}),\n"
+    model = _MODEL.format(
+        engine_module=engine_module,
+        engine_class=engine_class,
+        functions="\n\n".join(functions),
+        table=table,
+        constants=CONSTANTS_FILE,
+    )
+    if "cluster.all_" not in model:
+        model = model.replace("from dslc_runtime import cluster\n", "")
+    definitions = "\n\n".join(printer.definitions)
+    kernels = _KERNELS.format(imports=target.imports(definitions), definitions=definitions)
+    return Sources(model, kernels, {name: values for name, values in printer.constants.values()})
+
+
+class _Printer:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.definitions: list[str] = []
+        self.constants: dict[int, tuple[str, Array]] = {}  # by the array's identity
+        self._kernels: dict[Kernel, str] = {}
+        self._kernel_names = Identifiers(target.reserved)
+        self._buffers: dict[Place, str] = {}
+
+    def program(self, name: str, program: Program) -> str:
+        function = Block(f"def {name}(memory)")
+        names = Identifiers(_MODEL_NAMES)
+        self._buffers = {}
+        for place in sorted(program.places, key=lambda place: place.kind == "temporary"):
+            self._buffers[place] = names.fresh(place.name, place.kind)
+            function.lines.append(
+                f"{self._buffers[place]} = memory.{self._declare(place, program)}"
+            )
+        function.lines.append("" if program.steps else "pass")
+        self._steps(program.steps, function, 0)
+        return "".join(line.rstrip() + "\n" for line in function.render())
+
+    def _declare(self, place: Place, program: Program) -> str:
+        described = f"{place.type.dtype.name!r}, {place.type.shape}"
+        if place.values is not None:
+            fresh = f"constant{len(self.constants)}", place.values
+            return f"constant({self.constants.setdefault(id(place.values), fresh)[0]!r})"
+        if place.kind == "temporary":
+            return f"temporary({place.offset}, {described})"
+        if place.kind == "output":
+            return f"output({place.name!r}, {described})"
+        return f"state({place.name!r}, {described}{', any_rows=True' * (place.name in program.any_rows)})"
+
+    def _steps(self, steps: tuple[Instruction, ...], block: Block, depth: int) -> None:
+        for step in steps:
+            if isinstance(step, Loop):
+                times = (
+                    f"reversed(range({step.length}))" if step.reverse else f"range({step.length})"
+                )
+                block.lines.append(
+                    loop := Block(f"for t{depth} in {times}", [] if step.steps else ["pass"])
+                )
+                self._steps(step.steps, loop, depth + 1)
+            elif isinstance(step, Communicate):
+                block.lines.append(self._communicate(step))
+            else:
+                arguments = [*map(self._argument, step.arguments)]
+                arguments += [f"layers={step.layers!r}"] * bool(step.layers)
+                block.lines += _call(f"kernels.{self._kernel(step)}", arguments, 4 * (depth + 1))
+
+    def _communicate(self, step: Communicate) -> str:
+        buffers = f"{self._argument(step.source)}, {self._argument(step.result)}"
+        if isinstance(step.op, AllReduce):
+            return f"memory.on_host(cluster.all_reduce, {buffers}, {step.op.function!r})"
+        return f"memory.on_host(cluster.all_gather, {buffers})"
+
+    def _argument(self, argument: Argument) -> str:
+        text, shape = self._buffers[argument.place], argument.place.type.shape
+        if not argument.slices:
+            return text
+        lengths = tuple(length for _, length in argument.slices)
+        if shape[: len(lengths)] != lengths or len(shape) == len(lengths):
+            text += f".reshape({', '.join(map(str, lengths))}, -1)"
+        return f"{text}[{', '.join(f't{depth}' for depth, _ in argument.slices)}]"
+
+    def _kernel(self, launch: Launch) -> str:
+        """Equal kernels are printed once, under the names of their first use."""
+        if launch.kernel not in self._kernels:
+            kind = (
+                "product"
+                if find_product(launch.kernel)
+                else "reduce"
+                if launch.kernel.inner
+                else "map"
+            )
+            name = self._kernel_names.fresh(" ".join([*launch.layers[:1], kind]), "layer")
+            parameters = Identifiers(self.target.reserved)
+            buffers = [parameters.fresh(self._buffers[x.place], "buffer") for x in launch.arguments]
+            typed = zip(buffers, launch.arguments, strict=True)
+            shapes = [
+                f"{buffer} {list(x.place.type.shape[len(x.slices) :])}" for buffer, x in typed
+            ]
+            comment = textwrap.fill(
+                "; ".join(shapes), LINE_LENGTH, initial_indent="# ", subsequent_indent="# "
+            )
+            self.definitions.append(
+                f"{comment}\n{self.target.kernel_source(launch.kernel, name, buffers)}"
+            )
+            self._kernels[launch.kernel] = name
+        return self._kernels[launch.kernel]
+
+
+def _call(function: str, arguments: list[str], indent: int) -> list[str | Block]:
+    line = f"{function}({', '.join(arguments)})"
+    if indent + len(line) <= LINE_LENGTH:
+        return [line]
+    return [f"{function}(", *(f"    {argument}," for argument in arguments), ")"]

@@ -1,0 +1,160 @@
+"""A kernel: one nest of loops over flat buffers, with no names in it, so that equal layers are equal.
+
+At each position of the outer loops, which are independent, a kernel evaluates its values and then
+makes its stores. A Reduction runs the inner loops. So does a Store whose offset depends on them.
+A matrix product is just `Reduction("add", Apply("mul", Load, Load))`; a target finds it and tiles it.
+
+A buffer may be both loaded and stored (also under two numbers), but then only at the same offset,
+so it is enough to make each element's loads before its stores, and inner stores before outer ones.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from dslc.ir.affine import Affine
+from dslc.ir.primitives.elementwise import FUNCTIONS
+from dslc.ir.types import DType, Scalar
+
+ValueId = int  # a place in Kernel.values; operands come before their users
+
+
+@dataclass(frozen=True)
+class Address:
+    """An element of a buffer: at `offset`, plus each of `indirect`'s values times its stride."""
+
+    buffer: int
+    offset: Affine
+    indirect: tuple[tuple[ValueId, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Literal:
+    dtype: DType
+    number: Scalar
+
+
+@dataclass(frozen=True)
+class Position:
+    """An index, as int32."""
+
+    dtype: DType
+    index: Affine
+
+
+@dataclass(frozen=True)
+class Load:
+    """Where `guard` is false the address is invalid: it must not be read, and the value is 0."""
+
+    dtype: DType
+    address: Address
+    guard: ValueId | None = None
+
+
+@dataclass(frozen=True)
+class Apply:
+    """One of the graph IR's elementwise FUNCTIONS, or "cast"."""
+
+    dtype: DType
+    function: str
+    operands: tuple[ValueId, ...]
+
+
+@dataclass(frozen=True)
+class Reduction:
+    dtype: DType
+    function: str
+    operand: ValueId
+
+
+Value = Literal | Position | Load | Apply | Reduction
+
+
+@dataclass(frozen=True)
+class Store:
+    """A scatter's is indirect: it must follow the order of the inner loops, and may `combine`."""
+
+    address: Address
+    value: ValueId
+    combine: str | None = None
+
+
+def operands_of(value: Value) -> tuple[ValueId, ...]:
+    match value:
+        case Load(_, address, guard):
+            return (*(index for index, _ in address.indirect), *(() if guard is None else [guard]))
+        case Apply(_, _, operands):
+            return operands
+        case Reduction(_, _, operand):
+            return (operand,)
+    return ()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    buffers: tuple[DType, ...]
+    sizes: tuple[int, ...]  # of the loops; none is 0 or 1. Outer ones are in the result's order
+    inner: tuple[int, ...]
+    values: tuple[Value, ...]
+    stores: tuple[Store, ...]
+
+    @property
+    def outer(self) -> tuple[int, ...]:
+        return tuple(loop for loop in range(len(self.sizes)) if loop not in self.inner)
+
+    def extent(self, loops: Iterable[int]) -> int:
+        return math.prod(self.sizes[loop] for loop in loops)
+
+    @cached_property
+    def loops_of(self) -> list[frozenset[int]]:
+        """The loops along which each value varies."""
+        varying: list[frozenset[int]] = []
+        for value in self.values:
+            loops = frozenset[int]().union(*(varying[operand] for operand in operands_of(value)))
+            match value:
+                case Position(_, index) | Load(_, Address(_, index)):
+                    loops = loops.union(index.axes)
+                case Reduction():
+                    loops = frozenset(self.outer)
+            varying.append(loops)
+        return varying
+
+    @cached_property
+    def flops(self) -> int:
+        """Operations, each counted as one."""
+        return self._work(lambda function: 1)
+
+    @cached_property
+    def cost(self) -> int:
+        """A rough count of scalar instructions, loads and stores among them."""
+        arithmetic = self._work(lambda name: FUNCTIONS[name].cost if name in FUNCTIONS else 1)
+        return arithmetic + self.elements_moved
+
+    @property
+    def addresses(self) -> list[Address]:
+        loaded = [value.address for value in self.values if isinstance(value, Load)]
+        return loaded + [store.address for store in self.stores]
+
+    @property
+    def elements_moved(self) -> int:
+        return sum(self._reach(address) for address in self.addresses)
+
+    @property
+    def bytes_moved(self) -> int:
+        return sum(self._reach(a) * self.buffers[a.buffer].itemsize for a in self.addresses)
+
+    def _reach(self, address: Address) -> int:
+        through = (self.loops_of[index] for index, _ in address.indirect)
+        touched = self.extent(frozenset(address.offset.axes).union(*through))
+        low, high = address.offset.bounds(self.sizes)
+        return touched if address.indirect else min(touched, high - low + 1)
+
+    def _work(self, weight: Callable[[str], int]) -> int:
+        total = 0
+        for value, loops in zip(self.values, self.loops_of, strict=True):
+            if isinstance(value, Apply):
+                total += weight(value.function) * self.extent(loops)
+            elif isinstance(value, Reduction):
+                total += math.prod(self.sizes)
+        return total

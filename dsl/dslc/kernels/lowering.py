@@ -1,0 +1,66 @@
+"""From a memory plan to a program."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from dslc.ir.primitives.call import Fused
+from dslc.ir.primitives.collective import Collective
+from dslc.ir.primitives.scan import Scan
+from dslc.kernels.building import build_kernel, copy_kernel
+from dslc.kernels.program import Argument, Communicate, Instruction, Launch, Loop, Program
+from dslc.passes.memory_planning import Copy, Place, Plan, Step
+
+
+def lower(plan: Plan, any_rows: frozenset[str] = frozenset()) -> Program:
+    return Program(tuple(_Scope({}, 0, 0).lower(plan)), plan.arena_bytes, any_rows)
+
+
+class _Scope:
+    """The top level, or a scan's body, whose inputs and outputs are memory of the scope around it."""
+
+    def __init__(self, bound: Mapping[str, Argument], arena_start: int, depth: int) -> None:
+        self.bound, self.arena_start, self.depth = bound, arena_start, depth
+        self._moved: dict[Place, Place] = {}
+
+    def argument(self, place: Place) -> Argument:
+        if self.depth == 0 or place.kind == "constant":
+            return Argument(place)
+        if place.kind != "temporary":
+            return self.bound[place.name]
+        if place not in self._moved:
+            self._moved[place] = replace(place, offset=self.arena_start + place.offset)
+        return Argument(self._moved[place])
+
+    def lower(self, plan: Plan) -> Iterator[Instruction]:
+        for step in plan.steps:
+            if isinstance(step, Copy):
+                if step.source.type.size:
+                    arguments = self.argument(step.source), self.argument(step.target)
+                    yield Launch(copy_kernel(step.source.type), arguments, ())
+                continue
+            match step.node.op:
+                case Fused() as op if 0 not in op.sizes:
+                    yield self._launch(op, step)
+                case Scan() as op:
+                    yield self._loop(op, step)
+                case Collective() as op:
+                    source, result = step.operands[0], step.results["result"]
+                    yield Communicate(op, self.argument(source), self.argument(result))
+
+    def _launch(self, op: Fused, step: Step) -> Launch:
+        places = dict(zip(op.names, step.operands, strict=True)) | step.results
+        # State that is updated in place is one buffer, and not an input beside an output.
+        first_name = {place: name for name, place in reversed(places.items())}
+        kernel, names = build_kernel(op, {name: first_name[p] for name, p in places.items()})
+        layers = dict.fromkeys(node.layer for node in op.body.nodes if node.operands and node.layer)
+        return Launch(kernel, tuple(self.argument(places[name]) for name in names), tuple(layers))
+
+    def _loop(self, op: Scan, step: Step) -> Loop:
+        assert step.body is not None and step.workspace is not None
+        places = dict(zip(op.names, step.operands, strict=True)) | step.results
+        bound = {name: self.argument(place) for name, place in places.items()}
+        for name, whole in bound.items():
+            if name in op.sequences or name not in op.names:
+                bound[name] = Argument(whole.place, (*whole.slices, (self.depth, op.length)))
+        body = _Scope(bound, self.arena_start + step.workspace.offset, self.depth + 1)
+        return Loop(op.length, op.reverse, tuple(body.lower(step.body)), step.node.layer)

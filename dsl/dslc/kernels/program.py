@@ -1,0 +1,77 @@
+"""A program: the launches of one run, in order, and the memory that they use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dslc.ir.primitives.collective import Collective
+from dslc.kernels.kernel import Kernel
+from dslc.passes.memory_planning import Place
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A place or, inside loops, a slice of it.
+
+    Each of `slices` is (a loop's depth, its length): cut the memory into that many equal parts, and
+    take the one that the loop is at. Depth 0 is the outermost Loop.
+    """
+
+    place: Place
+    slices: tuple[tuple[int, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    arguments: tuple[Argument, ...]  # one for each of the kernel's buffers
+    layers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A scan. Its steps run `length` times, with the counter falling if `reverse`."""
+
+    length: int
+    reverse: bool
+    steps: tuple[Instruction, ...]
+    layer: str
+
+
+@dataclass(frozen=True)
+class Communicate:
+    op: Collective
+    source: Argument
+    result: Argument
+
+
+Instruction = Launch | Loop | Communicate
+
+
+@dataclass(frozen=True)
+class Program:
+    steps: tuple[Instruction, ...]
+    arena_bytes: int
+    any_rows: frozenset[str]  # the inputs that are only gathered from
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [step for step in flatten(self.steps) if isinstance(step, Launch)]
+
+    @property
+    def places(self) -> list[Place]:
+        """In order of first use."""
+        used = (
+            step.arguments if isinstance(step, Launch) else (step.source, step.result)
+            for step in flatten(self.steps)
+        )
+        return list(dict.fromkeys(argument.place for some in used for argument in some))
+
+
+def flatten(steps: tuple[Instruction, ...]) -> Iterator[Launch | Communicate]:
+    for step in steps:
+        if isinstance(step, Loop):
+            yield from flatten(step.steps)
+        else:
+            yield step

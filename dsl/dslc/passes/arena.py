@@ -1,0 +1,37 @@
+"""Offsets in one block of memory, for tensors that come and go."""
+
+import bisect
+
+from dslc_runtime.state import ALIGNMENT
+
+
+class Arena:
+    """Best fit. `size` is the most that was ever needed."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._gaps: list[tuple[int, int]] = []  # (start, end), sorted and never adjacent
+
+    def allocate(self, nbytes: int) -> int:
+        nbytes = _padded(nbytes)
+        fitting = [gap for gap in self._gaps if gap[1] - gap[0] >= nbytes]
+        at_end = [gap for gap in self._gaps[-1:] if gap[1] == self.size]
+        start = end = self.size
+        if fitting or at_end:
+            start, end = min(fitting or at_end, key=lambda gap: gap[1] - gap[0])
+            self._gaps.remove((start, end))
+        if start + nbytes < end:
+            bisect.insort(self._gaps, (start + nbytes, end))
+        self.size = max(self.size, start + nbytes)
+        return start
+
+    def release(self, start: int, nbytes: int) -> None:
+        end = start + _padded(nbytes)
+        for gap in [gap for gap in self._gaps if gap[1] == start or gap[0] == end]:
+            self._gaps.remove(gap)
+            start, end = min(start, gap[0]), max(end, gap[1])
+        bisect.insort(self._gaps, (start, end))
+
+
+def _padded(nbytes: int) -> int:
+    return max(1, -(-nbytes // ALIGNMENT)) * ALIGNMENT

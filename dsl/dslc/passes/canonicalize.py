@@ -1,0 +1,64 @@
+"""Leaves one spelling for each thing, and only the primitives that kernels are made from."""
+
+from dataclasses import replace
+
+from dslc.ir import Graph, Node, ops
+from dslc.ir.primitives.collective import Collective
+from dslc.ir.primitives.contract import Convolve
+from dslc.ir.primitives.custom import CustomGradient
+from dslc.ir.primitives.elementwise import Elementwise
+from dslc.ir.primitives.fourier import Fourier
+from dslc.ir.primitives.leaves import Fill
+from dslc.ir.rewrite import rebuild, representatives, rewrite
+from dslc.passes.fourier import expand_fourier
+from dslc.passes.views import VIEW_RULES
+
+
+def canonicalize(graph: Graph) -> Graph:
+    return rewrite(_number_collectives(graph), [_expand, *VIEW_RULES, drop_identity])
+
+
+def _number_collectives(graph: Graph) -> Graph:
+    """Ranks with unequal shards may optimise differently, but must communicate in one order."""
+    if not any(isinstance(node.op, Collective) for node in graph.nodes):
+        return graph
+    first = representatives(graph.nodes)
+    turns: dict[Node, int] = {}
+
+    def number(node: Node, new: Node) -> Node:
+        if not isinstance(node.op, Collective):
+            return new
+        return replace(node.op, turn=turns.setdefault(first[node], len(turns)))(*new.operands)
+
+    return rebuild(graph, number)
+
+
+def _expand(node: Node) -> Node | None:
+    match node.op:
+        case CustomGradient():
+            return node.operands[0]
+        case Convolve() as convolution:
+            return convolution.expand(*node.operands)
+        case Fourier(inverse):
+            return expand_fourier(node.operands[0], inverse)
+    return None
+
+
+def drop_identity(node: Node) -> Node | None:
+    """`x * 0` is not among these, since `x` may be infinite or NaN."""
+    if not isinstance(node.op, Elementwise):
+        return None
+    first, last = node.operands[0], node.operands[-1]
+    numbers = [x.op.value if isinstance(x.op, Fill) else None for x in node.operands]
+    match (node.op.function, *numbers):
+        case ("add" | "sub", _, 0) | ("mul" | "div", _, 1) | ("logical_and", _, True):
+            return first
+        case ("add", 0, _) | ("mul", 1, _) | ("logical_and", True, _) | ("where", False, _, _):
+            return last
+        case ("where", True, _, _):
+            return node.operands[1]
+        case ("neg", _) if first.op == node.op:
+            return first.operands[0]
+        case ("add", _, _) if last.op == Elementwise("neg"):
+            return ops.apply("sub", first, last.operands[0])
+    return None

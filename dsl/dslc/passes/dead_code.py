@@ -1,0 +1,51 @@
+"""Drops what a scan stacks, carries or is given for nobody, and state that does not change.
+
+A graph is only what its outputs need, so no other node can be dead.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from dslc.ir import Graph, Node
+from dslc.ir.graph import postorder
+from dslc.ir.primitives.call import Result
+from dslc.ir.primitives.leaves import Input
+from dslc.ir.primitives.scan import Scan
+
+
+def eliminate_dead_code(graph: Graph) -> Graph:
+    return _trim_scans(
+        Graph({name: x for name, x in graph.outputs.items() if x is not graph.inputs.get(name)})
+    )
+
+
+def _trim_scans(graph: Graph) -> Graph:
+    live = set(graph.outputs.values())
+    wanted: dict[Node, set[str]] = defaultdict(set)
+    trimmed: dict[Node, Node] = {}
+    for node in reversed(graph.nodes):
+        if node in live:
+            if isinstance(node.op, Result):
+                wanted[node.operands[0]].add(node.op.name)
+            elif isinstance(node.op, Scan):
+                trimmed[node] = _trim(node, node.op, wanted[node])
+            live.update(trimmed.get(node, node).operands)
+
+    heirs: dict[Node, Node] = {}
+    for node in filter(live.__contains__, graph.nodes):
+        kept = trimmed.get(node, node)
+        heirs[node] = kept.with_operands(heirs[operand] for operand in kept.operands)
+    return Graph({name: heirs[node] for name, node in graph.outputs.items()})
+
+
+def _trim(call: Node, op: Scan, wanted: set[str]) -> Node:
+    needed: set[str] = set()
+    while wanted != needed:  # a wanted output may read a carry, which is then wanted too
+        needed = wanted
+        nodes = postorder(x for name, x in op.body.outputs.items() if name in needed)
+        wanted = needed | {node.op.name for node in nodes if isinstance(node.op, Input)}
+    body = _trim_scans(Graph({name: x for name, x in op.body.outputs.items() if name in needed}))
+    operands = {name: x for name, x in zip(op.names, call.operands, strict=True) if name in needed}
+    sequences = tuple(name for name in op.sequences if name in needed)
+    lean = replace(op, body=body, names=tuple(operands), sequences=sequences)
+    return Node(lean, tuple(operands.values()), call.type, call.layer)

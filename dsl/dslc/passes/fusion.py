@@ -1,0 +1,187 @@
+"""Groups nodes into kernels.
+
+Each root (see `materialize`) joins the loops of a group that it reads, if it reads that group's
+values just where those loops compute them. So activations and optimizer updates land in a
+product's epilogue, and a softmax or a norm with its reductions is one pass over each row.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from dslc.ir import Graph, Node, Shape, layer_scope, ops
+from dslc.ir.affine import Affine
+from dslc.ir.graph import postorder
+from dslc.ir.primitives.call import Fused, result
+from dslc.ir.primitives.contract import Contract
+from dslc.ir.primitives.indexing import Scatter
+from dslc.ir.primitives.reduce import Reduce
+from dslc.ir.rewrite import map_scan_bodies
+from dslc.passes.access import Index, own_loops, reads
+from dslc.passes.materialize import find_roots, is_memory
+
+MOST_MEMBERS = 12
+SMALL = 4096  # elements; the order in which so few are visited does not matter
+
+Reads = list[tuple[Node, Index | None]]
+
+
+@dataclass(eq=False)
+class _Group:
+    sizes: Shape
+    inner: tuple[int, ...]
+    turn: int  # groups run in this order
+    members: dict[Node, Index] = field(default_factory=dict)
+    is_read: bool = False  # until another group reads it, it can move to the end
+
+    @property
+    def outer(self) -> list[int]:
+        return [loop for loop in range(len(self.sizes)) if loop not in self.inner]
+
+    def has(self, kind: type) -> bool:
+        return isinstance(next(iter(self.members)).op, kind)
+
+
+def fuse(graph: Graph) -> Graph:
+    graph = map_scan_bodies(graph, fuse)
+    roots, stored = find_roots(graph)
+    grouping = _Grouping(roots)
+    for turn, node in enumerate(graph.nodes):
+        if node in roots or is_memory(node):
+            grouping.place(node, turn)
+    return _outline(graph, grouping, stored | grouping.exported)
+
+
+class _Grouping:
+    def __init__(self, roots: set[Node]) -> None:
+        self.roots = roots
+        self.group_of: dict[Node, _Group] = {}
+        self.exported: set[Node] = set()
+        self._latest: dict[Shape, _Group] = {}  # by loop sizes
+        self._newest: _Group | None = None
+
+    def is_source(self, node: Node) -> bool:
+        return node in self.roots or is_memory(node)
+
+    def place(self, node: Node, turn: int) -> None:
+        if is_memory(node):
+            if node.operands:
+                self._enter(_Group((), (), turn), node, (), [(x, None) for x in node.operands])
+            return
+        sizes, inner, index = own_loops(node)
+        read = [
+            (x, at) for x, at in reads(node, index, inner, self.is_source) if x in self.group_of
+        ]
+        for group in self._candidates(node, sizes, read):
+            loops = _match_loops(node, sizes, inner, read, group)
+            if loops is None:
+                continue
+            latest = max(
+                (g.turn for x, _ in read if (g := self.group_of[x]) is not group), default=0
+            )
+            if latest > group.turn:
+                if group.is_read:
+                    continue
+                group.turn = turn
+            group.inner = group.inner or tuple(loops[loop] for loop in inner)
+            self._enter(group, node, _renumber(index, loops), read)
+            return
+        self._newest = self._latest[sizes] = _Group(sizes, inner, turn)
+        self._enter(self._newest, node, index, read)
+
+    def _candidates(self, node: Node, sizes: Shape, read: Reads) -> list[_Group]:
+        if isinstance(node.op, Contract | Scatter):
+            return []
+        producers = {self.group_of[x] for x, _ in read if x in self.roots}
+        groups = sorted(producers, key=lambda group: -group.turn)
+        # Unconnected neighbours of one size share a loop too: a cell's gates, a step's scalars.
+        sibling = self._latest.get(sizes)
+        if sibling is not None and not sibling.inner and (sibling is self._newest or not sizes):
+            groups.append(sibling)
+        return [g for g in groups if len(g.members) < MOST_MEMBERS and not g.has(Scatter)]
+
+    def _enter(self, group: _Group, node: Node, index: Index, read: Reads) -> None:
+        group.members[node] = index
+        self.group_of[node] = group
+        for source, _ in read:
+            if self.group_of.get(source, group) is not group:
+                self.group_of[source].is_read = True
+                self.exported.add(source)
+
+
+def _renumber(index: Index, loops: list[int]) -> Index:
+    return tuple(position.substitute([Affine.along(loop) for loop in loops]) for position in index)
+
+
+def _match_loops(
+    node: Node, sizes: Shape, inner: tuple[int, ...], read: Reads, group: _Group
+) -> list[int] | None:
+    """For each of a node's own loops, the group's loop that it becomes; None if it cannot join."""
+    shared = [(at, group.members[x]) for x, at in read if x in group.members]
+    known: dict[int, int] = {}
+    for ours, theirs in shared:
+        if ours is None:
+            return None
+        for a, b in zip(ours, theirs, strict=True):
+            if len(a.axes) == len(b.axes) == 1:
+                known[a.axes[0]] = b.axes[0]
+    spare = [loop for loop in range(len(group.sizes)) if loop not in known.values()]
+    if len(sizes) - len(known) > len(spare):
+        return None
+    loops = [known[loop] if loop in known else spare.pop(0) for loop in range(len(sizes))]
+    if tuple(group.sizes[loop] for loop in loops) != sizes:
+        return None
+    if any(ours is None or _renumber(ours, loops) != theirs for ours, theirs in shared):
+        return None
+
+    spans_all = sorted(loops) == list(range(len(group.sizes))) and not group.has(Contract)
+    if not isinstance(node.op, Reduce):
+        return loops if spans_all or sorted(loops) == group.outer else None
+    reduced = tuple(loops[loop] for loop in inner)
+    if group.inner:
+        return loops if spans_all and reduced == group.inner else None
+    along_rows = reduced == tuple(range(len(sizes)))[-len(reduced) :] and len(reduced) < len(sizes)
+    return loops if spans_all and (along_rows or math.prod(sizes) <= SMALL) else None
+
+
+def _outline(graph: Graph, grouping: _Grouping, stored: set[Node]) -> Graph:
+    """The graph, with a Fused call for each group."""
+    heirs: dict[Node, Node] = {}
+    for group in sorted(set(grouping.group_of.values()), key=lambda group: group.turn):
+        first = next(iter(group.members))
+        if is_memory(first):
+            heirs[first] = first.with_operands(heirs.get(x, x) for x in first.operands)
+            continue
+        outputs = {f"y{n}": x for n, x in enumerate(x for x in group.members if x in stored)}
+        body, operands = _body(outputs, _Outside(grouping, group))
+        indices = tuple(group.members[x] for x in outputs.values())
+        op = Fused(body, tuple(operands), group.sizes, group.inner, indices)
+        with layer_scope(first.layer):
+            call = op(*(heirs.get(x, x) for x in operands.values()))
+        for name, node in outputs.items():
+            with layer_scope(node.layer):
+                heirs[node] = result(call, name)
+    return Graph({name: heirs.get(node, node) for name, node in graph.outputs.items()})
+
+
+@dataclass
+class _Outside:
+    """The nodes that a group's kernel loads."""
+
+    grouping: _Grouping
+    group: _Group
+
+    def __contains__(self, node: object) -> bool:
+        is_source = isinstance(node, Node) and self.grouping.is_source(node)
+        return is_source and node not in self.group.members
+
+
+def _body(outputs: dict[str, Node], outside: _Outside) -> tuple[Graph, dict[str, Node]]:
+    copies: dict[Node, Node] = {}
+    operands: dict[str, Node] = {}
+    for node in postorder(outputs.values(), known=outside):
+        for x in node.operands:
+            if x not in copies:
+                name = f"x{len(operands)}"
+                operands[name], copies[x] = x, ops.input(name, x.shape, x.dtype)
+        copies[node] = node.with_operands(copies[x] for x in node.operands)
+    return Graph({name: copies[node] for name, node in outputs.items()}), operands

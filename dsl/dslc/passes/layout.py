@@ -1,0 +1,183 @@
+"""Chooses the order of each tensor's axes in memory, and the shape of long sums.
+
+A node's memory is always row-major, so another order is a node of permuted shape under a view that
+permutes it back. Such views cost nothing, and sink through the graph until they cancel. That is
+how convolutions, and all between them, come to be channels-last.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dslc.ir import Graph, Node, ops
+from dslc.ir.affine import Affine
+from dslc.ir.primitives.contract import Contract
+from dslc.ir.primitives.elementwise import Cast, Elementwise
+from dslc.ir.primitives.leaves import Constant, Fill, Input
+from dslc.ir.primitives.reduce import Reduce
+from dslc.ir.primitives.scan import Scan
+from dslc.ir.primitives.view import Reshape, View
+from dslc.ir.rewrite import rebuild, rewrite
+from dslc.passes.common_subexpressions import eliminate_common_subexpressions
+from dslc.passes.dead_code import eliminate_dead_code
+from dslc.passes.long_sums import split_long_sum
+from dslc.passes.views import VIEW_RULES, as_view, is_padded, reorder, splitting_index, strides
+
+LANES = 8  # a typical vector's length: enough to rank the choices on any target
+
+
+def assign_layouts(graph: Graph) -> Graph:
+    graph = rewrite(graph, [_orient_product, *VIEW_RULES, _follow_memory_order, _delay_reshape])
+    graph = rewrite(graph, [_transpose_fixed_operands, *VIEW_RULES])
+    graph = rewrite(graph, [split_long_sum, *VIEW_RULES])
+    return eliminate_dead_code(eliminate_common_subexpressions(graph))
+
+
+def _memory_order(x: Node) -> tuple[int, ...] | None:
+    """The axes of `x` from slowest to fastest, or None where it is a broadcast."""
+    steps = strides(x)
+    real = [axis for axis, size in enumerate(x.shape) if size > 1]
+    if isinstance(x.op, Fill) or not all(steps[axis] for axis in real):
+        return None
+    ranked = iter(sorted(real, key=lambda axis: -abs(steps[axis])))
+    return tuple(next(ranked) if axis in real else axis for axis in range(x.ndim))
+
+
+def _undo(x: Node, order: Sequence[int]) -> Node:
+    return ops.permute(x, np.argsort(order).tolist())
+
+
+def _follow_memory_order(node: Node) -> Node | None:
+    """Computes in the order in which most operands lie, so that they are read in sequence."""
+    if not (isinstance(node.op, Elementwise | Cast | Reduce) or is_padded(node)):
+        return None
+    natural = tuple(range(node.operands[0].ndim))
+    if isinstance(node.op, View):
+        natural = tuple(range(node.ndim))
+        order = _padded_order(node, node.op)
+    else:
+        votes: Counter[tuple[int, ...]] = Counter()
+        for x in node.operands:
+            if (vote := _memory_order(x)) is not None:
+                base = as_view(x)[0]  # an input's order is not ours to choose, so it weighs more
+                votes[vote] += min(base.size, x.size) * (3 if isinstance(base.op, Input) else 2)
+        order = max([natural, *votes], key=lambda vote: (votes[vote], vote == natural))
+    if order == natural:
+        return None
+    match node.op:
+        case View(_, index, fill):
+            moved = [position.substitute(_axes_after(order)) for position in index]
+            shape = [node.shape[axis] for axis in order]
+            return _undo(ops.view(node.operands[0], shape, moved, fill), order)
+        case Reduce(function, axes):
+            x = reorder(node.operands[0], order)
+            reduced = ops.reduce(function, x, [order.index(axis) for axis in axes])
+            return _undo(reduced, [axis for axis in order if axis not in axes])
+    return _undo(node.op(*(reorder(x, order) for x in node.operands)), order)
+
+
+def _axes_after(order: Sequence[int]) -> list[Affine]:
+    return [Affine.along(order.index(axis)) for axis in range(len(order))]
+
+
+def _padded_order(node: Node, view: View) -> tuple[int, ...]:
+    offset = Affine.dot(view.index, strides(node.operands[0]))
+    ranked = iter(sorted(offset.axes, key=lambda axis: -abs(offset.coefficient(axis))))
+    return tuple(next(ranked) if axis in offset.axes else axis for axis in range(node.ndim))
+
+
+def _delay_reshape(node: Node) -> Node | None:
+    """A merging reshape needs its operand in memory. Functions of it can fuse before that."""
+    if not isinstance(node.op, Elementwise | Cast):
+        return None
+    for x in node.operands:
+        if isinstance(x.op, Reshape) and not isinstance(x.operands[0].op, Input):
+            shape = x.operands[0].shape
+            if (index := splitting_index(node.shape, shape)) is not None:
+                split = [
+                    y.operands[0]
+                    if isinstance(y.op, Reshape) and y.operands[0].shape == shape
+                    else ops.view(y, shape, index)
+                    for y in node.operands
+                ]
+                return ops.reshape(node.op(*split), node.shape)
+    return None
+
+
+def _orient_product(node: Node) -> Node | None:
+    """Puts last the axis along which the product is cheapest to vectorise."""
+    if not isinstance(op := node.op, Contract):
+        return None
+    real = [c for c, size in zip(op.result, node.shape, strict=True) if size > 1]
+    free = [letter for letter in real if (letter in op.left) != (letter in op.right)]
+    if len({letter in op.left for letter in free}) < 2:
+        return None  # a product with a vector: no tile is used
+    sizes = dict(
+        zip(op.left + op.right, node.operands[0].shape + node.operands[1].shape, strict=True)
+    )
+
+    def cycles(letter: str) -> float:
+        x, axis = _column_operand(node, op, letter)
+        vectors = math.ceil(sizes[letter] / LANES)
+        multiplying = (
+            math.prod(sizes.values()) / sizes[letter] * (vectors + 0.3 * (vectors == 1)) / 2
+        )
+        packing = x.size * (strides(x)[axis] != 1) / 2
+        return multiplying + packing
+
+    best = min(free, key=cycles)
+    if real[-1] in free and cycles(real[-1]) <= cycles(best) + 2 * node.size:
+        return None
+    result = op.result.replace(best, "") + best
+    turned = replace(op, result=result)(*node.operands)
+    return ops.permute(turned, [result.index(letter) for letter in op.result])
+
+
+def _column_operand(node: Node, op: Contract, letter: str) -> tuple[Node, int]:
+    side = letter not in op.left
+    return node.operands[side], (op.left, op.right)[side].index(letter)
+
+
+def _with_columns_last(node: Node, copy: Callable[[Node, list[int]], Node | None]) -> Node | None:
+    """A product on a transposed copy of its column operand, if it needs one and `copy` gives it."""
+    if not isinstance(op := node.op, Contract) or not op.result or node.shape[-1] < LANES:
+        return None
+    x, axis = _column_operand(node, op, op.result[-1])
+    base, index = as_view(x)
+    along = [a for a, position in enumerate(index) if position.coefficient(axis) == 1]
+    if not along or strides(x)[axis] == 1 or node.size < 4 * node.shape[-1]:
+        return None
+    order = [a for a in range(base.ndim) if a != along[0]] + along
+    if (turned := copy(base, order)) is None:
+        return None
+    column = ops.view(turned, x.shape, [index[a] for a in order])
+    return op(*(column if operand is x else operand for operand in node.operands))
+
+
+def _transpose_fixed_operands(node: Node) -> Node | None:
+    """Transposes once what a product would transpose each time: constants, and a scan's weights."""
+
+    def copy_constant(base: Node, order: list[int]) -> Node | None:
+        if isinstance(base.op, Constant):
+            return ops.constant(np.ascontiguousarray(base.op.values.transpose(order)))
+        return None
+
+    if not isinstance(op := node.op, Scan):
+        return _with_columns_last(node, copy_constant)
+    operands = dict(zip(op.names, node.operands, strict=True))
+    fixed = operands.keys() - {*op.sequences, *op.carries}
+
+    def copy_outside(base: Node, order: list[int]) -> Node | None:
+        if not isinstance(base.op, Input) or base.op.name not in fixed:
+            return None
+        name = f"{base.op.name}_{''.join(map(str, order))}"
+        operands[name] = ops.permute(operands[base.op.name], order)
+        return ops.input(name, operands[name].shape, base.dtype)
+
+    body = rebuild(op.body, lambda _, new: _with_columns_last(new, copy_outside) or new)
+    if len(operands) == len(op.names):
+        return None
+    return replace(op, body=body, names=tuple(operands))(*operands.values())

@@ -1,0 +1,79 @@
+"""Decides which nodes get a loop of their own. The rest are computed where they are used."""
+
+from dslc.ir import Graph, Node
+from dslc.ir.primitives.call import Call, Result
+from dslc.ir.primitives.collective import Collective
+from dslc.ir.primitives.contract import Contract
+from dslc.ir.primitives.elementwise import CHEAP, FUNCTIONS, Cast, Elementwise
+from dslc.ir.primitives.indexing import Gather, Scatter
+from dslc.ir.primitives.leaves import Constant, Fill, Input, Iota
+from dslc.ir.primitives.reduce import Reduce
+from dslc.ir.primitives.view import Reshape, View
+from dslc.passes.views import as_view
+
+LONGEST_EXPRESSION = 40  # nodes; longer kernels take more than linear time to compile
+
+
+def is_memory(node: Node) -> bool:
+    """Whether a node's value is in memory without any kernel of this graph putting it there."""
+    return isinstance(node.op, Input | Constant | Reshape | Result | Call | Collective)
+
+
+def find_roots(graph: Graph) -> tuple[set[Node], set[Node]]:
+    """The nodes that are computed once, and those among them that must be stored."""
+    stored = set(graph.outputs.values()).union(*map(_read_from_memory, graph.nodes))
+    stored = {node for node in stored if not is_memory(node)}
+    roots = stored | {x for x in graph.nodes if isinstance(x.op, Reduce | Contract | Scatter)}
+
+    # How often each element would be computed, were the node to stay inside its users.
+    repeats: dict[Node, float] = {}
+    for node in reversed(graph.nodes):
+        repeats[node] = sum(
+            (1 if user in roots else repeats[user]) * _spread(user) for user in graph.users[node]
+        )
+        if repeats[node] > 1 and not _is_free(node, graph, roots):
+            roots.add(node)
+
+    lengths: dict[Node, int] = {}
+    for node in graph.nodes:
+        inside = [x for x in set(node.operands) if x not in roots and not is_memory(x)]
+        lengths[node] = sum(lengths[x] for x in inside) + (not isinstance(node.op, Fill | View))
+        if lengths[node] > LONGEST_EXPRESSION and not is_memory(node):
+            roots.add(node)
+    return roots, stored
+
+
+def _read_from_memory(node: Node) -> list[Node]:
+    match node.op:
+        case Contract():
+            return [_widened(as_view(x)[0]) for x in node.operands]
+        case Gather() | Scatter():
+            return [node.operands[0]]
+    return list(node.operands) if is_memory(node) else []
+
+
+def _widened(x: Node) -> Node:
+    """A product converts half-precision weights as it loads them."""
+    is_half = isinstance(x.op, Cast) and x.operands[0].dtype.name in ("float16", "bfloat16")
+    return as_view(x.operands[0])[0] if is_half else x
+
+
+def _spread(user: Node) -> float:
+    """How many times a user reads each element of an operand, at least once."""
+    if isinstance(user.op, View):
+        return max(1.0, user.size / max(user.operands[0].size, 1))
+    return 1.0
+
+
+def _is_free(node: Node, graph: Graph, roots: set[Node]) -> bool:
+    """Whether computing a node again costs no more than loading it would."""
+    if isinstance(node.op, View | Fill | Iota) or is_memory(node):
+        return True
+    cheap = isinstance(node.op, Cast) or (
+        isinstance(node.op, Elementwise) and FUNCTIONS[node.op.function].cost == CHEAP
+    )
+    bases = {as_view(x)[0] for x in node.operands}
+    tensors = [x for x in bases if not isinstance(x.op, Fill | Iota)]
+    large = [x for x in tensors if x.size * 8 > node.size]
+    at_hand = all(x in roots or is_memory(x) or len(graph.users[x]) > 1 for x in large)
+    return cheap and len(large) <= 1 and at_hand

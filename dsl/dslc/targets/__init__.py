@@ -1,0 +1,1 @@
+"""How each kind of processor tiles, vectorises and shares out a kernel."""

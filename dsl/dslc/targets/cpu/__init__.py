@@ -1,0 +1,45 @@
+"""Kernels for the CPU, in the words of `dslc_runtime.cpu.language`."""
+
+import re
+from collections.abc import Sequence
+
+from dslc.kernels.kernel import Kernel
+from dslc.kernels.product import find_product
+from dslc.kernels.program import Program
+from dslc.targets.cpu.products import write_product
+from dslc.targets.cpu.rows import write_rows
+from dslc.targets.cpu.tiling import choose_tiling
+from dslc.targets.cpu.writer import LOCAL_NAMES, Writer, element_name
+from dslc.targets.source import Block
+from dslc_runtime.cpu import language
+
+WORDS = frozenset(
+    name
+    for name, value in vars(language).items()
+    if isinstance(value, language.Word | language.Element | float)
+)
+
+
+class CpuTarget:
+    engine = "dslc_runtime.cpu.engine.CpuEngine"
+    reserved = WORDS | LOCAL_NAMES | {"kernel", "range"}
+
+    def adapt(self, program: Program) -> Program:
+        return program
+
+    def kernel_source(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> str:
+        typed = [f"{b}: {element_name(t)}" for b, t in zip(buffers, kernel.buffers, strict=True)]
+        function = Block(f"def {name}({', '.join(typed)}, team)")
+        writer = Writer(kernel, buffers, function)
+        product = find_product(kernel)
+        tiling = product and choose_tiling(kernel, product)
+        parts = write_product(writer, product, tiling) if product and tiling else write_rows(writer)
+        decorator = (
+            f"@kernel(parts={parts}, flops={kernel.flops}, bytes_moved={kernel.bytes_moved})"
+        )
+        return "\n".join([decorator, *function.render()]) + "\n"
+
+    def imports(self, source: str) -> str:
+        used = "".join(f"    {word},\n" for word in sorted(WORDS & {*re.findall(r"\w+", source)}))
+        words = f"from dslc_runtime.cpu.language import (\n{used})\n" if used else ""
+        return "from dslc_runtime.cpu.kernel import kernel\n" + words

@@ -1,0 +1,28 @@
+"""Sharing a kernel's loops among threads."""
+
+import math
+from collections.abc import Sequence
+
+CYCLES_PER_PART = 6000  # below this, joining threads and moving data between them eats the gain
+ENOUGH_TASKS = 16
+
+
+def worthwhile_parts(cycles: float, tasks: int) -> int:
+    return max(1, min(tasks, int(cycles // CYCLES_PER_PART)))
+
+
+def shared_prefix(counts: Sequence[int]) -> int:
+    """How many of a nest's outer loops to run as one loop of tasks, so that it divides evenly."""
+    enough = (n for n in range(len(counts)) if math.prod(counts[:n]) >= ENOUGH_TASKS)
+    return next(enough, len(counts))
+
+
+def digits_of_task(counts: Sequence[int]) -> list[str]:
+    """Source for each loop's position in the flat `task`."""
+    digits = []
+    for number, count in enumerate(counts):
+        below = math.prod(counts[number + 1 :])
+        wraps = math.prod(counts[:number]) > 1
+        digit = "task" + f" // {below}" * (below > 1) + f" % {count}" * wraps
+        digits.append(digit if count > 1 else "0")
+    return digits

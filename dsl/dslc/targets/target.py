@@ -1,0 +1,24 @@
+"""What the source printer asks of a target."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from dslc.kernels.kernel import Kernel
+from dslc.kernels.program import Program
+
+
+class Target(Protocol):
+    engine: str  # the dotted name of its Engine class, made with `(load, threads)`
+
+    @property
+    def reserved(self) -> frozenset[str]:
+        """The names that kernels use for themselves, besides a letter followed by digits."""
+
+    def adapt(self, program: Program) -> Program:
+        """The program as this target launches it."""
+
+    def kernel_source(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> str:
+        """A decorated function of these buffers."""
+
+    def imports(self, source: str) -> str:
+        """The import statements that the source of some kernels needs."""

@@ -1,0 +1,50 @@
+"""Compiles kernels, several at a time."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+from dslc_runtime.cpu.kernel import Kernel
+from dslc_runtime.cpu.native.compiler import compile_kernel
+
+
+def _compile(kernel: Kernel) -> bytes:
+    return compile_kernel(kernel.function, kernel.dtypes, kernel.key)
+
+
+def compile_all(kernels: list[Kernel], workers: int) -> list[bytes]:
+    """Workers are forked after the first kernel, so that they inherit a Numba that is ready."""
+    code = [_compile(kernel) for kernel in kernels[:1]]
+    rest = kernels[1:]
+    workers = min(workers, len(rest) // 2)
+    if workers < 2 or sys.platform != "linux":
+        return code + [_compile(kernel) for kernel in rest]
+    context = multiprocessing.get_context("fork")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".*fork\(\)")  # other threads hold nothing that they use
+        with ProcessPoolExecutor(workers, context, _adopt, (rest,)) as pool:
+            return code + list(pool.map(_compile_adopted, range(len(rest))))
+
+
+_adopted: list[Kernel] = []  # in a worker: generated functions cannot be pickled, but are inherited
+
+
+def _adopt(kernels: list[Kernel]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _adopted[:] = kernels
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _compile_adopted(number: int) -> bytes:
+    return _compile(_adopted[number])

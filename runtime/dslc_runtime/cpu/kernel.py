@@ -1,0 +1,98 @@
+"""A kernel: a Python function in `language`, and the key under which its machine code is cached."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.metadata import version
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import llvmlite
+
+from dslc_runtime.cpu.host import host
+from dslc_runtime.cpu.settings import is_checked
+from dslc_runtime.engine import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """`parts` is the most threads that it is worth sharing among."""
+
+    function: FunctionType
+    parts: int
+    flops: int
+    bytes_moved: int
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def dtypes(self) -> list[str]:
+        code = self.function.__code__
+        buffers = code.co_varnames[: code.co_argcount - 1]
+        return [self.function.__annotations__[name].name for name in buffers]
+
+    @property
+    def key(self) -> str:
+        """Names and comments are no part of it; the helpers that the code calls are."""
+        return f"k{self._digest}{'_checked' * is_checked()}"
+
+    @cached_property
+    def _digest(self) -> str:
+        described = _toolchain(), self.dtypes, _describe(self.function, set())
+        return hashlib.blake2b(repr(described).encode(), digest_size=16).hexdigest()
+
+    def __call__(self, *buffers: Array, layers: tuple[str, ...] = ()) -> None:
+        """Runs now, on one thread, unless a program is being recorded."""
+        if [buffer.dtype.name for buffer in buffers] != self.dtypes:
+            raise TypeError(f"{self.name} takes buffers of {', '.join(self.dtypes)}")
+        from dslc_runtime.cpu.launcher import run_now  # the launcher is made of kernels too
+
+        (recorder.get() or run_now)(Launch(self, buffers, layers))
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    buffers: tuple[Array, ...]
+    layers: tuple[str, ...]
+
+
+recorder: ContextVar[Callable[[Launch], None] | None] = ContextVar("recorder", default=None)
+
+
+def kernel(parts: int = 1, flops: int = 0, bytes_moved: int = 0) -> Callable[[Any], Kernel]:
+    return lambda function: Kernel(function, parts, flops, bytes_moved)
+
+
+@cache
+def _toolchain() -> str:
+    """All that turns the same kernel into other machine code."""
+    package = Path(__file__).parent
+    sources = [
+        *sorted(package.glob("native/*.py")),
+        package / "replay.py",
+        package.parent / "hashing.py",
+    ]
+    digest = hashlib.blake2b(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    return f"{digest} {host()} {sys.implementation.cache_tag} {version('numba')} {llvmlite.__version__}"
+
+
+def _describe(value: Any, seen: set[FunctionType]) -> Any:
+    function = getattr(value, "py_func", value)  # the function behind a Numba helper
+    if isinstance(function, FunctionType):
+        if function in seen:
+            return function.__name__
+        code, scope = function.__code__, function.__globals__
+        used = [
+            _describe(scope[name], seen | {function}) for name in code.co_names if name in scope
+        ]
+        return _describe(code, seen), used
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, [_describe(c, seen) for c in value.co_consts]
+    return value.__name__ if isinstance(value, ModuleType) else repr(value)

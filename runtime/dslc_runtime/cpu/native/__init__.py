@@ -1,0 +1,1 @@
+"""Teaches Numba the words of `language`, and turns kernels into object code."""

@@ -1,0 +1,116 @@
+"""Gives a word or an operator its meaning in Numba, with no Python left for Numba to compile."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from numba.core import types
+from numba.core.imputils import lower_builtin, lower_constant
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.extending import typeof_impl
+
+from dslc_runtime.cpu.language import Word
+from dslc_runtime.cpu.native.kinds import BufferKind, ElementKind, LanesKind, VectorKind
+from dslc_runtime.cpu.native.memory import Buffer, Lanes
+from dslc_runtime.cpu.native.vector import Vector
+from dslc_runtime.cpu.settings import is_checked
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An argument at a call, with the ways to see it."""
+
+    context: Any
+    builder: Any
+    kind: Any
+    value: Any
+
+    @property
+    def given(self) -> bool:
+        return not isinstance(self.kind, types.NoneType | types.Omitted)
+
+    def literal(self, default: int | None = None) -> int:
+        """A number that is written out in the kernel."""
+        return default if default is not None and not self.given else int(self.kind.literal_value)
+
+    def integer(self) -> Any:
+        return self.context.cast(self.builder, self.value, self.kind, types.int64)
+
+    def vector(self, dtype: str | None = None, width: int | None = None) -> Vector:
+        """A Python number becomes `dtype`."""
+        if isinstance(self.kind, VectorKind):
+            vector = Vector(self.builder, self.kind.element, self.value)
+        else:
+            plain = types.unliteral(self.kind)
+            scalar = self.context.cast(self.builder, self.value, self.kind, plain)
+            vector = Vector.from_scalar(self.builder, str(plain), scalar).cast(dtype or str(plain))
+        return vector.spread(width or vector.width)
+
+    def buffer(self) -> Buffer:
+        pointer, count = (self.builder.extract_value(self.value, field) for field in (0, 1))
+        return Buffer(self.builder, self.kind.element, pointer, count, is_checked())
+
+    def lanes(self) -> Lanes:
+        if not self.given:
+            return Lanes(self.builder, 1, 0, True)
+        assert isinstance(self.kind, LanesKind)
+        size, width = self.kind.size, self.kind.width
+        varies = size > width and size % width
+        return Lanes(self.builder, width, size % width, self.value if varies else size >= width)
+
+
+def from_buffer(buffer: Buffer) -> Any:
+    value = BufferKind(buffer.dtype).llvm_type(None)
+    return buffer.builder.insert_value(
+        buffer.builder.insert_value(value, buffer.pointer, 0), buffer.count, 1
+    )
+
+
+Emitter = Callable[..., Any]
+
+
+def define(
+    target: Any, result: Callable[..., Any], *patterns: tuple[Any, ...]
+) -> Callable[[Emitter], Emitter]:
+    """Decorates a function from Arguments to an LLVM value.
+
+    `result` maps the arguments' types to the result's, or to None where it does not apply. Its
+    parameters are the word's. `patterns` are the argument types that an operator is defined for.
+    """
+    parameters = inspect.signature(result)
+
+    def generic(_: Any, kinds: Any, keywords: Any) -> Any:
+        try:
+            bound = parameters.bind(*kinds, **keywords)
+        except TypeError:
+            return None
+        bound.apply_defaults()
+        kind = result(*bound.args)
+        folded = (types.none if argument is None else argument for argument in bound.args)
+        return None if kind is None else signature(kind, *folded).replace(pysig=parameters)
+
+    def decorate(emit: Emitter) -> Emitter:
+        def lower(context: Any, builder: Any, call: Any, values: Any) -> Any:
+            pairs = zip(call.args, values, strict=True)
+            value = emit(*(Argument(context, builder, *pair) for pair in pairs))
+            if value is None:
+                return context.get_dummy_value()
+            return value.value if isinstance(value, Vector) else value
+
+        attributes = {"key": target, "generic": generic, "prefer_literal": isinstance(target, Word)}
+        function = types.Function(type("Template", (AbstractTemplate,), attributes))
+        if isinstance(target, Word):
+            _WORDS[target] = function
+        else:
+            infer_global(target, function)
+        for pattern in patterns or [(types.VarArg(types.Any),)]:
+            lower_builtin(target, *pattern)(lower)
+        return emit
+
+    return decorate
+
+
+_WORDS: dict[Word, Any] = {}
+typeof_impl.register(Word)(lambda word, _: _WORDS[word])
+lower_constant(ElementKind)(lambda context, *_: context.get_dummy_value())

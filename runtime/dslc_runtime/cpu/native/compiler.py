@@ -1,0 +1,91 @@
+"""From a kernel's Python function to object code.
+
+Numba types and lowers the function. The LLVM module is then optimised once, with no vectoriser
+(kernels spell out their vectors), and Numba's own JIT never loads it.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba.core import codegen, compiler, compiler_lock, registry, types
+
+from dslc_runtime.cpu.host import host
+from dslc_runtime.cpu.native import threading_words, words  # noqa: F401  (they define the words)
+from dslc_runtime.cpu.native.kinds import BufferKind, TeamKind
+from dslc_runtime.cpu.native.vector import I32, I64
+
+
+class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Links a kernel with the Numba functions that it calls, and stops there."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@cache
+def _machine() -> Any:
+    return host().target_machine()
+
+
+def compile_kernel(function: Callable[..., Any], dtypes: Sequence[str], symbol: str) -> bytes:
+    """Object code for `int32 symbol(int64 *words, int64 part, int64 parts)`.
+
+    `words` has each buffer's address and number of elements. The result is 0, or else a fault.
+    """
+    module = optimised_module(function, dtypes, symbol)
+    return bytes(_machine().emit_object(module))
+
+
+def optimised_module(function: Callable[..., Any], dtypes: Sequence[str], symbol: str) -> Any:
+    typing, target = registry.cpu_target.typing_context, registry.cpu_target.target_context
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.forceinline, flags.nrt, flags.error_model = True, False, "numpy"
+    kinds = [*map(BufferKind, dtypes), TeamKind()]
+    with compiler_lock.global_compiler_lock:
+        library = _Library(target.codegen(), symbol)
+        result = compiler.compile_extra(
+            typing, target, function, kinds, types.none, flags, {}, library
+        )
+        library.add_ir_module(_entry_point(library, result, kinds, symbol))
+        library.finalize()
+    module = library._final_module
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != symbol:
+            value.linkage = "internal"
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+    options.loop_unrolling = False
+    passes = llvm.create_pass_builder(_machine(), options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def _entry_point(library: Any, result: Any, kinds: Sequence[Any], symbol: str) -> Any:
+    module = library.create_ir_module(symbol)
+    entry = ir.Function(module, ir.FunctionType(I32, [I64.as_pointer(), I64, I64]), symbol)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    table, part, parts = entry.args
+
+    def pair(kind: Any, first: Any, second: Any) -> Any:
+        return builder.insert_value(builder.insert_value(kind.llvm_type(None), first, 0), second, 1)
+
+    arguments = []
+    for number, kind in enumerate(kinds[:-1]):
+        address, count = (builder.load(builder.gep(table, [I64(2 * number + n)])) for n in (0, 1))
+        arguments.append(pair(kind, builder.inttoptr(address, kind.llvm_type.elements[0]), count))
+    arguments.append(pair(kinds[-1], part, parts))
+    context = result.target_context
+    callee = context.declare_function(module, result.fndesc)
+    status, _ = context.call_conv.call_function(builder, callee, types.none, kinds, arguments)
+    builder.ret(builder.select(status.is_error, status.code, I32(0)))
+    return module

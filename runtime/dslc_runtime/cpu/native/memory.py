@@ -1,0 +1,182 @@
+"""Loads and stores of vectors, at the ragged end of an axis too."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from dslc_runtime.cpu.native.vector import (
+    I8,
+    I32,
+    I64,
+    Vector,
+    bits_of,
+    call,
+    element_type,
+    type_suffix,
+)
+
+OUT_OF_BOUNDS = 7  # the status that a checked kernel returns; Numba gives 1 and below meanings
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """`width` lanes where `is_full`, and otherwise `tail`: both are known when compiling."""
+
+    builder: Any
+    width: int
+    tail: int
+    is_full: Any  # an i1, or a bool where it never varies
+
+    def either(self, emit: Callable[[int], Sequence[Any]]) -> Sequence[Any]:
+        """Emits code for each count of lanes, and merges the LLVM values that it gives."""
+        if isinstance(self.is_full, bool):
+            return emit(self.width if self.is_full else self.tail)
+        return branch(self.builder, self.is_full, lambda: emit(self.width), lambda: emit(self.tail))
+
+
+def branch(
+    builder: Any, test: Any, usual: Callable[[], Sequence[Any]], other: Callable[[], Sequence[Any]]
+) -> list[Any]:
+    ends = []
+    with builder.if_else(test, likely=True) as arms:
+        for arm, emit in zip(arms, (usual, other), strict=True):
+            with arm:
+                ends.append((emit(), builder.block))
+    merged = [builder.phi(value.type) for value in ends[0][0]]
+    for values, block in ends:
+        for phi, value in zip(merged, values, strict=True):
+            phi.add_incoming(value, block)
+    return merged
+
+
+def stored_type(dtype: str) -> Any:
+    return I8 if dtype == "bool" else element_type(dtype)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """With `checked`, an access outside `count` elements ends the kernel with OUT_OF_BOUNDS."""
+
+    builder: Any
+    dtype: str
+    pointer: Any
+    count: Any
+    checked: bool
+
+    @staticmethod
+    def on_stack(builder: Any, dtype: str, count: int, checked: bool) -> "Buffer":
+        pointer = cgutils.alloca_once(builder, stored_type(dtype), size=count)
+        pointer.align = 64
+        return Buffer(builder, dtype, pointer, I64(count), checked)
+
+    @property
+    def _stored(self) -> str:
+        return "uint8" if self.dtype == "bool" else self.dtype
+
+    @property
+    def _itemsize(self) -> int:
+        return bits_of(self.dtype) // 8
+
+    def _check(self, offsets: Vector, mask: Vector) -> None:
+        limit = Vector.from_scalar(self.builder, "uint64", self.count).spread(offsets.width)
+        outside = (offsets.cast("uint64") >= limit) & mask
+        as_bits = self.builder.bitcast(outside.value, ir.IntType(offsets.width))
+        with self.builder.if_then(self.builder.icmp_unsigned("!=", as_bits, as_bits.type(0))):
+            self.builder.ret(I32(OUT_OF_BOUNDS))
+
+    def _run(self, offset: Any, width: int) -> Vector:
+        start = Vector.from_scalar(self.builder, "int64", offset).spread(width)
+        return start + Vector.of(self.builder, "int64", range(width))
+
+    def _address(self, offset: Any, width: int, mask: Vector | None = None) -> Any:
+        if self.checked:
+            self._check(self._run(offset, width), mask or first_lanes(self.builder, width, width))
+        address = self.builder.gep(self.pointer, [offset])
+        kind = ir.VectorType(stored_type(self.dtype), width)
+        return self.builder.bitcast(address, kind.as_pointer())
+
+    def _vector(self, value: Any) -> Vector:
+        return Vector(self.builder, self._stored, value).cast(self.dtype)
+
+    def load(
+        self, offset: Any, width: int, count: int | None = None, mask: Vector | None = None
+    ) -> Vector:
+        """Neighbouring elements: the first `count` lanes, where `mask` is true. The rest are 0."""
+        count = count or width
+        if mask is None and (count == width or count.bit_count() == 1):
+            loaded = self.builder.load(self._address(offset, count), align=self._itemsize)
+            return self._vector(loaded).widen(width)
+        wanted = first_lanes(self.builder, count, width)
+        mask = wanted if mask is None else wanted & mask
+        zeros = Vector.of(self.builder, self._stored, [0] * width).value
+        arguments = self._address(offset, width, mask), I32(self._itemsize), mask.value, zeros
+        name = f"llvm.masked.load.{type_suffix(zeros.type)}.p0"
+        return self._vector(call(self.builder, name, zeros.type, *arguments))
+
+    def gather(self, offsets: Sequence[Any], width: int, mask: Vector | None = None) -> Vector:
+        """One element for each of `offsets`, where `mask` is true."""
+        result = Vector.of(self.builder, self.dtype, [0] * width).value
+        for lane, offset in enumerate(offsets):
+            element = self.load_if(None if mask is None else mask.lane(lane), offset, 1)
+            result = self.builder.insert_element(result, element.lane(0), I32(lane))
+        return Vector(self.builder, self.dtype, result)
+
+    def load_if(self, test: Any, offset: Any, width: int, count: int | None = None) -> Vector:
+        if test is None:
+            return self.load(offset, width, count)
+        zeros = Vector.of(self.builder, self.dtype, [0] * width).value
+        loaded = branch(
+            self.builder, test, lambda: [self.load(offset, width, count).value], lambda: [zeros]
+        )
+        return Vector(self.builder, self.dtype, loaded[0])
+
+    def store(self, offset: Any, value: Vector, count: int | None = None) -> None:
+        """The first `count` lanes. Masked stores are slow on some processors, so none is used."""
+        value = value.cast(self._stored)
+        if count not in (None, value.width):
+            value = value.shuffle(range(count or 0))
+        self.builder.store(value.value, self._address(offset, value.width), align=self._itemsize)
+
+
+def first_lanes(builder: Any, count: int, width: int) -> Vector:
+    return Vector.of(builder, "bool", [lane < count for lane in range(width)])
+
+
+def advance(builder: Any, offset: Any, distance: int) -> Any:
+    return builder.add(offset, I64(distance)) if distance else offset
+
+
+def _offsets(builder: Any, offset: Any, stride: int, count: int) -> list[Any]:
+    if isinstance(offset, Vector):
+        return [advance(builder, offset.lane(lane), lane * stride) for lane in range(count)]
+    return [advance(builder, offset, lane * stride) for lane in range(count)]
+
+
+def load(buffer: Buffer, offset: Any, lanes: Lanes, stride: int, inside: Vector | None) -> Vector:
+    """`offset` is an i64, or a Vector with one for each lane."""
+    builder, width = buffer.builder, lanes.width
+
+    def emit(count: int) -> list[Any]:
+        if isinstance(offset, Vector) or stride != 1:
+            mask = None if inside is None else inside.spread(width)
+            return [buffer.gather(_offsets(builder, offset, stride, count), width, mask).value]
+        if inside is not None and inside.width == 1:
+            return [buffer.load_if(inside.lane(0), offset, width, count).value]
+        return [buffer.load(offset, width, count, inside).value]
+
+    return Vector(builder, buffer.dtype, lanes.either(emit)[0])
+
+
+def store(buffer: Buffer, offset: Any, value: Vector, lanes: Lanes, stride: int) -> None:
+    def emit(count: int) -> list[Any]:
+        if stride == 1:
+            buffer.store(offset, value, count)
+        else:
+            for lane, place in enumerate(_offsets(buffer.builder, offset, stride, count)):
+                buffer.store(place, value.shuffle([lane]))
+        return []
+
+    lanes.either(emit)
