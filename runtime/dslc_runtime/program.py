@@ -40,4 +40,4 @@ class Program:
 
 
 def read_constants(path: Path) -> Mapping[str, Array]:
-    return read_tensors(path, "emit the project again")[0] if path.exists() else {}
+    return read_tensors(path, "emit the project again") if path.exists() else {}
