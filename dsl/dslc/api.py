@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dslc.driver.generation import Generator, capacity_for
 from dslc.driver.inference import Backend, Inference
 from dslc.driver.job import Job
 from dslc.driver.sources import ModelLike, Source, SpecSource, open_source
@@ -34,19 +35,21 @@ def load(
     dims: Mapping[str, int] | None = None,
     backend: str = "cpu",
     threads: int | None = None,
+    device: str | None = None,
 ) -> "Model":
     """Open a spec (a file or a dict), a run folder or an `.onnx` file.
 
-    The keywords mean what `--weights`, `--set`, `--dim`, `--backend` and `--threads` do.
+    The keywords mean what the options of the command do; `overrides` is `--set`.
     """
     source = open_source(model, overrides, None if weights is None else Path(weights), dims)
-    return Model(source, Backend(backend, threads))
+    return Model(source, Backend(backend, threads, device))
 
 
 class Model:
     def __init__(self, source: Source, backend: Backend) -> None:
         self._source, self._backend = source, backend
         self._run: Run | None = None
+        self._generator: Generator | None = None
         self._engines: dict[object, tuple[Inference, Engine]] = {}  # by the shapes of a row
 
     def fit(
@@ -73,7 +76,7 @@ class Model:
         folder = RunFolder(Path(out)) if out is not None and world().leads else None
         result = run.train(folder, resume)
         self._source = SpecSource(source.spec, run.trainer.weights(), source.preprocessing)
-        self._run, self._engines = run, {}
+        self._run, self._engines, self._generator = run, {}, None
         return result
 
     def predict(self, inputs: Rows) -> Array:
@@ -102,6 +105,15 @@ class Model:
             self._engines[key] = model, model.engine(self._backend)
         model, engine = self._engines[key]
         return predictor.predict(engine, model.plan, given)
+
+    def generate(
+        self, prompt: Sequence[int], count: int, *, temperature: float = 0, seed: int | None = None
+    ) -> list[int]:
+        """`count` more tokens from a causal model: the likeliest, or with a temperature, drawn."""
+        capacity = capacity_for(self._source, len(prompt) + count)
+        if self._generator is None or self._generator.capacity < capacity:
+            self._generator = Generator(self._source, self._backend, capacity)
+        return list(self._generator.generate(prompt, count, temperature, seed))
 
     @property
     def weights(self) -> dict[str, Array]:

@@ -48,13 +48,13 @@ def json_text(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
-def tensor_bytes(tensors: Mapping[str, Array], metadata: dict[str, str] | None = None) -> bytes:
+def tensor_bytes(tensors: Mapping[str, Array]) -> bytes:
     contiguous = {name: np.asarray(values, order="C") for name, values in tensors.items()}
-    return safetensors.numpy.save(contiguous, metadata)
+    return safetensors.numpy.save(contiguous)
 
 
-def read_tensors(path: Path, way_out: str) -> tuple[dict[str, Array], dict[str, str]]:
-    """The tensors and the metadata of a safetensors file. `way_out` ends the error, if any."""
+def read_tensors(path: Path, way_out: str) -> dict[str, Array]:
+    """The tensors of a safetensors file. `way_out` ends the error, if any."""
     if not path.is_file():
         raise DslcError(f"{path}: no such file; {way_out}")
     try:
@@ -62,7 +62,7 @@ def read_tensors(path: Path, way_out: str) -> tuple[dict[str, Array], dict[str, 
             names = list(file.keys())
             if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
                 import ml_dtypes  # noqa: F401  (importing it teaches NumPy bfloat16)
-            return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
+            return {name: file.get_tensor(name) for name in names}
     except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:
         raise DslcError(
             f"{path} is cut short, damaged or not a safetensors file ({error}); {way_out}"

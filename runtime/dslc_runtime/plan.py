@@ -87,7 +87,6 @@ class TrainingPlan:
     term_weights: Sequence[float]
     trained: Sequence[str]  # the parameters that the loss depends on
     repeatable: bool  # whether the same rows and parameters always give the same loss
-    scored: bool  # whether evaluation returns a prediction to compare with the target
     shapes: Mapping[str, tuple[int | str, ...]]  # that the loss needs of targets and masks
     index_limits: Sequence[IndexLimit]
     layers: Sequence[tuple[str, str, Shape, int]]  # name, kind, shape, parameters

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from dslc_runtime.console import finite_or_null
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
@@ -24,6 +26,7 @@ CHECKPOINT = "checkpoint.safetensors"
 HISTORY = "history.csv"
 REPORT = "report.html"
 FILES = (RUN, SPEC, WEIGHTS, CHECKPOINT, HISTORY, REPORT)
+RECORD = "@record"  # a checkpoint's JSON, which may be too long for the header's metadata
 DEFAULT_PARENT = Path("runs")
 
 
@@ -90,13 +93,13 @@ class RunFolder:
             raise _damaged(self.path / RUN) from None
 
     def write_checkpoint(self, tensors: Mapping[str, Array], record: Mapping[str, Any]) -> None:
-        metadata = {"dslc": json.dumps({"format": FORMAT, **record})}
-        self.write(CHECKPOINT, tensor_bytes(tensors, metadata))
+        text = json.dumps({"format": FORMAT, **record}).encode()
+        self.write(CHECKPOINT, tensor_bytes({**tensors, RECORD: np.frombuffer(text, np.uint8)}))
 
     def read_checkpoint(self) -> tuple[dict[str, Array], dict[str, Any]]:
         path = self.path / CHECKPOINT
-        tensors, metadata = read_tensors(path, "restore it, or start again with another --out")
-        return tensors, _stored(metadata.get("dslc", ""), path, "progress", "spec", "data")
+        tensors = read_tensors(path, "restore it, or start again with another --out")
+        return tensors, _stored(bytes(tensors.pop(RECORD, b"")), path, "progress", "spec", "data")
 
     def weights_path(self) -> Path:
         if not self.has(WEIGHTS) and not self.read_record()["finished"]:
@@ -123,7 +126,7 @@ def _damaged(path: Path) -> DslcError:
     return DslcError(f"{path} is damaged, or dslc did not write it; restore it from a copy")
 
 
-def _stored(text: str | bytes, path: Path, *keys: str) -> dict[str, Any]:
+def _stored(text: bytes, path: Path, *keys: str) -> dict[str, Any]:
     """A record that this version of the format can read."""
     try:
         record: dict[str, Any] = json.loads(text)

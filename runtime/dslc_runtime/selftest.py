@@ -33,7 +33,7 @@ def key(program: str, role: str, name: str) -> str:
 
 def main(project: Project, folder: Path) -> NoReturn:
     def command(console: Console) -> None:
-        record, _ = read_tensors(folder / RECORD, "emit the project again")
+        record = read_tensors(folder / RECORD, "emit the project again")
         engine, weights = engine_in(folder, None), project.read_weights(carried_weights(folder))
         for program in dict.fromkeys(name.partition("/")[0] for name in sorted(record)):
             inputs = key(program, "input", "")

@@ -15,7 +15,7 @@ MOST_NAMES_SHOWN = 20
 
 
 def read_weights(path: Path) -> dict[str, Array]:
-    return read_tensors(path, "name a whole weights file, or copy this one again")[0]
+    return read_tensors(path, "name a whole weights file, or copy this one again")
 
 
 def fit_weights(

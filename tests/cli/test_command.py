@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from dslc.driver import memory
 from dslc.ir.text import parse_graph
 from tests.training.support import (
     COMMAND,
@@ -173,11 +174,19 @@ def test_summary(spec):
     assert "hidden  linear  [8, 7]" in command("--check", spec, "--summary").out
 
 
-def test_a_plan_larger_than_the_machine_is_refused(spec):
-    wide = ("--set", "layers.0.out_features=1000000", "--set", "model.batch=2000")
-    many = ("--set", "layers.1.out_features=2000", "--set", "data.rows=4000")
-    deep = ("--set", "optimizer.kind=adam")
-    command("--check", spec, *wide, *many, *deep).failed("this machine has", "lower model.batch")
+def test_a_size_that_inputs_would_bind(tmp_path):
+    inputs = [{"name": "x", "shape": ["batch", "time", 5]}]
+    spec = save(mlp(inputs=inputs, loss=None, optimizer=None, training=None), tmp_path)
+    assert "[8, 64, 3]" in command("--check", spec, "--summary").succeeded().out
+    assert "[8, 9, 3]" in command("--check", spec, "--summary", "--dim", "time=9").out
+
+
+def test_a_plan_larger_than_the_machine_is_refused(spec, monkeypatch):
+    monkeypatch.setattr(memory, "machine_bytes", lambda: 10**9)
+    wide = ("--set", "layers.0.out_features=100000", "--set", "data.rows=4000")
+    command("--check", spec, *wide).succeeded()
+    refused = command("--check", spec, *wide, "--set", "model.batch=2000")
+    refused.failed("a training step would take", "this machine has 1 GB", "lower model.batch")
 
 
 @pytest.mark.parametrize("options", [(), ("--after", "fusion"), ("--program", "predict")])

@@ -5,8 +5,9 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from dslc import pipeline
-from dslc.cli.opening import backend_of, graph_of, job_of, source_of
+from dslc.cli.opening import backend_of, graph_of, job_of, source_of, warn_if_untrained
 from dslc.cli.running import predict, run
+from dslc.driver.open_sizes import bind_example
 from dslc.spec import json_schema
 from dslc_runtime.console import Console
 
@@ -36,6 +37,34 @@ def emit(arguments: Namespace, console: Console) -> None:
     console.result({"out": str(arguments.out)}, [f"emitted to {arguments.out}"])
 
 
+def export(arguments: Namespace, console: Console) -> None:
+    from dslc.driver.exporting import export_onnx
+
+    source = source_of(arguments)
+    export_onnx(source, arguments.out)
+    warn_if_untrained(source, bind_example(source))
+    console.result({"out": str(arguments.out)}, [f"exported to {arguments.out}"])
+
+
+def graph(arguments: Namespace, console: Console) -> None:
+    from dslc import draw
+
+    source = source_of(arguments)
+    if arguments.after or arguments.program:
+        drawn = graph_of(source, arguments.program)
+        drawn = pipeline.optimize(drawn, arguments.after) if arguments.after else drawn
+        stage = f"after {arguments.after}" if arguments.after else "before any pass"
+        dot = draw.draw_graph(drawn, f"{arguments.path.stem}, {stage}")
+    else:
+        model = bind_example(source)
+        dot = draw.draw_layers(model.network, model.outputs, model.typical_rows)
+    if arguments.out:
+        draw.write_drawing(dot, arguments.out)
+        console.result({"out": str(arguments.out)}, [f"drew {arguments.out}"])
+    else:
+        console.result({"dot": dot}, [dot.rstrip("\n")])
+
+
 def dump_ir(arguments: Namespace, console: Console) -> None:
     text = pipeline.dump_ir(graph_of(source_of(arguments), arguments.program), arguments.after)
     console.result({"ir": text}, [text.rstrip("\n")])
@@ -53,5 +82,6 @@ def schema(arguments: Namespace, console: Console) -> None:
 
 
 ACTIONS: dict[str, Callable[[Namespace, Console], None]] = {
-    action.__name__: action for action in (check, run, predict, emit, dump_ir, init, schema)
+    action.__name__: action
+    for action in (check, run, predict, emit, export, graph, dump_ir, init, schema)
 }

@@ -84,7 +84,9 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("settings").add_argument
     add("--set", action="append", default=[], metavar="a.b=VALUE", help="override a setting")
-    add("--dim", action="append", default=[], type=_size, metavar="NAME=N", help="an ONNX size")
+    add(
+        "--dim", action="append", default=[], type=_size, metavar="NAME=N", help="bind a named size"
+    )
     add("--backend", choices=BACKENDS, help="cpu by default; reference is the NumPy interpreter")
     add("--device", help="OpenVINO's device: CPU (the default), GPU or NPU")
     add("--threads", type=count, metavar="N", help="by default, the cores that may be used")

@@ -1,9 +1,11 @@
 """From the command's arguments to the model that they name."""
 
+import logging
 from argparse import Namespace
 
-from dslc.driver.inference import Backend
+from dslc.driver.inference import Backend, Inference
 from dslc.driver.job import Job
+from dslc.driver.open_sizes import bind_example
 from dslc.driver.sources import Source, SpecSource, open_source
 from dslc.ir import Graph
 from dslc.options import did_you_mean
@@ -12,23 +14,33 @@ from dslc_runtime.errors import DslcError
 
 
 def source_of(arguments: Namespace) -> Source:
-    return open_source(arguments.path, arguments.set, arguments.weights, dict(arguments.dim))
+    source = open_source(arguments.path, arguments.set, arguments.weights, dict(arguments.dim))
+    if isinstance(source, SpecSource) and arguments.action in ("check", "graph", "dump_ir"):
+        return source.with_example_sizes()
+    return source
 
 
 def backend_of(arguments: Namespace) -> Backend:
-    return Backend(arguments.backend or "cpu", arguments.threads)
+    return Backend(arguments.backend or "cpu", arguments.threads, arguments.device)
+
+
+def warn_if_untrained(source: Source, model: Inference) -> None:
+    if isinstance(source, SpecSource) and source.is_untrained and model.network.parameters:
+        message = "these weights are untrained; name a run folder, or pass --weights"
+        logging.getLogger("dslc").warning(message)
 
 
 def job_of(source: Source) -> Job | None:
     """The training that a spec describes. A run folder stands for its trained model."""
-    trains = isinstance(source, SpecSource) and source.spec.training and not source.folder
-    return Job(source) if trains and isinstance(source, SpecSource) else None
+    if isinstance(source, SpecSource) and source.spec.training and not source.folder:
+        return Job(source)
+    return None
 
 
 def graph_of(source: Source, program: str | None) -> Graph:
     """The first program whose name starts with `program`."""
     job = None if (program or "").startswith("predict") else job_of(source)
-    model = job.inference if job else source.bind()
+    model = job.inference if job else bind_example(source)
     predicting = names.predict_program(model.typical_rows)
     known = [*(job.builders(1) if job else ()), predicting]
     for name in known:

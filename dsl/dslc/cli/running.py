@@ -1,11 +1,10 @@
 """The actions that run a model."""
 
-import logging
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
-from dslc.cli.opening import backend_of, source_of
+from dslc.cli.opening import backend_of, source_of, warn_if_untrained
 from dslc.driver import trace
 from dslc.driver.job import Job
 from dslc.driver.sources import Source, SpecSource
@@ -64,15 +63,18 @@ def _train(job: Job, arguments: Namespace, console: Console) -> None:
 
 
 def _predict(source: Source, arguments: Namespace, console: Console) -> None:
+    if arguments.generate:
+        from dslc.cli.generating import generate
+
+        generate(source, arguments, console)
+        return
     if not arguments.input:
         raise DslcError(f"{arguments.path} has no `training`, so it predicts; add --input FILE")
     sources = data.parse_input_arguments(arguments.input, source.preprocessing.inputs)
     commands.check_predictions_file(arguments.out, sources.values())
     given = data.read_inputs(source.preprocessing, sources, source.inputs)
     model, backend = source.bind(given), backend_of(arguments)
-    if isinstance(source, SpecSource) and source.is_untrained and model.network.parameters:
-        message = "these weights are untrained; name a run folder, or pass --weights"
-        logging.getLogger("dslc").warning(message)
+    warn_if_untrained(source, model)
     engine = model.engine(backend)
     outputs = predictor.predict(engine, model.plan, given)
 

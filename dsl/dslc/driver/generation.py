@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dslc.driver.inference import Backend, Inference, holding
+from dslc.driver.open_sizes import bind_sizes, open_sizes
 from dslc.driver.sources import Source
 from dslc.ir import Graph, Node, ops
 from dslc.ir.rewrite import rebuild
@@ -39,18 +40,18 @@ class Generator:
     """Runs one program for a prompt's tokens, and then one other for every new token."""
 
     def __init__(self, source: Source, backend: Backend, capacity: int) -> None:
-        self._source, self._capacity = source, capacity
-        self._model = self._bound(capacity)
-        weights = self._model.read_weights()
+        self._source, self.capacity = source, capacity
+        self.model = self._bound(capacity)
+        weights = self.model.read_weights()
         self._require_causal(weights)
         self._weights = {name: _narrowest(values) for name, values in weights.items()}
         self._engine = holding(backend.engine(self._program), self._weights)
 
     def prepare(self, prompt_length: int, count: int) -> None:
         """Compile all that such a request needs."""
-        sizes = {*batch_sizes(min(prompt_length, self._capacity), PROMPT_CHUNK), 1}
-        if prompt_length + count > self._capacity + 1:
-            sizes.update(batch_sizes(self._capacity, PROMPT_CHUNK))
+        sizes = {*batch_sizes(min(prompt_length, self.capacity), PROMPT_CHUNK), 1}
+        if prompt_length + count > self.capacity + 1:
+            sizes.update(batch_sizes(self.capacity, PROMPT_CHUNK))
         self._engine.prepare(*map(_program_name, sorted(sizes)))
 
     def generate(
@@ -64,9 +65,9 @@ class Generator:
         self.prepare(len(prompt), count)
         random, tokens = np.random.default_rng(seed), list(prompt)
         for number in range(count):
-            if number == 0 or len(tokens) > self._capacity:
+            if number == 0 or len(tokens) > self.capacity:
                 # Once the model's length is used up, each token shifts the positions of all.
-                logits = self.logits_after(tokens[-self._capacity :])
+                logits = self.logits_after(tokens[-self.capacity :])
             else:
                 logits = self._read(tokens[-1:])
             tokens.append(_choose(logits, temperature, random))
@@ -85,20 +86,18 @@ class Generator:
         return self._engine.profile(_program_name(1))
 
     def _read(self, tokens: Sequence[int]) -> Array:
-        given = self._given(np.array([tokens], np.int64))
-        check_indices(given, self._model.index_limits)
-        self._engine.write(TOKENS, given.stored(self._source.inputs[0]))
+        row = np.array([tokens], np.int64)
+        given = Split({self._source.inputs[0]: Entry(row, row.dtype)}, np.arange(1))
+        check_indices(given, self.model.index_limits)
+        self._engine.write(TOKENS, row)
         return self._engine.run(_program_name(len(tokens)))[LOGITS]
 
-    def _given(self, tokens: Array) -> Split:
-        return Split({self._source.inputs[0]: Entry(tokens, tokens.dtype)}, np.arange(len(tokens)))
-
     def _bound(self, length: int) -> Inference:
-        return self._source.bind(self._given(np.zeros((1, length), np.int64)))
+        return bind_sizes(self._source, dict.fromkeys(open_sizes(self._source), length))
 
     @cached_property
     def _sequence_graph(self) -> Graph:
-        return _with_stored_types(_logits_graph(self._model, self._capacity), self._weights)
+        return _with_stored_types(_logits_graph(self.model, self.capacity), self._weights)
 
     def _program(self, name: str) -> Graph:
         step = decoding_step(self._sequence_graph, TOKENS, int(name.rpartition("_")[2]))
@@ -106,16 +105,14 @@ class Generator:
 
     def _require_causal(self, weights: Mapping[str, Array]) -> None:
         """A cache is only right if later tokens change nothing before them, so try that."""
-        is_fixed = capacity_for(self._source, self._capacity + 1) == self._capacity
-        length = self._capacity if is_fixed else PROBE_LENGTH
+        length = PROBE_LENGTH if open_sizes(self._source) else self.capacity
         graph, half = _logits_graph(self._bound(length), length), length // 2
-        first, second = (
-            ops.evaluate(
-                graph, {**weights, TOKENS: np.array([[0] * half + [last] * (length - half)])}
-            )[LOGITS][0, :half]
-            for last in (0, 1)
-        )
-        if not np.allclose(first, second, rtol=1e-5, atol=1e-6, equal_nan=True):
+
+        def early_logits(later_token: int) -> Array:
+            tokens = np.array([[0] * half + [later_token] * (length - half)], np.int64)
+            return ops.evaluate(graph, {**weights, TOKENS: tokens})[LOGITS][0, :half]
+
+        if not np.allclose(early_logits(0), early_logits(1), rtol=1e-5, atol=1e-6, equal_nan=True):
             raise DslcError(
                 "--generate needs a causal model, but here later tokens change earlier outputs; "
                 "set `causal` on each attention layer, and use no bidirectional one"

@@ -23,9 +23,15 @@ ROWS_AT_ONCE = 256  # for a model that trains on all rows at once, but need not 
 class Backend:
     name: str = "cpu"
     threads: int | None = None
+    device: str | None = None  # OpenVINO's
 
     def engine(self, build: Callable[[str], Graph]) -> Engine:
-        return pipeline.make_engine(build, self.name, self.threads or world().threads())
+        threads = self.threads or world().threads()
+        if self.name == "openvino":
+            from dslc.onnx.openvino import OpenVinoEngine
+
+            return OpenVinoEngine(build, self.device, threads)
+        return pipeline.make_engine(build, self.name, threads)
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,6 +66,12 @@ class Job:
         require_room_for(self.graph(self.step_program()), "a training step")
         self._compile_seconds = time.perf_counter() - began - self._data_seconds
 
+    def _picture(self) -> str | None:
+        from dslc import draw
+
+        model = self.inference
+        return draw.svg_or_none(draw.draw_layers(model.network, model.outputs, self.sizes[0]))
+
     def start(self, backend: Backend, console: Console) -> Run:
         run = Run(
             backend.engine(self.graph),
@@ -74,6 +80,7 @@ class Job:
             self.dataset,
             self.inference.read_weights(),
             console,
+            self._picture,
         )
         run.seconds |= {"data": self._data_seconds, "compile": self._compile_seconds}
         return run
@@ -159,7 +166,6 @@ class Job:
             trained=trained,
             repeatable=names.SEED not in step.inputs
             and not any(each.buffer and each.name in step.outputs for each in network.parameters),
-            scored=self._targets.scoring is not None,
             shapes=self._targets.shapes,
             index_limits=self._targets.index_limits,
             layers=[

@@ -1,9 +1,10 @@
 """Refusing a model that cannot fit in this machine, before any of it is allocated."""
 
 import os
+from collections.abc import Iterable
 
 from dslc import pipeline
-from dslc.ir import Graph
+from dslc.ir import Graph, Node
 from dslc_runtime.errors import DslcError
 
 
@@ -21,9 +22,17 @@ def require_room(needed: int, what: str) -> None:
 
 def require_room_for(graph: Graph, what: str) -> None:
     """Planning takes time, so it is left out where even a buffer for every node would fit."""
-    if sum(node.size * node.dtype.itemsize for node in graph.nodes) > machine_bytes():
-        require_room(sum(x.size * x.dtype.itemsize for x in graph.inputs.values()), what)
-        require_room(pipeline.planned_bytes(graph), what)
+    if _bytes_of(graph.nodes) > machine_bytes():
+        require_room(planned_bytes(graph), what)
+
+
+def planned_bytes(graph: Graph) -> int:
+    """A program's state, such as weights and moments, and its arena."""
+    return _bytes_of(graph.inputs.values()) + pipeline.planned_bytes(graph)
+
+
+def _bytes_of(nodes: Iterable[Node]) -> int:
+    return sum(node.size * node.dtype.itemsize for node in nodes)
 
 
 def spelled(size: float) -> str:

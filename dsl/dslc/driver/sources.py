@@ -15,10 +15,11 @@ from dslc_runtime import data, run_folder
 from dslc_runtime.data import Dataset, Preprocessing, Request, Settings, Split
 from dslc_runtime.data.request import BATCH, TARGET
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
 from dslc_runtime.plan import Tensor
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.weights import fit_weights, read_weights
+
+EXAMPLE_SIZE = 64
 
 ModelLike = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -50,8 +51,7 @@ def open_source(
         from dslc.driver.onnx_source import open_onnx
 
         return open_onnx(Path(model), overrides, weights, dims or {})
-    if dims:
-        raise DslcError("--dim is for ONNX files; a spec takes --set model.dims.NAME=N")
+    overrides = [*overrides, *(f"model.dims.{name}={n}" for name, n in (dims or {}).items())]
     if isinstance(model, Mapping) or not Path(model).is_dir():
         return SpecSource(load_spec(model, overrides), weights)
     folder = RunFolder(Path(model))
@@ -148,6 +148,15 @@ class SpecSource:
             file = self.spec.folder / self.spec.weights.file
             filled["model"]["weights"]["file"] = str(file.absolute())
         return filled
+
+    def with_example_sizes(self) -> "SpecSource":
+        """For looking at a model whose inputs decide some sizes, when there are no inputs."""
+        if self.fitted or self.has_data:
+            return self
+        shapes = [each.shape for each in self.request.inputs]
+        free = {size for shape in shapes for size in shape if isinstance(size, str)} - {BATCH}
+        dims = {**self.spec.dims, **dict.fromkeys(sorted(free), EXAMPLE_SIZE)}
+        return replace(self, spec=replace(self.spec, dims=dims))
 
     @property
     def is_untrained(self) -> bool:

@@ -5,9 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from dslc import pipeline
 from dslc.driver.inference import Inference
-from dslc.driver.memory import spelled
+from dslc.driver.memory import planned_bytes, spelled
 from dslc.ir import Graph, Node
 from dslc.ir.primitives.contract import Contract, Convolve
 from dslc.ir.primitives.elementwise import Elementwise
@@ -63,7 +62,7 @@ def summarise(model: Inference, rows: int, step: Graph | None = None) -> Summary
         layers=network.summary(rows),
         operations=operations,
         parameters=sum(math.prod(each.shape) for each in network.parameters if not each.buffer),
-        memory_bytes=pipeline.planned_bytes(step or model.graph(names.predict_program(rows))),
+        memory_bytes=planned_bytes(step or model.graph(names.predict_program(rows))),
         purpose="train" if step else "predict",
     )
 

@@ -43,7 +43,7 @@ class Evaluator:
         for rows, results in self._groups(split):
             for part, name in zip(sums, (names.term_total, names.term_count), strict=True):
                 part += [math.fsum(each[name(term)] for each in results) for term in terms]
-            if self._plan.scored and TARGET in self._dataset.splits[split].entries:
+            if names.PREDICTION in results[0]:
                 predicted, actual = self._comparable(split, rows, results)
                 tally = tally or self._new_tally(predicted, metrics)
                 tally.add(predicted, actual)
@@ -74,7 +74,7 @@ class Evaluator:
         for batch, result in self.batches(split, mine):
             rows.append(batch)
             results.append(result)
-            values += result[names.PREDICTION].size if self._plan.scored else len(batch)
+            values += result.get(names.PREDICTION, batch).size
             if values >= SCORED_TOGETHER:
                 yield np.concatenate(rows), results
                 rows, results, values = [], [], 0

@@ -39,6 +39,9 @@ class Progress:
     plateau: Record = field(default_factory=Record)
     cooling: int = 0
 
+    def to_json(self) -> dict[str, Any]:
+        return {key: vars(x) if isinstance(x, Record) else x for key, x in vars(self).items()}
+
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Progress":
         records = {key: Record(**stored[key]) for key in ("early_stopping", "plateau")}

@@ -34,11 +34,7 @@ def report_html(
             name = "train loss" if key == "loss" else key.replace("_", " ", 1)
             curves.setdefault(name, []).append((int(row["step"]), row[key]))
 
-    examples = {
-        split: each.tally.examples()
-        for split in ("train", "validation", "test")
-        if (each := evaluations.get(split)) and each.tally
-    }
+    examples = {split: each.tally.examples() for split, each in evaluations.items() if each.tally}
     shown = None
     if examples:
         split = list(examples)[-1]

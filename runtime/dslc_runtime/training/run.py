@@ -1,6 +1,5 @@
 """A run from start to finish: resuming, checkpoints, signals, the final scores and its folder."""
 
-import dataclasses
 import platform
 import signal
 import threading
@@ -16,6 +15,7 @@ from dslc_runtime import VERSION, names, run_folder
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console, Stopped
 from dslc_runtime.data import Dataset
+from dslc_runtime.data.request import SPLITS
 from dslc_runtime.engine import Array, Engine
 from dslc_runtime.errors import DslcError
 from dslc_runtime.files import json_text, tensor_bytes
@@ -52,6 +52,7 @@ class Run:
 
     def train(self, folder: RunFolder | None = None, resume: bool = False) -> Result:
         trainer = self.trainer
+        is_new = folder is not None and not folder.has(run_folder.RUN)
         stored = self._open(folder, resume) if folder else None
         if stored := self._cluster.share(stored):
             trainer.restore(*stored)
@@ -62,7 +63,7 @@ class Run:
             self._prepare(trainer.programs())
             self._take_steps(folder)
         except BaseException:
-            if folder:
+            if folder and is_new:
                 folder.abandon()
             raise
 
@@ -141,7 +142,8 @@ class Run:
                     raise Stopped(f"stopped at step {step}{where}; --resume goes on", received)
 
     def _evaluate(self) -> dict[str, Evaluation]:
-        evaluator, splits = self.trainer.evaluator, self._dataset.splits
+        evaluator = self.trainer.evaluator
+        splits = [name for name in SPLITS if name in self._dataset.splits]
         self.trainer.bind_data()
         self._prepare(self.final_programs())
         return {split: evaluator.evaluate(split, self._plan.metrics) for split in splits}
@@ -183,8 +185,9 @@ class Run:
         folder.write(run_folder.SPEC, json_text(self._plan.spec))
 
     def _checkpoint(self, folder: RunFolder, state: Mapping[str, Array]) -> None:
-        progress = dataclasses.asdict(self.trainer.progress)
-        folder.write_checkpoint(state, {"progress": progress, **self._identity})
+        folder.write_checkpoint(
+            state, {"progress": self.trainer.progress.to_json(), **self._identity}
+        )
 
     def _write_outcome(self, folder: RunFolder) -> None:
         from dslc_runtime.training.reporting import history_csv, report_html

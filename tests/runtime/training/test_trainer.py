@@ -90,3 +90,12 @@ def test_lbfgs_backs_off_from_a_trial_that_is_not_a_number():
     assert load(spec).fit(train={"x": regression()["x"]}).parameters == {
         "y.w": pytest.approx(1, 1e-4)
     }
+
+
+def test_only_splits_with_a_target_get_metrics():
+    spec = mlp(loss={"kind": "mse", "target": 0}, training={"steps": 2, "metrics": ["mae"]})
+    model, test = load(spec), regression(10, seed=1)
+    metrics = model.fit(train={"x": regression()["x"]}, test=test).metrics
+    assert list(metrics["train"]) == ["loss"]
+    error = np.abs(model.predict(test["x"]) - test["target"]).mean()
+    assert metrics["test"]["mae"] == pytest.approx(error)
