@@ -1,0 +1,104 @@
+"""A box for each operation of a graph, and a frame around each kernel or loop.
+
+Views, reshapes and literals cost nothing, and weights are many, so none has a box: arrows pass
+through the first two, and the others are named in the box that uses them.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
+
+from dslc.draw.picture import Box, Frame, Role, dot_text, shape_text
+from dslc.draw.repeats import fold_repeats
+from dslc.ir import Graph, Node, ops
+from dslc.ir.primitives.call import Call, Result
+from dslc.ir.primitives.contract import Contract, Convolve
+from dslc.ir.primitives.custom import CustomGradient
+from dslc.ir.primitives.elementwise import Cast, Elementwise
+from dslc.ir.primitives.leaves import Constant, Fill, Iota
+from dslc.ir.primitives.reduce import Reduce
+from dslc.ir.primitives.scan import Scan
+from dslc.ir.primitives.view import Reshape, View
+
+_Origin = Hashable  # the key of a box, or a _Mention
+
+
+@dataclass(frozen=True)
+class _Mention:
+    text: str
+
+
+def draw_graph(graph: Graph, title: str) -> str:
+    artist = _Artist()
+    origins = artist.draw(graph, {name: _Mention(name) for name in graph.inputs}, (), None)
+    boxes = {box.key: box for box in artist.boxes}
+    for name, origin in origins.items():
+        if origin in boxes:
+            box = boxes[origin]
+            boxes[origin] = replace(box, details=(*box.details, f"→ {name}"), role=Role.OUTPUT)
+    return dot_text(title, fold_repeats(list(boxes.values())))
+
+
+class _Artist:
+    def __init__(self) -> None:
+        self.boxes: list[Box] = []
+        self._keys = count()
+
+    def draw(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, _Origin],
+        frames: tuple[Frame, ...],
+        layer: str | None,
+    ) -> dict[str, _Origin]:
+        """Where each output comes from. In a call, all boxes count as the call's `layer`."""
+        origins: dict[Node, _Origin] = {}
+        results: dict[Node, dict[str, _Origin]] = {}
+        for node in graph.nodes:
+            own_layer = node.layer if layer is None else layer
+            match node.op:
+                case ops.Input(name):
+                    origins[node] = inputs[name]
+                case Fill(value):
+                    origins[node] = _Mention(f"{value:.4g}")
+                case Constant() | Iota():
+                    kind = "constant" if isinstance(node.op, Constant) else "positions"
+                    origins[node] = _Mention(f"{kind} {shape_text(node.shape)}")
+                case View() | Reshape() | CustomGradient():
+                    origins[node] = origins[node.operands[0]]
+                case Result(name):
+                    origins[node] = results[node.operands[0]][name]
+                case Call(body, names):
+                    given = dict(zip(names, (origins[x] for x in node.operands), strict=True))
+                    results[node] = self.draw(body, given, (*frames, self._frame(node)), own_layer)
+                case _:
+                    operands = [origins[x] for x in node.operands]
+                    self.boxes.append(replace(self._box(node, operands, frames), layer=own_layer))
+                    origins[node] = self.boxes[-1].key
+        return {name: origins[node] for name, node in graph.outputs.items()}
+
+    def _frame(self, call: Node) -> Frame:
+        if isinstance(call.op, Scan):
+            return Frame(next(self._keys), f"{call.layer}: {call.op.length} steps")
+        return Frame(next(self._keys), call.layer or "kernel", filled=True)
+
+    def _box(self, node: Node, operands: list[_Origin], frames: tuple[Frame, ...]) -> Box:
+        mentions = dict.fromkeys(x.text for x in operands if isinstance(x, _Mention))
+        details = ("" if frames else node.layer, *mentions, shape_text(node.shape))
+        role = Role.HEAVY if isinstance(node.op, Contract | Convolve) else Role.LIGHT
+        likeness = (_title(node), node.type)
+        key = next(self._keys)
+        return Box(key, _title(node), details, role, tuple(operands), frames, likeness=likeness)
+
+
+def _title(node: Node) -> str:
+    match node.op:
+        case Elementwise(function):
+            return function
+        case Reduce(function):
+            return f"reduce {function}"
+        case Contract(left, right, result):
+            return f"contract {left},{right}→{result}"
+        case Cast(dtype):
+            return f"to {dtype.name}"
+    return type(node.op).__name__.lower()

@@ -1,0 +1,114 @@
+"""`--export`: a model and its preprocessing, as one ONNX file."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dslc.driver.inference import Inference
+from dslc.driver.open_sizes import bind_example, bind_sizes, open_sizes
+from dslc.driver.sources import Source
+from dslc.ir import Graph, Node, layer_scope, ops
+from dslc.nn.network import BATCH, Mode, Port
+from dslc.onnx.export import Export, check_export, export_graph, export_with_free_sizes
+from dslc.onnx.export.checking import Trial
+from dslc.onnx.metadata import describe
+from dslc_runtime.data import Preprocessing
+from dslc_runtime.data.preprocessing import Column
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
+from dslc_runtime.files import write_atomically
+
+CHECKED_ROWS = (1, 3)
+
+
+def export_onnx(source: Source, out: Path) -> None:
+    """The batch stays free, as do the sizes that nothing has fixed."""
+    if out.suffix.lower() != ".onnx":
+        raise DslcError(f"--out {out}: an export's name ends in .onnx")
+    model, free = bind_example(source), open_sizes(source)
+    weights = model.read_weights()
+    export = Export(model.network.name, model.inputs, weights, describe(model.preprocessing))
+
+    def build(sizes: Mapping[str, int]) -> Graph:
+        bound = bind_sizes(source, {name: sizes[name] for name in free}) if free else model
+        return whole_graph(bound, sizes[BATCH])
+
+    proto = export_with_free_sizes(export, build, [BATCH, *free])
+    checked = CHECKED_ROWS if any(port.batched for port in _ports(model)) else CHECKED_ROWS[:1]
+    if proto is None:
+        model = source.bind()  # which says how to fix any size that is open
+        message = "this model's graph depends on the size of its batch, so the export takes %d rows"
+        logging.getLogger("dslc").warning(message, model.typical_rows)
+        proto = export_graph(export, whole_graph(model, model.typical_rows))
+        checked = (model.typical_rows,)
+    content = proto.SerializeToString()
+    del proto  # a second copy of the weights
+    check_export(content, [_trial(model, weights, rows) for rows in checked])
+    write_atomically(out, content)
+
+
+def whole_graph(model: Inference, rows: int) -> Graph:
+    """From inputs in the data's own units to outputs in the target's."""
+    preprocessing = model.preprocessing
+    seen, raw = {}, {}
+    for port in _ports(model):
+        with layer_scope(port.name):
+            x = ops.input(port.name, port.shape_for(rows), preprocessing.predict_dtype(port.name))
+            x = _gaps_filled(x, preprocessing.inputs[port.name].columns)
+            if scaling := preprocessing.scaling(port.name):
+                x = raw[port.name] = ops.cast(x, np.result_type(x.dtype, port.dtype))
+                x = (x - ops.constant(scaling.mean, x.dtype)) * ops.constant(scaling.scale, x.dtype)
+            seen[port.name] = ops.cast(x, port.dtype)
+    values = model.forward(seen, Mode(), raw=raw, wanted=model.outputs).values
+    first, *others = model.outputs
+    with layer_scope(first):
+        restored = _in_own_units(values[first], preprocessing)
+    return Graph({first: restored} | {name: values[name] for name in others})
+
+
+def _ports(model: Inference) -> list[Port]:
+    return [port for port in model.network.inputs if port.name in model.inputs]
+
+
+def _gaps_filled(x: Node, columns: Sequence[Column]) -> Node:
+    """NaN stands for a gap in a table. A category with no value is all zeros."""
+    if not columns or x.dtype.kind != "f":
+        return x
+    fills = [
+        value
+        for column in columns
+        for value in column.fill or [0] * (len(column.values) if column.kind == "category" else 1)
+    ]
+    if len(fills) != x.shape[-1]:
+        return x
+    return ops.where(ops.equal(x, x), x, ops.constant(fills, x.dtype))
+
+
+def _in_own_units(y: Node, preprocessing: Preprocessing) -> Node:
+    target = preprocessing.target
+    if target is None or target.transform == "none":
+        return y
+    if target.transform == "log1p":
+        return ops.expm1(y)
+    columns = ops.reshape(y, [-1, len(target.mean)])
+    restored = columns * ops.constant(target.std, y.dtype) + ops.constant(target.mean, y.dtype)
+    return ops.reshape(restored, y.shape)
+
+
+def _trial(model: Inference, weights: Mapping[str, Array], rows: int) -> Trial:
+    random = np.random.default_rng(rows)
+    inputs = {port.name: _sample(model, port, rows, random) for port in _ports(model)}
+    return inputs, ops.evaluate(whole_graph(model, rows), {**weights, **inputs})
+
+
+def _sample(model: Inference, port: Port, rows: int, random: np.random.Generator) -> Array:
+    """Made-up values that the model takes: valid indices, or numbers of the usual size."""
+    shape, dtype = port.shape_for(rows), model.preprocessing.predict_dtype(port.name)
+    limits = [limit.limit for limit in model.index_limits if limit.entry == port.name]
+    if limits or dtype.kind != "f":
+        return random.integers(0, min(limits, default=2), shape).astype(dtype)
+    values = random.standard_normal(shape)
+    scaling = model.preprocessing.scaling(port.name)
+    return np.asarray(values / scaling.scale + scaling.mean if scaling else values, dtype)

@@ -1,0 +1,111 @@
+"""An ONNX file as a model to predict with, emit, draw or profile."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from dslc.driver.inference import Inference
+from dslc.nn.network import BATCH, Port
+from dslc.onnx import OnnxModel, load_onnx, read_weights
+from dslc.onnx.metadata import stored_preprocessing
+from dslc.onnx.tensors import SMALL, STORAGE_ONLY
+from dslc.options import did_you_mean
+from dslc_runtime import weights as weight_files
+from dslc_runtime.data import Input, Preprocessing, Split
+from dslc_runtime.errors import DslcError
+from dslc_runtime.plan import Tensor
+
+MOST_ROWS_AT_ONCE = 32  # unless --dim sets the batch
+
+
+def open_onnx(
+    path: Path, overrides: Sequence[str], weights: Path | None, dims: Mapping[str, int]
+) -> "OnnxSource":
+    if overrides:
+        raise DslcError("--set is for specs; an ONNX model's sizes are set with --dim NAME=N")
+    model = load_onnx(path)
+    model = replace(model, inputs=[x for x in model.inputs if x.name in model.used_inputs])
+    for name in dims:
+        if name not in model.size_names:
+            hint = did_you_mean(name, model.size_names) if model.size_names else "; all are fixed"
+            raise DslcError(f"--dim: {path} has no open size called {name!r}{hint}")
+    if dims.get(model.batch_name or "") == 0:
+        raise DslcError(f"--dim: the batch, {model.batch_name!r}, cannot be 0")
+    if weights:
+        model = _with_weights_of(weights, model)
+    if model.inputs and all(port.shape[:1] == (1,) for port in model.inputs):
+        return _row_by_row(model, dims)
+    return OnnxSource(model, dims)
+
+
+def _with_weights_of(path: Path, model: OnnxModel) -> OnnxModel:
+    """Every float tensor must be in the file, but for small ones, which may be mere constants."""
+    is_onnx = path.suffix.lower() == ".onnx"
+    found = read_weights(path) if is_onnx else weight_files.read_weights(path)
+    expected = {
+        name: Tensor(x.shape, x.dtype.name)
+        for name, x in model.weights.items()
+        if name in found or (x.dtype.kind not in "biu" and x.size > SMALL)
+    }
+    return model.with_weights(weight_files.fit_weights(found, expected, {}, path))
+
+
+def _row_by_row(model: OnnxModel, dims: Mapping[str, int]) -> "OnnxSource":
+    """A model that was exported for a batch of one takes any number of rows, one at a time."""
+    name = "the batch"
+    ports = [replace(port, shape=(name, *port.shape[1:])) for port in model.inputs]
+    opened = replace(model, inputs=ports)
+    return OnnxSource(opened, {**dims, name: 1}) if opened.batch_name else OnnxSource(model, dims)
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxSource:
+    model: OnnxModel
+    dims: Mapping[str, int]
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        stored = stored_preprocessing(self.model.metadata)
+        if stored and set(self.inputs) <= set(stored.inputs):
+            return stored
+        return Preprocessing.unfitted([self._declared(port) for port in self.model.inputs])
+
+    @property
+    def inputs(self) -> list[str]:
+        return [port.name for port in self.model.inputs]
+
+    @property
+    def static_inputs(self) -> Sequence[str]:
+        return self.model.static_inputs
+
+    def bind(self, given: Split | None = None) -> Inference:
+        arrays = {name: entry.values for name, entry in given.entries.items()} if given else {}
+        sizes = self.model.sizes_of(arrays) | dict(self.dims)
+        network = self.model.bind(sizes, arrays)
+        whole = Inference(
+            network=network,
+            forward=network.forward,
+            preprocessing=self.preprocessing,
+            inputs=[port.name for port in network.inputs],
+            outputs=network.outputs,
+            batch=network.rows,
+            index_limits=network.index_limits,
+            read_weights=dict,
+        )
+        if given is None or self.model.batch_name in self.dims:
+            return whole
+        if whole.plan.row_axes is None:
+            return replace(whole, batch=None)
+        return replace(whole, batch=min(network.rows, MOST_ROWS_AT_ONCE))
+
+    def _declared(self, port: Port) -> Input:
+        def declared(size: int | str) -> int | str:
+            if isinstance(size, int):
+                return size
+            if size == self.model.batch_name:
+                return BATCH
+            return self.dims.get(size, size.upper() if size == BATCH else size)
+
+        dtype = "float32" if port.dtype.name in STORAGE_ONLY else port.dtype.name
+        return Input(port.name, [declared(size) for size in port.shape], dtype)

@@ -1,0 +1,43 @@
+"""Composites that ONNX has an operator for. Each is found by building it again and comparing."""
+
+from dslc.ir import Node, ops
+from dslc.ir.graph import postorder
+from dslc.ir.primitives.reduce import Reduce
+from dslc.ir.primitives.view import View
+from dslc.ir.rewrite import representatives
+from dslc.ir.types import IRError
+from dslc.nn.activations import softmax
+from dslc.nn.pooling import Window
+
+
+def softmax_axis(custom: Node) -> int | None:
+    """If a node with a custom gradient is a softmax of its second operand, along which axis."""
+    if len(custom.operands) != 2 or custom.operands[1].type != custom.type:
+        return None
+    value, x = custom.operands
+    for axis in reversed(range(x.ndim)):
+        candidate = softmax(x, axis).operands[0]
+        chosen = representatives(postorder([value, candidate], known={x}))
+        if value in chosen and chosen[candidate] is chosen[value]:
+            return axis
+    return None
+
+
+def pooled_window(reduction: Node) -> Window | None:
+    """The window, if this node sums or takes the maximum over each of `ops.windows`."""
+    op, (view,) = reduction.op, reduction.operands
+    if not (isinstance(op, Reduce) and isinstance(view.op, View) and view.dtype.kind == "f"):
+        return None
+    (x,), rank = view.operands, len(op.axes)
+    if rank > min(x.ndim, 3) or op.axes != tuple(range(x.ndim, view.ndim)):
+        return None
+    sliding = list(enumerate(view.op.index))[-rank:]
+    strides = [max(1, position.coefficient(axis)) for axis, position in sliding]
+    dilations = [max(1, position.coefficient(axis + rank)) for axis, position in sliding]
+    if not (op.function == "maximum" or (op.function == "add" and max(dilations) == 1)):
+        return None
+    window = Window(view.shape[-rank:], strides, [(0, 0)] * rank, dilations)
+    try:
+        return window if ops.windows(x, window.sizes, strides, dilations).op == view.op else None
+    except IRError:
+        return None

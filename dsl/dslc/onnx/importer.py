@@ -1,0 +1,165 @@
+"""From an ONNX graph to nodes of the IR."""
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from dslc.ir import Graph, Node, layer_scope, ops
+from dslc.ir.primitives.elementwise import Cast
+from dslc.ir.primitives.leaves import Constant, Fill
+from dslc.ir.primitives.view import Reshape, View
+from dslc.ir.types import FLOAT32, IRError, require
+from dslc.onnx.operation import Operation, operations
+from dslc.onnx.tensors import SMALL, STORAGE_ONLY, array_of, node_of
+from dslc_runtime.errors import DslcError
+from dslc_runtime.plan import IndexLimit
+
+Scope = MutableMapping[str, Node]
+
+_KEEP_STORAGE_TYPES = ("Cast", "CastLike", "Identity", "Scan", "Shape", "Size")
+
+
+class Importer:
+    """Translates graphs, and notes on the way which inputs are used as indices."""
+
+    def __init__(self, opset: int, inputs: Mapping[str, Node]) -> None:
+        self.index_limits: list[IndexLimit] = []
+        self._opset = opset
+        self._input_names = {node: name for name, node in inputs.items()}
+
+    def translate(self, graph: onnx.GraphProto, scope: Scope, layer: str = "") -> list[Node]:
+        """Adds each of the graph's values to `scope`, and returns its outputs."""
+        for operation in operations(graph, self._opset):
+            names = operation.proto.output
+            try:
+                with layer_scope(layer or next(filter(None, names))):
+                    results = self._apply(operation, scope, layer or next(filter(None, names)))
+            except DslcError as error:
+                raise DslcError(f"{operation}: {error}") from None
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                # Operators trust the types and lengths of attributes, which a file can get wrong.
+                shapes = [str(scope[name].type) for name in operation.proto.input if name]
+                cause = f"its attributes or its inputs ({', '.join(shapes)}) are not valid"
+                raise DslcError(f"{operation}: {cause}: {error}") from error
+            scope.update({name: x for name, x in zip(names, results, strict=False) if name})
+        return [_look_up(scope, output.name) for output in graph.output]
+
+    def _apply(self, operation: Operation, scope: Scope, layer: str) -> list[Node]:
+        given = [_look_up(scope, name) if name else None for name in operation.proto.input]
+        widens = operation.kind not in _KEEP_STORAGE_TYPES
+        inputs = [_widened(x) if x and widens else x for x in given]
+        keywords = self._attributes(operation, scope, layer)
+        for place, keyword in operation.static_inputs.items():
+            if place < len(inputs) and (x := inputs[place]):
+                keywords[keyword] = _static_value(x, keyword)
+        offered = {
+            "opset": self._opset,
+            "output_count": len(operation.proto.output),
+            "input_dtype": inputs[0].dtype if inputs and inputs[0] else None,
+            "guard": lambda indices, size: self._guard(indices, size, str(operation)),
+        }
+        keywords |= {key: offered[key] for key in offered.keys() & operation.operator.keywords}
+        operands = [x for place, x in enumerate(inputs) if place not in operation.static_inputs]
+
+        built = operation.operator.build(*operands, **keywords)
+        results = [built] if isinstance(built, Node) else built[: len(operation.proto.output)]
+        require(not any(operation.proto.output[len(results) :]), "it has too many outputs")
+        results = _narrowed(operation, given, results) if widens else results
+        known = all(x is None or isinstance(x.op, Fill | Constant) for x in given)
+        return [_folded(x, known and not operation.subgraphs) for x in results]
+
+    def _attributes(self, operation: Operation, scope: Scope, layer: str) -> dict[str, Any]:
+        def value(content: Any) -> Any:
+            match content:
+                case bytes():
+                    return content.decode()
+                case list():
+                    return [value(item) for item in content]
+                case onnx.TensorProto():
+                    return array_of(content)
+                case onnx.GraphProto():
+                    return lambda arguments: self._call(content, arguments, scope, layer)
+            return content
+
+        attributes = operation.proto.attribute
+        for attribute in attributes:
+            name = attribute.name
+            require(name in operation.schema.attributes, f"it has no {name} at opset {self._opset}")
+            require(not name.startswith(("sparse", "value_string")), f"{name} is not supported")
+        return {a.name: value(onnx.helper.get_attribute_value(a)) for a in attributes}
+
+    def _call(
+        self, graph: onnx.GraphProto, arguments: Sequence[Node], outer: Scope, layer: str
+    ) -> list[Node]:
+        local = {tensor.name: node_of(array_of(tensor)) for tensor in graph.initializer}
+        local.update(zip((x.name for x in graph.input), arguments, strict=True))
+        return self.translate(graph, ChainMap(local, outer), layer)
+
+    def _guard(self, indices: Node, size: int, user: str) -> Node:
+        """Constants are checked now, and inputs before each run. The rest can only be clamped."""
+        require(indices.dtype.kind == "i", f"indices cannot be {indices.dtype}")
+        require(size > 0 or indices.size == 0, "it indexes an empty axis")
+        source = _rearranged_from(indices)
+        if isinstance(source.op, Fill | Constant):
+            values = ops.evaluate_constant(indices)
+            outside = values[(values < -size) | (values >= size)]
+            if outside.size:
+                raise IRError(f"the index {outside[0]} is outside an axis of {size}")
+        elif source in self._input_names:
+            limit = IndexLimit(self._input_names[source], size, user, from_end=True)
+            self.index_limits.append(limit)
+        return ops.clamp(ops.where(indices < 0, indices + size, indices), 0, size - 1)
+
+
+def _look_up(scope: Scope, name: str) -> Node:
+    if name not in scope:
+        raise DslcError(f"{name!r} is used before anything defines it")
+    return scope[name]
+
+
+def _static_value(x: Node, keyword: str) -> Any:
+    if Graph({"value": x}).inputs:
+        raise DslcError(f"`{keyword}` decides a shape, so it must be known before the model runs")
+    return ops.evaluate_constant(x).tolist()
+
+
+def _rearranged_from(x: Node) -> Node:
+    """The earliest node that holds the very same integers."""
+    while isinstance(x.op, Reshape | View | Cast):
+        (source,) = x.operands
+        if source.size != x.size or source.dtype.kind not in "iu":
+            break
+        x = source
+    return x
+
+
+def _widened(x: Node) -> Node:
+    return ops.cast(x, FLOAT32) if x.dtype.name in STORAGE_ONLY else x
+
+
+def _narrowed(
+    operation: Operation, inputs: Sequence[Node | None], results: Sequence[Node]
+) -> list[Node]:
+    """Results go back to 16 bits where the schema gives them the type of such an input."""
+    schema = operation.schema
+    types = {
+        formal.type_str: x.dtype for formal, x in zip(schema.inputs, inputs, strict=False) if x
+    }
+    if operation.kind == "DequantizeLinear" and (scale := inputs[1]):
+        chosen = any(a.name == "output_dtype" and a.i for a in operation.proto.attribute)
+        types = {} if chosen else {schema.outputs[0].type_str: scale.dtype}
+    narrowed = []
+    for place, x in enumerate(results):
+        dtype = types.get(schema.outputs[min(place, len(schema.outputs) - 1)].type_str, x.dtype)
+        narrowed.append(ops.cast(x, dtype) if dtype.name in STORAGE_ONLY else x)
+    return narrowed
+
+
+def _folded(x: Node, known: bool) -> Node:
+    """Shape arithmetic, and whatever is empty, leaves no trace in the graph."""
+    if x.size == 0:
+        return node_of(np.empty(x.shape, x.dtype))
+    return node_of(np.array(ops.evaluate_constant(x))) if known and x.size <= SMALL else x

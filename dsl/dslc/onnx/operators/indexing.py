@@ -1,0 +1,90 @@
+"""Gathers and scatters. Kernels trust their indices, so each passes through `guard` first."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dslc.ir import Node, ops
+from dslc.ir.types import require
+from dslc.onnx.operators.arithmetic import mod
+from dslc.onnx.operators.registry import operator
+from dslc.onnx.tensors import literal
+
+Guard = Callable[[Node, int], Node]  # from indices in [-size, size) to ones in [0, size)
+
+_REDUCTIONS = {"none": "set", "add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
+
+
+@operator("Gather")
+def gather(x: Node, indices: Node, *, guard: Guard, axis: int = 0) -> Node:
+    axis = ops.axis_of(x, axis)
+    if indices.ndim == 0 and (index := literal(indices)) is not None:
+        return x[(slice(None),) * axis + (int(index),)]
+    taken = ops.gather(ops.moveaxis(x, axis, 0), guard(indices, x.shape[axis]))
+    axes, new = range(taken.ndim), indices.ndim
+    return ops.permute(taken, [*axes[new : new + axis], *axes[:new], *axes[new + axis :]])
+
+
+@operator("GatherElements")
+def gather_elements(x: Node, indices: Node, *, guard: Guard, axis: int = 0) -> Node:
+    return ops.gather(x, _along_axis(x, indices, axis, guard))
+
+
+@operator("GatherND")
+def gather_nd(x: Node, indices: Node, *, guard: Guard, batch_dims: int = 0) -> Node:
+    require(x.shape[:batch_dims] == indices.shape[:batch_dims], "the batch axes differ")
+    rows = [ops.positions(indices.shape[:-1], axis) for axis in range(batch_dims)]
+    return ops.gather(x, rows + _coordinates(x.shape[batch_dims:], indices, guard))
+
+
+@operator("ScatterElements")
+@operator("Scatter")
+def scatter_elements(
+    x: Node, indices: Node, updates: Node, *, guard: Guard, axis: int = 0, reduction: str = "none"
+) -> Node:
+    return _scatter(x, _along_axis(x, indices, axis, guard), updates, reduction)
+
+
+@operator("ScatterND")
+def scatter_nd(
+    x: Node, indices: Node, updates: Node, *, guard: Guard, reduction: str = "none"
+) -> Node:
+    if indices.shape[-1] == 0:  # no coordinates address the whole tensor
+        everything = ops.full(indices.shape[:-1], 0, indices.dtype)
+        return _scatter(x[None], [everything], updates, reduction)[0]
+    return _scatter(x, _coordinates(x.shape, indices, guard), updates, reduction)
+
+
+def _along_axis(x: Node, indices: Node, axis: int, guard: Guard) -> list[Node]:
+    """Coordinates that are `indices` along `axis`, and each element's own place elsewhere."""
+    axis = ops.axis_of(x, axis)
+    sizes = enumerate(zip(indices.shape, x.shape, strict=True))
+    fits = all(used <= size for other, (used, size) in sizes if other != axis)
+    require(fits, f"indices {list(indices.shape)} do not fit in {list(x.shape)}")
+    return [
+        guard(indices, size) if other == axis else ops.positions(indices.shape, other)
+        for other, size in enumerate(x.shape)
+    ]
+
+
+def _coordinates(shape: tuple[int, ...], indices: Node, guard: Guard) -> list[Node]:
+    return [guard(indices[..., axis], shape[axis]) for axis in range(indices.shape[-1])]
+
+
+def _scatter(x: Node, coordinates: list[Node], updates: Node, reduction: str) -> Node:
+    if updates.size == 0:
+        return x
+    if reduction == "mean":
+        return _scatter_mean(x, coordinates, updates)
+    require(reduction in _REDUCTIONS, f"the reduction {reduction!r} is not supported")
+    return ops.scatter(x, coordinates, updates, _REDUCTIONS[reduction])
+
+
+def _scatter_mean(x: Node, coordinates: list[Node], updates: Node) -> Node:
+    """Integers are summed without overflow, and their mean is rounded down."""
+    wide = x.dtype if x.dtype.kind == "f" else np.dtype(np.int64)
+    totals = ops.scatter(ops.cast(x, wide), coordinates, ops.cast(updates, wide))
+    counts = ops.scatter(ops.full_like(totals, 1), coordinates, ops.full(updates.shape, 1, wide))
+    if x.dtype.kind != "f":
+        totals -= mod(totals, counts)
+    return ops.cast(totals / counts, x.dtype)

@@ -1,0 +1,93 @@
+"""Softmax and the normalisations."""
+
+from collections.abc import Sequence
+
+from dslc.ir import Node, ops
+from dslc.ir.types import require
+from dslc.nn import activations
+from dslc.nn.linear import per_channel
+from dslc.nn.normalization import layer_norm, normalize_with, rms_norm, standardize
+from dslc.onnx.operators.reductions import log_sum_exp
+from dslc.onnx.operators.registry import operator
+from dslc.onnx.tensors import dtype_of
+
+
+def _from_axis(x: Node, axis: int) -> Sequence[int]:
+    return range(ops.axis_of(x, axis), x.ndim)
+
+
+@operator("Softmax", since=13)
+def softmax(x: Node, *, axis: int = -1) -> Node:
+    return activations.softmax(x, axis)
+
+
+@operator("Softmax")
+def flattening_softmax(x: Node, *, axis: int = 1) -> Node:
+    return activations.softmax(x, _from_axis(x, axis))
+
+
+@operator("LogSoftmax", since=13)
+def log_softmax(x: Node, *, axis: int = -1) -> Node:
+    return _log_softmax(x, [axis])
+
+
+@operator("LogSoftmax")
+def flattening_log_softmax(x: Node, *, axis: int = 1) -> Node:
+    return _log_softmax(x, _from_axis(x, axis))
+
+
+def _log_softmax(x: Node, axes: Sequence[int]) -> Node:
+    shifted = x - ops.amax(x, axes, keepdims=True)
+    return shifted - log_sum_exp(shifted, axes, keep=True)
+
+
+@operator("LayerNormalization")
+def layer_normalization(
+    x: Node,
+    scale: Node,
+    bias: Node | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Node]:
+    axes = _from_axis(x, axis)
+    normal = standardize(x, lambda y: ops.mean(y, axes, keepdims=True), epsilon)
+    scaled = normal.values * scale
+    statistics = (normal.mean, 1 / ops.sqrt(normal.variance + epsilon))
+    stashed = [ops.cast(statistic, dtype_of(stash_type)) for statistic in statistics]
+    return [scaled if bias is None else scaled + bias, *stashed]
+
+
+@operator("RMSNormalization")
+def rms_normalization(
+    x: Node, scale: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Node:
+    return ops.cast(rms_norm(x, epsilon, _from_axis(x, axis)), scale.dtype) * scale
+
+
+@operator("InstanceNormalization")
+def instance_normalization(x: Node, scale: Node, bias: Node, *, epsilon: float = 1e-5) -> Node:
+    return layer_norm(x, epsilon, range(2, x.ndim)) * per_channel(scale, x) + per_channel(bias, x)
+
+
+@operator("BatchNormalization")
+def batch_normalization(
+    x: Node,
+    *parameters: Node,
+    output_count: int,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> list[Node]:
+    scale, bias, mean, variance = (per_channel(ops.cast(p, x.dtype), x) for p in parameters)
+    if not training_mode:
+        require(output_count == 1, "its statistics are only given with training_mode (opset 14)")
+        return [normalize_with(x, mean, variance, epsilon) * scale + bias]
+    axes = [axis for axis in range(x.ndim) if axis != 1]
+    normal = standardize(x, lambda y: ops.mean(y, axes, keepdims=True), epsilon)
+    running = [
+        ops.cast(ops.reshape(old * momentum + new * (1 - momentum), [-1]), parameters[-1].dtype)
+        for old, new in ((mean, normal.mean), (variance, normal.variance))
+    ]
+    return [normal.values * scale + bias, *running]

@@ -1,0 +1,55 @@
+"""The table of operators. Each is a function whose signature says how to call it.
+
+Positional parameters take the operator's inputs as nodes, and None for one that is left out.
+Keyword-only parameters take attributes. An input that is named like one of them is *static*: it
+decides a shape, so it arrives as a Python value. One function thus serves both the opsets in which
+`axes` is an attribute and those in which it is an input.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from dslc.ir import Node
+
+OLDEST_OPSET, NEWEST_OPSET = 9, 29
+
+Builder = Callable[..., Node | Sequence[Node]]
+Subgraph = Callable[[Sequence[Node]], list[Node]]
+AnyBuilder = TypeVar("AnyBuilder", bound=Builder)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`build` may also ask for `opset`, `output_count`, the first `input_dtype` and `guard`."""
+
+    build: Builder
+    since: int
+    note: str  # for the manual
+
+    @cached_property
+    def keywords(self) -> set[str]:
+        parameters = inspect.signature(self.build).parameters.values()
+        return {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+OPERATORS: dict[str, list[Operator]] = {}
+
+
+def operator(
+    name: str, since: int = OLDEST_OPSET, note: str = ""
+) -> Callable[[AnyBuilder], AnyBuilder]:
+    """Register the meaning that `name` has from the opset `since` until the next one listed."""
+
+    def register(build: AnyBuilder) -> AnyBuilder:
+        OPERATORS.setdefault(name, []).append(Operator(build, since, note))
+        return build
+
+    return register
+
+
+def find_operator(name: str, opset: int) -> Operator | None:
+    meanings = [meaning for meaning in OPERATORS.get(name, []) if meaning.since <= opset]
+    return max(meanings, key=lambda meaning: meaning.since, default=None)

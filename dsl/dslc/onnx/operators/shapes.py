@@ -1,0 +1,201 @@
+"""Operators that make, measure or rearrange tensors."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from dslc.ir import Node, ops
+from dslc.ir.types import DType, require
+from dslc.onnx.operators.registry import operator
+from dslc.onnx.tensors import literal, node_of
+from dslc_runtime.engine import Array
+
+Ints = Sequence[int]
+
+
+@operator("Identity")
+def identity(x: Node) -> Node:
+    return x
+
+
+@operator("Constant", note="no strings or sparse tensors")
+def constant(
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+) -> Node:
+    choices: list[tuple[Any, Any]] = [
+        (value, None),
+        (value_float, np.float32),
+        (value_floats, np.float32),
+        (value_int, np.int64),
+        (value_ints, np.int64),
+    ]
+    given = [np.asarray(values, dtype) for values, dtype in choices if values is not None]
+    require(len(given) == 1, "it needs exactly one value")
+    return node_of(given[0])
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(*, input: Ints, value: Array | None = None) -> Node:
+    value = np.zeros((), np.float32) if value is None else value
+    return ops.full(input, value.item(), value.dtype)
+
+
+@operator("Range")
+def range_(*, start: Any, limit: Any, delta: Any, input_dtype: DType, stash_type: int = 1) -> Node:
+    first, end, step = (np.asarray(x).item() for x in (start, limit, delta))
+    require(step != 0, "its step is zero")
+    count = max(0, math.ceil((end - first) / step))
+    require(count < 2**31, f"a range of {count} values is too long")
+    values: Node = ops.cast(ops.iota(count), input_dtype) * step + first
+    return values
+
+
+@operator("Shape")
+def shape_(x: Node, *, start: int = 0, end: int | None = None) -> Node:
+    return node_of(np.array(x.shape[start:end], np.int64))
+
+
+@operator("Size")
+def size_(x: Node) -> Node:
+    return ops.full((), x.size, np.int64)
+
+
+@operator("Reshape")
+def reshape(x: Node, *, shape: Ints, allowzero: int = 0) -> Node:
+    sizes = [x.shape[axis] if n == 0 and not allowzero else n for axis, n in enumerate(shape)]
+    return ops.reshape(x, sizes)
+
+
+@operator("Flatten")
+def flatten(x: Node, *, axis: int = 1) -> Node:
+    require(abs(axis) <= x.ndim, f"the shape {list(x.shape)} has no axis {axis}")
+    return ops.reshape(x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+
+
+@operator("Squeeze")
+def squeeze(x: Node, *, axes: Ints | None = None) -> Node:
+    single = {axis for axis, size in enumerate(x.shape) if size == 1}
+    dropped = {ops.axis_of(x, axis) for axis in axes} if axes else single
+    require(dropped <= single, f"the axes {axes} of {list(x.shape)} are not all of size 1")
+    return x[tuple(0 if axis in dropped else slice(None) for axis in range(x.ndim))]
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Node, *, axes: Ints | int) -> Node:
+    listed = [axes] if isinstance(axes, int) else axes
+    rank = x.ndim + len(listed)
+    places = {axis % rank for axis in listed if -rank <= axis < rank}
+    require(len(places) == len(listed), f"{axes} are not distinct axes among {rank}")
+    return ops.expand_dims(x, listed)
+
+
+@operator("Transpose")
+def transpose(x: Node, *, perm: Ints | None = None) -> Node:
+    return ops.permute(x, range(x.ndim)[::-1] if perm is None else perm)
+
+
+@operator("Expand")
+def expand(x: Node, *, shape: Ints) -> Node:
+    return ops.broadcast_to(x, ops.broadcast_shapes(x.shape, tuple(shape)))
+
+
+@operator("Tile")
+def tile(x: Node, *, repeats: Ints) -> Node:
+    pairs = list(zip(repeats, x.shape, strict=True))
+    spread = ops.expand_dims(x, range(0, 2 * x.ndim, 2))
+    copies = ops.broadcast_to(spread, [size for pair in pairs for size in pair])
+    return ops.reshape(copies, [count * size for count, size in pairs])
+
+
+@operator("Concat")
+def concat(*parts: Node, axis: int) -> Node:
+    return ops.concat([part for part in parts if part.shape[axis]] or parts[:1], axis)
+
+
+@operator("Split")
+def split_(
+    x: Node,
+    *,
+    output_count: int,
+    axis: int = 0,
+    split: Ints | None = None,
+    num_outputs: int | None = None,
+) -> list[Node]:
+    total = x.shape[axis]
+    if not split:
+        parts = num_outputs or output_count
+        each = math.ceil(total / parts)
+        split = [min(each, max(0, total - part * each)) for part in range(parts)]
+    require(sum(split) == total and min(split) >= 0, f"{total} does not split into {split}")
+    ends = accumulate(split)
+    return [ops.narrow(x, axis, end - size, size) for size, end in zip(split, ends, strict=True)]
+
+
+@operator("Slice")
+def slice_(
+    x: Node, *, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+) -> Node:
+    key = [slice(None)] * x.ndim
+    spans = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True)
+    for axis, start, end, step in spans:
+        # Going backwards from before the first element, ONNX takes that one, and Python none.
+        key[ops.axis_of(x, axis)] = slice(max(start, -x.shape[axis]), end, step)
+    return x[tuple(key)]
+
+
+@operator("Pad", since=11)
+def pad(
+    x: Node,
+    fill: Node | None = None,
+    *,
+    pads: Ints,
+    axes: Ints | None = None,
+    mode: str = "constant",
+) -> Node:
+    padded = range(x.ndim) if axes is None else [ops.axis_of(x, axis) for axis in axes]
+    pairs = dict(zip(padded, margins_of(pads), strict=True))
+    margins = [pairs.get(axis, (0, 0)) for axis in range(x.ndim)]
+    if mode != "constant":
+        return _pad_with_own_values(x, margins, mode)
+    if fill is None or fill.size == 0:
+        return ops.pad(x, margins)
+    if (value := literal(fill)) is not None:
+        return ops.pad(x, margins, value)
+    inside = ops.pad(ops.full(x.shape, True, bool), margins)
+    return ops.where(inside, ops.pad(x, margins), ops.reshape(fill, ()))
+
+
+@operator("Pad")
+def pad_by_attributes(x: Node, *, pads: Ints, mode: str = "constant", value: float = 0) -> Node:
+    return pad(x, ops.full((), value, x.dtype), pads=pads, mode=mode)
+
+
+def margins_of(pads: Ints) -> list[tuple[int, int]]:
+    """ONNX lists all the leading margins, and then all the trailing ones."""
+    half = len(pads) // 2
+    return list(zip(pads[:half], pads[half:], strict=True))
+
+
+def _pad_with_own_values(x: Node, margins: Sequence[tuple[int, int]], mode: Any) -> Node:
+    require(mode in ("reflect", "edge", "wrap"), f"the mode {mode!r} is not supported")
+    x = ops.pad(x, [(min(before, 0), min(after, 0)) for before, after in margins])
+    for axis, (before, after) in enumerate(margins):
+        if before > 0 or after > 0:
+            sources = np.pad(np.arange(x.shape[axis]), (max(before, 0), max(after, 0)), mode)
+            x = ops.moveaxis(ops.gather(ops.moveaxis(x, axis, 0), ops.constant(sources)), 0, axis)
+    return x
+
+
+@operator("Trilu")
+def trilu(x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
+    diagonal = ops.cast(ops.positions(x.shape, -1) - ops.positions(x.shape, -2), np.int64)
+    offset = 0 if k is None else ops.reshape(k, ())
+    return ops.where(diagonal >= offset if upper else diagonal <= offset, x, 0)

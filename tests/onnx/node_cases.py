@@ -1,0 +1,60 @@
+"""The `onnx` package's own node tests, for the operators that we have."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+
+from dslc import onnx_backend
+from dslc.onnx.operation import nested_operations
+from dslc.onnx.operators.registry import OPERATORS
+from dslc_runtime.errors import DslcError
+
+_TYPES = onnx.TensorProto
+PLAIN_TYPES = {_TYPES.FLOAT, _TYPES.INT64, _TYPES.INT32, _TYPES.INT8, _TYPES.UINT8, _TYPES.BOOL}
+
+
+@cache
+def node_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the package computes its answers as it loads
+        cases = load_model_tests(kind="node")
+    return [case for case in cases if set(kinds(case)) <= OPERATORS.keys()]
+
+
+def kinds(case):
+    return [x.kind for x in nested_operations(case.model.graph, onnx.defs.onnx_opset_version())]
+
+
+def has_plain_types(case):
+    graph = case.model.graph
+    return all(x.type.tensor_type.elem_type in PLAIN_TYPES for x in (*graph.input, *graph.output))
+
+
+def refusal(case, backend):
+    """None if the case passes, or else why it was refused. A wrong answer raises."""
+    try:
+        prepared = onnx_backend.prepare(case.model, backend=backend, threads=1)
+        for inputs, expected in case.data_sets:
+            outputs = prepared.run([_array(x) for x in inputs])
+            for actual, wanted in zip(outputs, map(_array, expected), strict=True):
+                _compare(case, actual, wanted)
+    except DslcError as error:
+        return str(error)
+    return None
+
+
+def _array(x):
+    return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+
+
+def _compare(case, actual, wanted):
+    assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), case.name
+    if wanted.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, wanted, err_msg=case.name)
+    else:
+        rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol  # as onnx's
+        actual, wanted = actual.astype(np.float64), wanted.astype(np.float64)
+        np.testing.assert_allclose(actual, wanted, rtol, case.atol, err_msg=case.name)
