@@ -9,7 +9,7 @@ LOSS = "@loss"  # of a step, before its update
 LOSS_SUM = "@loss_sum"  # of each step's loss times its rows, since it was last cleared
 DIVERGED = "@diverged"  # 1 + the first step whose loss was not finite, or 0
 
-ORDER = "@order"  # the training rows, in the order that the coming steps take them
+ORDER = "@order"  # places among the training rows, in the order that the coming steps take them
 CURSOR = "@cursor"  # where in ORDER the next batch starts
 FIRST_ROW = "@first_row"  # a rank's place in a step's batch, or an evaluated batch's in its split
 

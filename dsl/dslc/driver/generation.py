@@ -10,9 +10,11 @@ from dslc.driver.inference import Backend, Inference, holding
 from dslc.driver.open_sizes import bind_sizes, open_sizes
 from dslc.driver.sources import Source
 from dslc.ir import Graph, Node, ops
+from dslc.ir.primitives.elementwise import Cast
+from dslc.ir.primitives.indexing import Gather
 from dslc.ir.rewrite import rebuild
 from dslc.nn.network import Mode
-from dslc.passes.decoding import POSITION, decoding_step
+from dslc.passes.decoding import POSITION, decoding_step, new_tokens
 from dslc_runtime.data import Entry, Split
 from dslc_runtime.engine import Array, KernelTime
 from dslc_runtime.errors import DslcError
@@ -89,7 +91,7 @@ class Generator:
         row = np.array([tokens], np.int64)
         given = Split({self._source.inputs[0]: Entry(row, row.dtype)}, np.arange(1))
         check_indices(given, self.model.index_limits)
-        self._engine.write(TOKENS, row)
+        self._engine.write(new_tokens(len(tokens)), row)
         return self._engine.run(_program_name(len(tokens)))[LOGITS]
 
     def _bound(self, length: int) -> Inference:
@@ -152,6 +154,9 @@ def _with_stored_types(graph: Graph, weights: Mapping[str, Array]) -> Graph:
     def widened(node: Node, copy: Node) -> Node:
         if isinstance(node.op, ops.Input) and (name := node.op.name) in weights:
             return ops.cast(ops.input(name, node.shape, weights[name].dtype), node.dtype)
+        if isinstance(copy.op, Gather) and isinstance(copy.operands[0].op, Cast):
+            table, *indices = copy.operands  # widen the few rows, and not the whole embedding
+            return ops.cast(ops.gather(table.operands[0], indices), node.dtype)
         return copy
 
     return rebuild(graph, widened)

@@ -1,6 +1,6 @@
 """The files around the generated code that make it a project."""
 
-import pprint
+import dataclasses
 import re
 from importlib import resources
 from pathlib import Path
@@ -9,6 +9,7 @@ from string import Template
 import dslc_runtime
 from dslc_runtime.scripts import Project
 
+LINE_LENGTH = 100
 REQUIREMENTS = (
     "charset-normalizer>=3.4",
     "duckdb>=1.4",
@@ -31,7 +32,7 @@ def project_files(project: Project, backend: str) -> dict[str, bytes]:
         # The suffix keeps a model called "numpy" from replacing that package.
         "package": f"{package or 'emitted'}-model",
         "requirements": "\n".join(f'    "{each}",' for each in requirements),
-        "project": pprint.pformat(project, width=100, sort_dicts=False, compact=True),
+        "project": _source(project, "PROJECT = "),
         "train": "python train.py --out run\n" if project.training else "",
         "run": " --run run" if project.training else "",
     }
@@ -46,3 +47,25 @@ def project_files(project: Project, backend: str) -> dict[str, bytes]:
         if path.is_file() and "__pycache__" not in path.parts:
             files[path.relative_to(runtime.parent).as_posix()] = path.read_bytes()
     return files
+
+
+def _source(value: object, lead: str, indent: str = "") -> str:
+    """Python for plain values and dataclasses, with an item a line where one line is too long."""
+    line = f"{indent}{lead}{value!r}"
+    if len(line) < LINE_LENGTH:
+        return line
+    if dataclasses.is_dataclass(value):
+        opening, closing = f"{type(value).__name__}(", ")"
+        items = [
+            (f"{field.name}=", getattr(value, field.name))
+            for field in dataclasses.fields(value)
+            if getattr(value, field.name) != field.default
+        ]
+    elif isinstance(value, dict):
+        opening, closing, items = "{", "}", [(f"{key!r}: ", each) for key, each in value.items()]
+    elif isinstance(value, list) and value and not isinstance(value[0], int | float):
+        opening, closing, items = "[", "]", [("", each) for each in value]
+    else:
+        return line
+    inner = (_source(each, label, indent + "    ") + "," for label, each in items)
+    return "\n".join([f"{indent}{lead}{opening}", *inner, f"{indent}{closing}"])

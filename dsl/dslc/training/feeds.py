@@ -46,12 +46,23 @@ def counter(name: str) -> Node:
     return ops.input(name, (), np.int64)
 
 
-def rows_at(order: str, start: Node, count: int) -> Node:
-    places = start + ops.cast(ops.iota(count), np.int64)
-    return ops.gather(ops.input(order, (ANY_ROWS,), np.int64), places)
+def shuffled_batch(feeds: Mapping[str, Feed], start: Node, count: int) -> Batch:
+    """Training rows, from a place in the order that the host drew."""
+    order = ops.input(names.ORDER, (ANY_ROWS,), np.int32)
+    return _gather("train", feeds, ops.gather(order, _counting(start, count)))
 
 
-def gather_batch(split: str, feeds: Mapping[str, Feed], rows: Node) -> Batch:
+def stored_batch(split: str, feeds: Mapping[str, Feed], count: int) -> Batch:
+    """Rows of a split in their own order, from the first row that the host names."""
+    return _gather(split, feeds, _counting(counter(names.FIRST_ROW), count))
+
+
+def _counting(start: Node, count: int) -> Node:
+    return start + ops.cast(ops.iota(count), start.dtype)
+
+
+def _gather(split: str, feeds: Mapping[str, Feed], places: Node) -> Batch:
+    rows = ops.gather(ops.input(names.rows(split), (ANY_ROWS,), np.int64), places)
     batch = Batch({}, {})
     for name, feed in feeds.items():
         with layer_scope(name):
@@ -67,8 +78,3 @@ def gather_batch(split: str, feeds: Mapping[str, Feed], rows: Node) -> Batch:
                 values = (batch.raw[name] - mean) * scale
             batch.seen[name] = ops.cast(values, feed.dtype)
     return batch
-
-
-def stored_batch(split: str, feeds: Mapping[str, Feed], count: int) -> Batch:
-    """Rows of a split in their own order, from the first row that the host names."""
-    return gather_batch(split, feeds, rows_at(names.rows(split), counter(names.FIRST_ROW), count))

@@ -13,7 +13,7 @@ from dslc.ir.primitives.leaves import Fill
 from dslc.nn.network import Mode, Parameter
 from dslc.options import OptionError
 from dslc.training.buckets import sum_over_ranks
-from dslc.training.feeds import Batch, Feed, counter, gather_batch, rows_at, stored_batch
+from dslc.training.feeds import Batch, Feed, counter, shuffled_batch, stored_batch
 from dslc.training.inference import ForwardPass
 from dslc.training.objective import Objective, Sum, mask_over, target_shape
 from dslc.training.optimizers import FirstOrder, Memory, clipped
@@ -58,7 +58,7 @@ class Programs:
         outputs = {**backward.buffers}
         with layer_scope("optimizer"):
             rate = self._rate(optimizer)
-            update = optimizer.rule(rate, Memory("", rate, outputs))
+            update = optimizer.rule(rate, Memory("all", rate, outputs))
             slopes = list(backward.gradients.values())
             if optimizer.clip_grad_norm:
                 slopes = clipped(slopes, optimizer.clip_grad_norm)
@@ -103,7 +103,7 @@ class Programs:
             first_row = counter(names.FIRST_ROW)
             start += first_row
             mode = Mode(True, mode.key, first_row, rows, partial(ops.all_reduce, "add"))
-        batch = gather_batch("train", self.feeds["train"], rows_at(names.ORDER, start, share))
+        batch = shuffled_batch(self.feeds["train"], start, share)
         values, buffers = self._run(batch, mode, [])
 
         terms = zip(self.objective.terms, self.objective.sums(values, batch.seen), strict=True)

@@ -11,6 +11,7 @@ from dslc_runtime.feeding import batch_sizes, check_indices
 from dslc_runtime.plan import TrainingPlan
 
 ORDERED_AHEAD = 1 << 17  # rows; short epochs are ordered many at a time, to keep Python out
+COPIED = 1 << 24  # bytes; below this, a copy costs less than recording the programs again
 SHUFFLE_STREAM = 0x0DE5  # keeps these draws apart from others that start from the run's seed
 
 
@@ -30,7 +31,7 @@ def permutations(seed: int, length: int, first_epoch: int, epochs: int) -> Array
     keys |= np.arange(length, dtype=key_type)
     keys.sort(axis=1)
     keys &= low_bits
-    return keys
+    return keys.view(np.int32) if key_type.itemsize == 4 else keys.astype(np.int32)
 
 
 class Batches:
@@ -74,7 +75,8 @@ class Batches:
 
     def rows_of(self, step: int) -> Array:
         epoch, position = divmod(step, self.per_epoch)
-        return self._order_of(range(epoch, epoch + 1))[position * self.sizes[0] :][: self.sizes[0]]
+        order = self._order_of(range(epoch, epoch + 1))
+        return self._rows[order[position * self.sizes[0] :][: self.sizes[0]]]
 
     def forget(self) -> None:
         """Note that the training data was bound anew."""
@@ -82,15 +84,15 @@ class Batches:
 
     def _order_of(self, epochs: range) -> Array:
         if self._seed is None:
-            return np.tile(self._rows, len(epochs))
-        shuffled = permutations(self._seed, len(self._rows), epochs.start, len(epochs))
-        return self._rows.take(shuffled, mode="clip").reshape(-1)
+            return np.tile(np.arange(len(self._rows), dtype=np.int32), len(epochs))
+        return permutations(self._seed, len(self._rows), epochs.start, len(epochs)).reshape(-1)
 
     def _bind(self, epochs: range) -> None:
-        self._engine.bind(names.ORDER, self._order_of(epochs))
+        self._engine.write(names.ORDER, self._order_of(epochs))
         if self._dataset.varies_by_epoch:
             for name, values in self._dataset.for_epoch(epochs.start).items():
                 drawn = Split({name: Entry(values, values.dtype)}, self._rows)
                 check_indices(drawn, self._index_limits)
-                self._engine.bind(names.data("train", name), values)
+                hand_over = self._engine.write if values.nbytes < COPIED else self._engine.bind
+                hand_over(names.data("train", name), values)
         self._ordered = epochs
