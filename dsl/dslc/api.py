@@ -9,6 +9,7 @@ from typing import Any
 from dslc.driver.generation import Generator, capacity_for
 from dslc.driver.inference import Backend, Inference
 from dslc.driver.job import Job
+from dslc.driver.open_sizes import bind_example
 from dslc.driver.sources import ModelLike, Source, SpecSource, open_source
 from dslc_runtime import data, predictor, run_folder
 from dslc_runtime.cluster import world
@@ -118,7 +119,8 @@ class Model:
     @property
     def weights(self) -> dict[str, Array]:
         """A copy of each parameter and buffer, under PyTorch's names."""
-        return {name: values.copy() for name, values in self._source.bind().read_weights().items()}
+        weights = bind_example(self._source).read_weights()
+        return {name: values.copy() for name, values in weights.items()}
 
     def save(self, path: PathLike) -> None:
         """Write a run folder, which `load` and the command take as a model."""

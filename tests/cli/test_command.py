@@ -177,7 +177,7 @@ def test_summary(spec):
 def test_a_size_that_inputs_would_bind(tmp_path):
     inputs = [{"name": "x", "shape": ["batch", "time", 5]}]
     spec = save(mlp(inputs=inputs, loss=None, optimizer=None, training=None), tmp_path)
-    assert "[8, 64, 3]" in command("--check", spec, "--summary").succeeded().out
+    assert "[8, 16, 3]" in command("--check", spec, "--summary").succeeded().out
     assert "[8, 9, 3]" in command("--check", spec, "--summary", "--dim", "time=9").out
 
 

@@ -15,7 +15,7 @@ from dslc_runtime.console import Console
 def check(arguments: Namespace, console: Console) -> None:
     source = source_of(arguments)
     job = job_of(source)
-    model = job.inference if job else source.bind()
+    model = job.inference if job else bind_example(source)
     graphs = [job.graph(name) for name in job.builders(1)] if job else []
     model.read_weights()
     if arguments.backend not in (None, "cpu"):

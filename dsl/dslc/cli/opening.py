@@ -14,10 +14,7 @@ from dslc_runtime.errors import DslcError
 
 
 def source_of(arguments: Namespace) -> Source:
-    source = open_source(arguments.path, arguments.set, arguments.weights, dict(arguments.dim))
-    if isinstance(source, SpecSource) and arguments.action in ("check", "graph", "dump_ir"):
-        return source.with_example_sizes()
-    return source
+    return open_source(arguments.path, arguments.set, arguments.weights, dict(arguments.dim))
 
 
 def backend_of(arguments: Namespace) -> Backend:

@@ -19,8 +19,6 @@ from dslc_runtime.plan import Tensor
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.weights import fit_weights, read_weights
 
-EXAMPLE_SIZE = 64
-
 ModelLike = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -148,15 +146,6 @@ class SpecSource:
             file = self.spec.folder / self.spec.weights.file
             filled["model"]["weights"]["file"] = str(file.absolute())
         return filled
-
-    def with_example_sizes(self) -> "SpecSource":
-        """For looking at a model whose inputs decide some sizes, when there are no inputs."""
-        if self.fitted or self.has_data:
-            return self
-        shapes = [each.shape for each in self.request.inputs]
-        free = {size for shape in shapes for size in shape if isinstance(size, str)} - {BATCH}
-        dims = {**self.spec.dims, **dict.fromkeys(sorted(free), EXAMPLE_SIZE)}
-        return replace(self, spec=replace(self.spec, dims=dims))
 
     @property
     def is_untrained(self) -> bool:
