@@ -3,12 +3,22 @@
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from dslc.emit.identifiers import Identifiers
 from dslc.ir.primitives.collective import AllReduce
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.product import find_product
-from dslc.kernels.program import Argument, Communicate, Instruction, Launch, Loop, Program
+from dslc.kernels.program import (
+    Argument,
+    Communicate,
+    Compound,
+    CompoundKernel,
+    Instruction,
+    Launch,
+    Loop,
+    Program,
+)
 from dslc.passes.memory_planning import Place
 from dslc.targets.source import Block
 from dslc.targets.target import Target
@@ -85,7 +95,7 @@ class _Printer:
         self.target = target
         self.definitions: list[str] = []
         self.constants: dict[int, tuple[str, Array]] = {}  # by the array's identity
-        self._kernels: dict[Kernel, str] = {}
+        self._kernels: dict[Kernel | CompoundKernel, str] = {}
         self._kernel_names = Identifiers(target.reserved)
         self._buffers: dict[Place, str] = {}
 
@@ -145,16 +155,16 @@ class _Printer:
             text += f".reshape({', '.join(map(str, lengths))}, -1)"
         return f"{text}[{', '.join(f't{depth}' for depth, _ in argument.slices)}]"
 
-    def _kernel(self, launch: Launch) -> str:
+    def _kernel(self, launch: Launch | Compound) -> str:
         """Equal kernels are printed once, under the names of their first use."""
         if launch.kernel not in self._kernels:
-            kind = (
-                "product"
-                if find_product(launch.kernel)
-                else "reduce"
-                if launch.kernel.inner
-                else "map"
-            )
+            if isinstance(launch, Compound):
+                kind, write = launch.kernel.kind, launch.kernel.source
+            else:
+                kind, write = (
+                    _kind(launch.kernel),
+                    partial(self.target.kernel_source, launch.kernel),
+                )
             name = self._kernel_names.fresh(" ".join([*launch.layers[:1], kind]), "layer")
             parameters = Identifiers(self.target.reserved)
             buffers = [parameters.fresh(self._buffers[x.place], "buffer") for x in launch.arguments]
@@ -165,11 +175,13 @@ class _Printer:
             comment = textwrap.fill(
                 "; ".join(shapes), LINE_LENGTH, initial_indent="# ", subsequent_indent="# "
             )
-            self.definitions.append(
-                f"{comment}\n{self.target.kernel_source(launch.kernel, name, buffers)}"
-            )
+            self.definitions.append(f"{comment}\n{write(name, buffers)}")
             self._kernels[launch.kernel] = name
         return self._kernels[launch.kernel]
+
+
+def _kind(kernel: Kernel) -> str:
+    return "product" if find_product(kernel) else "reduce" if kernel.inner else "map"
 
 
 def _call(function: str, arguments: list[str], indent: int) -> list[str | Block]:

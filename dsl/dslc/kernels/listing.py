@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dslc.ir.text import node_names
 from dslc.kernels.kernel import Address, Apply, Kernel, Literal, Load, Position, Reduction, Value
-from dslc.kernels.program import Argument, Instruction, Launch, Loop, Program
+from dslc.kernels.program import Argument, Communicate, Instruction, Launch, Loop, Program
 from dslc.passes.memory_planning import Copy, Place, Plan
 
 
@@ -39,7 +39,7 @@ def _steps(steps: tuple[Instruction, ...], numbers: dict[Kernel, int], depth: in
         elif isinstance(step, Loop):
             yield f"{indent}for t{depth} in {step.length}{', backwards' * step.reverse}:"
             yield from _steps(step.steps, numbers, depth + 1)
-        else:
+        elif isinstance(step, Communicate):
             yield f"{indent}{step.op}({_argument(step.source)}, {_argument(step.result)})"
 
 

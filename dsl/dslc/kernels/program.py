@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from dslc.ir.primitives.collective import Collective
 from dslc.kernels.kernel import Kernel
@@ -46,7 +47,27 @@ class Communicate:
     result: Argument
 
 
-Instruction = Launch | Loop | Communicate
+class CompoundKernel(Protocol):
+    """Hashable, and free of names, as a Kernel is."""
+
+    @property
+    def kind(self) -> str:
+        """A word for its name."""
+
+    def source(self, name: str, buffers: Sequence[str]) -> str:
+        """A decorated function of these buffers."""
+
+
+@dataclass(frozen=True)
+class Compound:
+    """Launches that a target has made into one kernel."""
+
+    kernel: CompoundKernel
+    arguments: tuple[Argument, ...]
+    layers: tuple[str, ...]
+
+
+Instruction = Launch | Loop | Communicate | Compound
 
 
 @dataclass(frozen=True)
@@ -63,13 +84,13 @@ class Program:
     def places(self) -> list[Place]:
         """In order of first use."""
         used = (
-            step.arguments if isinstance(step, Launch) else (step.source, step.result)
+            (step.source, step.result) if isinstance(step, Communicate) else step.arguments
             for step in flatten(self.steps)
         )
         return list(dict.fromkeys(argument.place for some in used for argument in some))
 
 
-def flatten(steps: tuple[Instruction, ...]) -> Iterator[Launch | Communicate]:
+def flatten(steps: tuple[Instruction, ...]) -> Iterator[Launch | Communicate | Compound]:
     for step in steps:
         if isinstance(step, Loop):
             yield from flatten(step.steps)

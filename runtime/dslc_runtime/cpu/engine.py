@@ -18,7 +18,7 @@ from dslc_runtime.cpu.replay import replay
 from dslc_runtime.cpu.settings import is_checked
 from dslc_runtime.engine import Array, KernelTime
 from dslc_runtime.program import Program, Shape
-from dslc_runtime.state import HostState, aligned_zeros
+from dslc_runtime.state import HostState, aligned_zeros, dtype_named
 
 PROFILE_SECONDS = 0.3
 
@@ -38,16 +38,16 @@ class HostMemory:
 
     def state(self, name: str, dtype: str, shape: Shape, any_rows: bool = False) -> Array:
         self.state_names.add(name)
-        return self.host.claim(name, shape, _dtype(dtype), any_rows)
+        return self.host.claim(name, shape, dtype_named(dtype), any_rows)
 
     def output(self, name: str, dtype: str, shape: Shape) -> Array:
-        return self.outputs.setdefault(name, aligned_zeros(shape, _dtype(dtype)))
+        return self.outputs.setdefault(name, aligned_zeros(shape, dtype_named(dtype)))
 
     def constant(self, name: str) -> Array:
         return np.require(self.program.constants[name], requirements=["C", "A"])
 
     def temporary(self, offset: int, dtype: str, shape: Shape) -> Array:
-        size = math.prod(shape) * _dtype(dtype).itemsize
+        size = math.prod(shape) * dtype_named(dtype).itemsize
         return self.arena[offset : offset + size].view(dtype).reshape(shape)
 
     def on_host(self, function: Callable[..., None], *arguments: Any) -> None:
@@ -55,13 +55,6 @@ class HostMemory:
             function(*arguments)
         else:
             self.record.append(partial(function, *arguments))
-
-
-@cache
-def _dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes  # noqa: F401  (teaches NumPy the name)
-    return np.dtype(name)
 
 
 @dataclass

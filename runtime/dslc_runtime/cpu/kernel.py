@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import llvmlite
 
+from dslc_runtime.caching import describe_code
 from dslc_runtime.cpu.host import host
 from dslc_runtime.cpu.settings import is_checked
 from dslc_runtime.engine import Array
@@ -44,7 +45,7 @@ class Kernel:
 
     @cached_property
     def _digest(self) -> str:
-        described = _toolchain(), self.dtypes, _describe(self.function, set())
+        described = _toolchain(), self.dtypes, describe_code(self.function)
         return hashlib.blake2b(repr(described).encode(), digest_size=16).hexdigest()
 
     def __call__(self, *buffers: Array, layers: tuple[str, ...] = ()) -> None:
@@ -81,18 +82,3 @@ def _toolchain() -> str:
     ]
     digest = hashlib.blake2b(b"".join(source.read_bytes() for source in sources)).hexdigest()
     return f"{digest} {host()} {sys.implementation.cache_tag} {version('numba')} {llvmlite.__version__}"
-
-
-def _describe(value: Any, seen: set[FunctionType]) -> Any:
-    function = getattr(value, "py_func", value)  # the function behind a Numba helper
-    if isinstance(function, FunctionType):
-        if function in seen:
-            return function.__name__
-        code, scope = function.__code__, function.__globals__
-        used = [
-            _describe(scope[name], seen | {function}) for name in code.co_names if name in scope
-        ]
-        return _describe(code, seen), used
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, [_describe(c, seen) for c in value.co_consts]
-    return value.__name__ if isinstance(value, ModuleType) else repr(value)

@@ -1,13 +1,6 @@
 """What the environment can set."""
 
 import os
-from pathlib import Path
-
-import platformdirs
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("DSLC_CACHE_DIR") or platformdirs.user_cache_path("dslc"))
 
 
 def is_checked() -> bool:

@@ -9,8 +9,9 @@ from dslc.kernels.program import Program
 from dslc.targets.cpu.products import write_product
 from dslc.targets.cpu.rows import write_rows
 from dslc.targets.cpu.tiling import choose_tiling
-from dslc.targets.cpu.writer import LOCAL_NAMES, Writer, element_name
+from dslc.targets.cpu.writer import LOCAL_NAMES, Writer
 from dslc.targets.source import Block
+from dslc.targets.writer import element_name
 from dslc_runtime.cpu import language
 
 WORDS = frozenset(

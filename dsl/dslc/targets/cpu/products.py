@@ -13,7 +13,8 @@ from dslc.ir.types import row_major_strides
 from dslc.kernels.product import Product
 from dslc.targets.cpu.sharing import digits_of_task, shared_prefix, worthwhile_parts
 from dslc.targets.cpu.tiling import Tiling
-from dslc.targets.cpu.writer import Writer, element_name
+from dslc.targets.cpu.writer import Writer
+from dslc.targets.writer import element_name
 
 
 def write_product(writer: Writer, product: Product, tiling: Tiling) -> int:

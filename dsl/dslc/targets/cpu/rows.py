@@ -1,14 +1,15 @@
 """Every kernel but a tiled product: plain loops, with one of them in vectors."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from dslc.ir.primitives.reduce import neutral_element
-from dslc.kernels.kernel import Kernel, Load, Reduction, Store, ValueId, operands_of
+from dslc.kernels.kernel import Kernel, Load, Reduction, ValueId
+from dslc.kernels.phases import inner_stores, is_scatter, outer_stores, passes_of, reductions_of
 from dslc.targets.cpu.sharing import digits_of_task, shared_prefix, worthwhile_parts
-from dslc.targets.cpu.writer import Writer, applied, element_name, number
+from dslc.targets.cpu.writer import Writer, applied
+from dslc.targets.writer import element_name, number
 from dslc_runtime.cpu.host import host
 
 _FOLDS = {
@@ -23,10 +24,6 @@ LIGHT = 12  # instructions for each element; a heavier body has enough to overla
 def write_rows(writer: Writer) -> int:
     """Returns the number of parts that the kernel is worth."""
     return _Rows(writer).write()
-
-
-def _is_scatter(kernel: Kernel) -> bool:
-    return any(store.address.indirect for store in kernel.stores)
 
 
 def _register_lanes(kernel: Kernel) -> int:
@@ -46,25 +43,9 @@ def _cycles(kernel: Kernel, loop: int | None) -> float:
         or any(loop in kernel.loops_of[index] for index, _ in address.indirect)
         for address in kernel.addresses
     )
-    folds = 8 * elements / kernel.extent(kernel.inner) * len(_reductions(kernel))
+    folds = 8 * elements / kernel.extent(kernel.inner) * len(reductions_of(kernel))
     vectors = math.ceil(size / lanes) / size
     return kernel.cost * vectors / 2 + strided * elements + folds * (loop in kernel.inner)
-
-
-def _reductions(kernel: Kernel) -> dict[ValueId, Reduction]:
-    return {n: value for n, value in enumerate(kernel.values) if isinstance(value, Reduction)}
-
-
-def _passes(kernel: Kernel) -> list[dict[ValueId, Reduction]]:
-    """Reductions that do not need each other share a pass over the inner loops."""
-    depths: list[int] = []
-    passes: dict[int, dict[ValueId, Reduction]] = defaultdict(dict)
-    for n, value in enumerate(kernel.values):
-        depths.append(max((depths[x] for x in operands_of(value)), default=0))
-        if isinstance(value, Reduction):
-            passes[depths[n]][n] = value
-            depths[n] += 1
-    return [passes[depth] for depth in sorted(passes)]
 
 
 class _Rows:
@@ -72,7 +53,7 @@ class _Rows:
         self.writer = writer
         self.kernel = kernel = writer.kernel
         # A scatter's inner loops may hit one element twice, so they run one step at a time.
-        allowed = kernel.outer if _is_scatter(kernel) else range(len(kernel.sizes))
+        allowed = kernel.outer if is_scatter(kernel) else range(len(kernel.sizes))
         self.vector = min([*reversed(allowed), None], key=lambda loop: _cycles(kernel, loop))
         self.width = self._choose_width()
         writer.vector_loop = self.vector
@@ -102,7 +83,7 @@ class _Rows:
         )
 
     def _ordered(self, loops: Sequence[int]) -> list[int]:
-        if _is_scatter(self.kernel):
+        if is_scatter(self.kernel):
             return list(loops)
         offsets = [address.offset for address in self.kernel.addresses]
 
@@ -119,16 +100,13 @@ class _Rows:
         parts = worthwhile_parts(_cycles(kernel, self.vector), tasks)
         shared = shared if parts > 1 else 0
 
-        def is_inner(store: Store) -> bool:
-            return bool(store.address.indirect or set(store.address.offset.axes) & set(inner))
-
         with self._tasks(outer[:shared]), self._loops(outer[shared:]):
-            for reductions in _passes(kernel):
+            for reductions in passes_of(kernel):
                 self._reduce(reductions, inner)
-            if stores := list(filter(is_inner, kernel.stores)):
+            if stores := inner_stores(kernel):
                 with self._loops(inner):
                     writer.stores(stores)
-            writer.stores([store for store in kernel.stores if not is_inner(store)])
+            writer.stores(outer_stores(kernel))
         return parts
 
     @contextmanager

@@ -1,31 +1,23 @@
-"""Writes a kernel's values and stores, each in the outermost loop that it varies with."""
+"""Writes a kernel's values and stores as vectors."""
 
-import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 from dslc.ir.affine import Affine
-from dslc.ir.types import DType, Scalar
 from dslc.kernels.kernel import (
     Address,
     Apply,
-    Kernel,
     Literal,
     Load,
     Position,
     Store,
     ValueId,
-    operands_of,
 )
-from dslc.targets.source import Block
+from dslc.targets.writer import ValueWriter, element_name, grouped, number
 
 LOCAL_NAMES = frozenset(
     {"team", "task", "lanes", "sums", "done", "top", "first", "block", "packed", "panels", "strip"}
     | {"panel", "strip_rows"}
 )
-LONGEST_INLINE = 48  # characters
 
 _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "logical_and": "&", "logical_or": "|"},
@@ -35,93 +27,19 @@ _PREFIX = {"neg": "-", "logical_not": "~"}
 _WORDS = {"abs": "absolute", "pow": "power"}
 
 
-def element_name(dtype: DType) -> str:
-    return "boolean" if dtype.kind == "b" else dtype.name
-
-
-def number(value: Scalar, dtype: DType) -> str:
-    """The shortest text that gives the same value in this dtype."""
-    if isinstance(value, float) and math.isfinite(value) and dtype.name == "float32":
-        short = float(str(dtype.type(value)))
-        return repr(short if dtype.type(short) == value else value)
-    return repr(value)
-
-
 def applied(function: str, *operands: str) -> str:
     if function in _INFIX:
-        return f" {_INFIX[function]} ".join(map(_grouped, operands))
+        return f" {_INFIX[function]} ".join(map(grouped, operands))
     if function in _PREFIX:
-        return _PREFIX[function] + _grouped(operands[0])
+        return _PREFIX[function] + grouped(operands[0])
     return f"{_WORDS.get(function, function)}({', '.join(operands)})"
 
 
-def _grouped(text: str) -> str:
-    depth = 0
-    for character in text:
-        depth += (character == "(") - (character == ")")
-        if character == " " and depth == 0:
-            return f"({text})"
-    return text
-
-
-@dataclass
-class _Scope:
-    block: Block
-    loops: frozenset[int]  # those whose position is known here
-    names: dict[ValueId, str] = field(default_factory=dict)
-
-
-class Writer:
-    """`vector_loop` is the loop that `lanes` runs along. `counters` names each loop's position."""
-
-    def __init__(self, kernel: Kernel, buffers: Sequence[str], function: Block) -> None:
-        self.kernel, self.buffers = kernel, buffers
-        self.vector_loop: int | None = None
-        self.counters = [
-            f"{'k' if n in kernel.inner else 'i'}{n}" for n in range(len(kernel.sizes))
-        ]
-        self._scopes = [_Scope(function, frozenset())]
-        self._uses = Counter(x for value in kernel.values for x in operands_of(value))
-        self._uses.update(store.value for store in kernel.stores)
-        self._variables = 0
-
-    def line(self, text: str) -> None:
-        self._scopes[-1].block.lines.append(text)
-
-    @contextmanager
-    def block(self, header: str, *loops: int) -> Iterator[None]:
-        """Inside, the position along `loops` is known. Lines hoisted out come before the block."""
-        self._scopes.append(_Scope(Block(header), self._scopes[-1].loops.union(loops)))
-        yield
-        closed = self._scopes.pop()
-        self._scopes[-1].block.lines.append(closed.block)
-
-    def variable(self) -> str:
-        self._variables += 1
-        return f"v{self._variables}"
-
-    def define(self, value: ValueId, text: str) -> None:
-        """Names a value that the caller has computed."""
-        self._scopes[-1].names[value] = name = self.variable()
-        self.line(f"{name} = {text}")
+class Writer(ValueWriter):
+    vector_loop: int | None = None  # the loop that `lanes` runs along
 
     def varies_by_lane(self, value: ValueId) -> bool:
         return self.vector_loop in self.kernel.loops_of[value]
-
-    def value(self, value: ValueId, depth: int | None = None) -> str:
-        """Source for a value, to be used in the scope at `depth`: by default the innermost."""
-        for scope in self._scopes:
-            if value in scope.names:
-                return scope.names[value]
-        loops = self.kernel.loops_of[value]
-        home = next(n for n, scope in enumerate(self._scopes) if loops <= scope.loops)
-        text = self._expression(value, home)
-        at_home = home == (len(self._scopes) - 1 if depth is None else depth)
-        if at_home and self._uses[value] == 1 and len(text) <= LONGEST_INLINE:
-            return text
-        self._scopes[home].names[value] = name = self.variable()
-        self._scopes[home].block.lines.append(f"{name} = {text}")
-        return name
 
     def _expression(self, number_: ValueId, home: int) -> str:
         match value := self.kernel.values[number_]:
@@ -166,7 +84,7 @@ class Writer:
             terms.append(row if stride == 1 else applied("mul", row, str(stride)))
         if address.offset != Affine() or not terms:
             offset = address.offset.format(self.counters)
-            terms.append(_grouped(offset) if terms else offset)
+            terms.append(grouped(offset) if terms else offset)
         place = f"{self.buffers[address.buffer]}, {' + '.join(terms)}"
         stride = self._stride(address.offset)
         return place, (", lanes" + f", {stride}" * (stride != 1)) * by_lane
