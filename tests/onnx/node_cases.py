@@ -15,6 +15,18 @@ from dslc_runtime.errors import DslcError
 _TYPES = onnx.TensorProto
 PLAIN_TYPES = {_TYPES.FLOAT, _TYPES.INT64, _TYPES.INT32, _TYPES.INT8, _TYPES.UINT8, _TYPES.BOOL}
 
+REFUSED = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "test_scan_sum",
+    "test_training_dropout",
+    "test_training_dropout_default",
+    "test_training_dropout_default_mask",
+    "test_training_dropout_mask",
+}
+
+# The recorded answers have float32 noise of 2e-7 where the transform is exactly 0.
+NOISY = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
+
 
 @cache
 def node_cases():
@@ -56,5 +68,6 @@ def _compare(case, actual, wanted):
         np.testing.assert_array_equal(actual, wanted, err_msg=case.name)
     else:
         rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol  # as onnx's
+        atol = NOISY.get(case.name, case.atol)
         actual, wanted = actual.astype(np.float64), wanted.astype(np.float64)
-        np.testing.assert_allclose(actual, wanted, rtol, case.atol, err_msg=case.name)
+        np.testing.assert_allclose(actual, wanted, rtol, atol, err_msg=case.name)

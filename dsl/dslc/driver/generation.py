@@ -47,7 +47,8 @@ class Generator:
         weights = self.model.read_weights()
         self._require_causal(weights)
         self._weights = {name: _narrowest(values) for name, values in weights.items()}
-        self._engine = holding(backend.engine(self._program), self._weights)
+        self._engine = holding(backend.engine(self.program), self._weights)
+        self._rewind()
 
     def prepare(self, prompt_length: int, count: int) -> None:
         """Compile all that such a request needs."""
@@ -69,30 +70,38 @@ class Generator:
         for number in range(count):
             if number == 0 or len(tokens) > self.capacity:
                 # Once the model's length is used up, each token shifts the positions of all.
-                logits = self.logits_after(tokens[-self.capacity :])
+                logits = self.start(tokens[-self.capacity :])
             else:
-                logits = self._read(tokens[-1:])
+                logits = self.read(tokens[-1:])
             tokens.append(_choose(logits, temperature, random))
             yield tokens[-1]
 
-    def logits_after(self, tokens: Sequence[int]) -> Array:
+    def start(self, tokens: Sequence[int]) -> Array:
         """Starts a new sequence, and gives the logits of the token that follows these."""
-        self._engine.write(POSITION, np.array(0, np.int32))
+        self._rewind()
         for start in range(0, len(tokens), PROMPT_CHUNK):
-            logits = self._read(tokens[start : start + PROMPT_CHUNK])
+            logits = self.read(tokens[start : start + PROMPT_CHUNK])
         return logits
 
     def profile(self) -> list[KernelTime]:
         """The kernels of one new token."""
-        self._engine.write(POSITION, np.array(0, np.int32))
+        self._rewind()
         return self._engine.profile(_program_name(1))
 
-    def _read(self, tokens: Sequence[int]) -> Array:
+    def read(self, tokens: Sequence[int]) -> Array:
+        """Goes on with the sequence, and gives the logits of the token that follows."""
+        if self._length + len(tokens) > self.capacity:  # kernels would write past the cache
+            raise DslcError(f"the cache holds only {self.capacity} tokens")
         row = np.array([tokens], np.int64)
         given = Split({self._source.inputs[0]: Entry(row, row.dtype)}, np.arange(1))
         check_indices(given, self.model.index_limits)
+        self._length += len(tokens)
         self._engine.write(new_tokens(len(tokens)), row)
         return self._engine.run(_program_name(len(tokens)))[LOGITS]
+
+    def _rewind(self) -> None:
+        self._length = 0
+        self._engine.write(POSITION, np.array(0, np.int32))
 
     def _bound(self, length: int) -> Inference:
         return bind_sizes(self._source, dict.fromkeys(open_sizes(self._source), length))
@@ -101,7 +110,7 @@ class Generator:
     def _sequence_graph(self) -> Graph:
         return _with_stored_types(_logits_graph(self.model, self.capacity), self._weights)
 
-    def _program(self, name: str) -> Graph:
+    def program(self, name: str) -> Graph:
         step = decoding_step(self._sequence_graph, TOKENS, int(name.rpartition("_")[2]))
         return Graph({**step.outputs, LOGITS: step.outputs[LOGITS][0, -1]})
 

@@ -32,8 +32,13 @@ WHOLE = None
 Demand = int | None  # the axis along which only the new positions are wanted, or WHOLE
 
 
+def new_tokens(count: int) -> str:
+    """The input of a step. Steps of all sizes share one state, in which a name has one shape."""
+    return f"@tokens:{count}"
+
+
 def decoding_step(graph: Graph, tokens: str, count: int) -> Graph:
-    """The graph that reads `count` more tokens, and gives the outputs at their positions.
+    """The graph that reads `count` more of `tokens`, and gives the outputs at their positions.
 
     The caller keeps the position within the length of the sequence that `graph` is built for.
     """
@@ -43,7 +48,7 @@ def decoding_step(graph: Graph, tokens: str, count: int) -> Graph:
 class _Decoder:
     def __init__(self, graph: Graph, tokens: str, count: int) -> None:
         self._graph, self._count = graph, count
-        self._tokens, self._tokens_name = graph.inputs[tokens], tokens
+        self._tokens = graph.inputs[tokens]
         self._time_axes = _time_axes(graph, self._tokens)
         self._start = ops.input(POSITION, (), np.int32)
         self._positions = ops.iota(count) + self._start
@@ -93,7 +98,7 @@ class _Decoder:
         if axis is None:
             return self._whole(node, name)
         if node is self._tokens:
-            return ops.input(self._tokens_name, self._shortened(node.shape, axis), node.dtype)
+            return ops.input(new_tokens(self._count), self._shortened(node.shape, axis), node.dtype)
         demands = _lined_up(node, axis)
         if demands is None:
             rows = ops.moveaxis(self._built[node, WHOLE], axis, 0)

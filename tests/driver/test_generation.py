@@ -1,0 +1,152 @@
+"""Decoding with a cache, against running the whole sequence again for each token."""
+
+import json
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from dslc.driver.generation import Generator
+from dslc.driver.inference import Backend
+from dslc.driver.sources import open_source
+from dslc.ir.primitives.contract import Contract
+from dslc_runtime.cpu.cache import code_cache
+from dslc_runtime.errors import DslcError
+from tests.training.support import REFERENCE, TESTDATA, command, load, save
+
+VOCABULARY, WIDTH = 11, 8
+LLAMA = {"kind": "attention", "num_heads": 4, "num_kv_heads": 2, "causal": True, "rope_theta": 100}
+MIXERS = {
+    "rotary": [LLAMA, {"kind": "rms_norm"}, LLAMA],
+    "multihead": [{"kind": "multihead_attention", "num_heads": 2, "causal": True}],
+    "padded": [{**LLAMA, "padding_mask": "tokens"}],
+    "encoder": [
+        {"kind": "transformer_encoder", "num_heads": 2, "dim_feedforward": 6, "causal": True}
+    ],
+    "lstm": [{"kind": "lstm", "hidden_size": 5, "num_layers": 2}],
+    "mamba": [{"kind": "mamba", "d_state": 3}, LLAMA],
+    "running sum": [{"kind": "formula", "formula": "cumsum(embed, 1)"}],
+}
+
+
+def language_model(mixers, length="length"):
+    embed = {
+        "name": "embed",
+        "kind": "embedding",
+        "num_embeddings": VOCABULARY,
+        "embedding_dim": WIDTH,
+    }
+    return {
+        "schema_version": 1,
+        "model": {"name": "m", "batch": 1},
+        "inputs": [{"name": "tokens", "shape": ["batch", length], "dtype": "int64"}],
+        "layers": [embed, *mixers, {"name": "out", "kind": "linear", "out_features": VOCABULARY}],
+    }
+
+
+def random_tokens(count):
+    return np.random.default_rng(count).integers(1, VOCABULARY, count).tolist()
+
+
+@pytest.mark.parametrize("mixer", MIXERS)
+@pytest.mark.parametrize("backend", ["reference", pytest.param("cpu", marks=pytest.mark.slow)])
+def test_each_step_gives_the_logits_of_the_whole_sequence(mixer, backend):
+    spec = language_model(MIXERS[mixer])
+    generator = Generator(open_source(spec), Backend(backend, 1), capacity=80)
+    for prompt_length in (70, 2):  # in two pieces, and then over what that left in the cache
+        tokens = random_tokens(prompt_length + 4)
+        found = [generator.start(tokens[:prompt_length])]
+        found += [generator.read([token]) for token in tokens[prompt_length:]]
+        expected = load(spec).predict(np.array([tokens]))[0, prompt_length - 1 :]
+        np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+def test_a_new_token_compiles_nothing_and_multiplies_one_row():
+    spec = language_model(MIXERS["rotary"])
+    generator = Generator(open_source(spec), Backend("cpu", 1), capacity=64)
+    tokens = generator.generate([1], 20)
+    next(tokens)
+    compiled = code_cache().compiled
+    assert len(list(tokens)) == 19
+    assert code_cache().compiled == compiled
+    products = [x for x in generator.program("decode_1").nodes if isinstance(x.op, Contract)]
+    assert max(x.size for x in products) == LLAMA["num_heads"] * 64  # a row of scores for each head
+
+
+def test_past_a_fixed_length_the_model_sees_the_latest_tokens():
+    places = {"kind": "formula", "formula": "embed + 3 * place"}
+    places["parameters"] = {"place": {"shape": [6, WIDTH], "init": "xavier_uniform"}}
+    model = load(language_model([places, *MIXERS["encoder"]], length=6))
+    tokens = random_tokens(3)
+    for token in model.generate(tokens, 12):
+        seen = tokens[-6:]
+        logits = model.predict(np.array([seen + [0] * (6 - len(seen))]))[0, len(seen) - 1]
+        assert token == logits.argmax()
+        tokens.append(token)
+
+
+def test_weights_that_are_exactly_bfloat16_give_the_same_logits(tmp_path):
+    import ml_dtypes
+
+    spec = language_model(MIXERS["rotary"], length=5)
+    weights = {name: x.astype(ml_dtypes.bfloat16) for name, x in load(spec).weights.items()}
+    save_file(weights, tmp_path / "w.safetensors")
+    source = open_source(spec, weights=tmp_path / "w.safetensors")
+    generator, tokens = Generator(source, Backend("reference"), capacity=5), random_tokens(5)
+    assert generator.program("decode_1").inputs["out.weight"].dtype == ml_dtypes.bfloat16
+    expected = load(spec, weights=tmp_path / "w.safetensors").predict(np.array([tokens]))
+    np.testing.assert_allclose(generator.start(tokens), expected[0, -1], atol=1e-5)
+
+
+def test_a_temperature_draws_from_the_softened_distribution():
+    model = load(language_model([]))
+    logits = model.predict(np.array([[3]]))[0, 0]
+    expected = np.exp(logits / 0.5) / np.exp(logits / 0.5).sum()
+    draws = [model.generate([3], 1, temperature=0.5, seed=seed)[0] for seed in range(1000)]
+    np.testing.assert_allclose(np.bincount(draws, minlength=VOCABULARY) / 1000, expected, atol=0.04)
+
+
+@pytest.mark.parametrize(
+    ("mixers", "prompt", "message"),
+    [
+        ([{**LLAMA, "causal": False}], [1], "needs a causal model"),
+        ([{"kind": "gru", "hidden_size": 3, "bidirectional": True}], [1], "needs a causal model"),
+        ([{"kind": "mean", "dim": 1}], [1], "logits for each position"),
+        ([], [1, VOCABULARY], f"holds the value {VOCABULARY}"),
+        ([], [], "prompt is empty"),
+    ],
+)
+def test_what_cannot_be_decoded_is_refused(mixers, prompt, message):
+    with pytest.raises(DslcError, match=message):
+        load(language_model(mixers)).generate(prompt, 2)
+
+
+def test_the_command_reads_and_writes_text_with_a_tokenizer(tmp_path):
+    tokenizers = pytest.importorskip("tokenizers")
+    words = [f"w{number}" for number in range(VOCABULARY)]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({w: n for n, w in enumerate(words)}, "w0")
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    spec = language_model(MIXERS["rotary"])
+    options = ("--predict", save(spec, tmp_path), "--generate", 4, *REFERENCE)
+    expected = [3, 1, *load(spec).generate([3, 1], 4)]
+
+    outcome = command(*options, "--tokenizer", tmp_path / "tokenizer.json", "--prompt", "w3 w1")
+    assert outcome.succeeded().out.split() == [words[token] for token in expected]
+    np.save(tmp_path / "prompt.npy", [[3, 1]])
+    outcome = command(*options, "--input", tmp_path / "prompt.npy", "--json")
+    assert json.loads(outcome.succeeded().out)["tokens"] == expected[2:]
+    assert "needs --tokenizer" in command(*options, "--prompt", "w3").err
+
+
+def test_a_model_of_characters_writes_in_its_own_alphabet(tmp_path):
+    spec, run = TESTDATA / "examples" / "language_model.json", tmp_path / "run"
+    command("--run", spec, "--set=training.steps=60", "--out", run, *REFERENCE).succeeded()
+    text = (
+        command("--predict", run, "--generate", 40, "--prompt", "the ", *REFERENCE).succeeded().out
+    )
+    known = (TESTDATA / "examples" / "data" / "animals-train.txt").read_text()
+    assert len(text) == len("the ") + 40 + 1
+    assert text.split()[1] in known.split()

@@ -1,0 +1,48 @@
+"""Small ONNX models, and what ONNX Runtime makes of them."""
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from dslc.onnx.export.checking import runtime_session
+
+
+def parse(text, opset=18, **weights):
+    """A model from ONNX's own text syntax."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> {text}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in weights.items())
+    return model
+
+
+def one_node(kind, opset, inputs, outputs=1, **attributes):
+    """A model and its inputs by name. None leaves an input out."""
+    names = ["" if x is None else f"x{number}" for number, x in enumerate(inputs)]
+    arrays = {name: np.asarray(x) for name, x in zip(names, inputs, strict=True) if name}
+    results = [f"y{number}" for number in range(outputs)]
+    graph = helper.make_graph(
+        [helper.make_node(kind, names, results, **attributes)],
+        kind,
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in arrays.items()
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in results],
+    )
+    opsets = [helper.make_opsetid("", opset)]
+    return helper.make_model(graph, ir_version=10, opset_imports=opsets), arrays
+
+
+def in_onnx_runtime(model, arrays):
+    content = (
+        model.SerializeToString() if isinstance(model, onnx.ModelProto) else model.read_bytes()
+    )
+    return runtime_session(content, threads=1).run(None, arrays)
+
+
+def saved(model, folder, **options):
+    onnx.save(model, folder / "model.onnx", **options)
+    return folder / "model.onnx"
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)

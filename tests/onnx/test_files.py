@@ -1,0 +1,189 @@
+"""ONNX files through the command, whole and damaged."""
+
+import contextlib
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from safetensors.numpy import save_file
+
+import dslc
+from dslc_runtime.errors import DslcError
+from tests.onnx.building import floats, in_onnx_runtime, parse, saved
+from tests.training.support import REFERENCE, command
+
+WEIGHT = floats(10, 8)
+
+
+def layer(shape="rows, length, 10"):
+    text = (
+        f"m (float[{shape}] x, float[2] unused) => (float[] y) {{ z = MatMul(x, w) y = Relu(z) }}"
+    )
+    return parse(text, w=WEIGHT)
+
+
+def predicted(path, x, *options):
+    np.save(path.with_name("x.npy"), x)
+    out = path.with_name("y.npy")
+    command(
+        "--predict", path, "--input", path.with_name("x.npy"), "--out", out, *options
+    ).succeeded()
+    return np.load(out)
+
+
+def assert_right(y, x, weight=WEIGHT):
+    np.testing.assert_allclose(y, np.maximum(x @ weight, 0), atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape", "options"),
+    [
+        ("rows, length, 10", (70, 3, 10), ()),
+        ("rows, length, 10", (5, 3, 10), ("--dim", "rows=2")),
+        ("length, batch, 10", (5, 3, 10), ()),
+        ("n, n, 10", (3, 3, 10), ()),
+        ("?, ?, 10", (2, 3, 10), ()),
+        ("1, 10", (4, 10), ()),
+        ("4, 10", (4, 10), ()),
+    ],
+)
+def test_the_input_binds_the_sizes(declared, shape, options, tmp_path):
+    x = floats(*shape)
+    assert_right(predicted(saved(layer(declared), tmp_path), x, *REFERENCE, *options), x)
+
+
+def test_rows_that_affect_each_other_are_never_cut_into_batches(tmp_path):
+    path = saved(
+        parse("m (float[N, 2] x) => (float[N, 2] y) { y = Softmax <axis = 0> (x) }"), tmp_path
+    )
+    model = dslc.load(path, backend="reference")
+    for x in (floats(3, 2), floats(50, 2)):
+        np.testing.assert_allclose(model.predict(x), in_onnx_runtime(path, {"x": x})[0], atol=1e-6)
+
+
+def test_a_new_value_of_a_static_input_is_not_served_by_the_old_program(tmp_path):
+    path = saved(parse("m (float[N] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }"), tmp_path)
+    model = dslc.load(path, backend="reference")
+    for shape in ((2, 3), (3, 2)):
+        assert model.predict({"x": floats(6), "s": np.array(shape)}).shape == shape
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--dim", "lenght=3"), "did you mean 'length'"),
+        (("--dim", "rows=0"), "cannot be 0"),
+        (("--set", "model.batch=2"), "--dim NAME=N"),
+        ((), "--dim length=N"),
+    ],
+)
+def test_sizes_that_cannot_be_bound_are_named(options, message, tmp_path):
+    outcome = command("--emit", saved(layer(), tmp_path), "--out", tmp_path / "project", *options)
+    assert (outcome.status, message in outcome.err) == (1, True), outcome.err
+
+
+def test_it_is_profiled_traced_and_emitted(tmp_path):
+    path, x = saved(layer(), tmp_path), floats(2, 3, 10)
+    assert_right(predicted(path, x, "--trace", tmp_path / "trace", "--threads", 1), x)
+    np.testing.assert_allclose(np.load(tmp_path / "trace" / "z.npy"), x @ WEIGHT, atol=1e-5)
+    options = ("--input", tmp_path / "x.npy", "--profile", "--json", "--threads", 1)
+    profile = json.loads(command("--predict", path, *options).succeeded().out)["profile"]
+    assert any("z" in kernel["layers"] for kernel in profile)
+
+    command("--emit", path, "--out", tmp_path / "project", "--dim", "length=3").succeeded()
+    script = [
+        sys.executable,
+        tmp_path / "project" / "predict.py",
+        "--input",
+        "x.npy",
+        "--out",
+        "e.npy",
+    ]
+    subprocess.run(script, cwd=tmp_path, check=True)
+    assert_right(np.load(tmp_path / "e.npy"), x)
+
+
+def test_other_weights_replace_the_initializers(tmp_path):
+    path, x, other = saved(layer(), tmp_path), floats(2, 3, 10), floats(10, 8, seed=1)
+    save_file({"w": other}, tmp_path / "w.safetensors")
+    assert_right(predicted(path, x, *REFERENCE, "--weights", tmp_path / "w.safetensors"), x, other)
+    save_file({"v": other}, tmp_path / "w.safetensors")
+    with pytest.raises(DslcError, match="'w' is missing"):
+        dslc.load(path, weights=tmp_path / "w.safetensors")
+
+
+def test_all_unsupported_operators_are_listed_at_once(tmp_path):
+    model = parse("""
+        m (float[2] x, bool c) => (float[2] y) {
+            a = NonZero(x)  b = NonZero(a)  d = com.example.Magic(b)
+            y = If (c) <then_branch = t () => (float[2] u) { u = Hardmax(d) },
+                        else_branch = e () => (float[2] v) { v = Gelu(d) }>
+        }""")
+    listed = r"Gelu \(1×\), Hardmax \(1×\), NonZero \(2×\), com.example.Magic \(1×\)"
+    with pytest.raises(DslcError, match=listed):
+        dslc.load(saved(model, tmp_path))
+
+
+@pytest.mark.parametrize("opset", [6, 99])
+def test_an_opset_out_of_range_is_refused(opset, tmp_path):
+    path = saved(parse("m (float[2] x) => (float[2] y) { y = Add(x, x) }", opset), tmp_path)
+    with pytest.raises(DslcError, match=f"it uses opset {opset}"):
+        dslc.load(path)
+
+
+def test_a_file_cut_at_any_byte_is_refused(tmp_path):
+    content, path = layer().SerializeToString(), tmp_path / "cut.onnx"
+    for length in range(len(content)):
+        path.write_bytes(content[:length])
+        with pytest.raises(DslcError, match="cut short"):
+            dslc.load(path)
+
+
+def test_a_file_with_a_changed_byte_runs_or_is_refused(tmp_path):
+    model = parse(
+        """m (float[N, 1, 6] x) => (float[N, 2] y) {
+            c = Conv <pads = [1, 1], strides = [2]> (x, w)
+            p = MaxPool <kernel_shape = [3]> (c)  y = Reshape(p, s)
+        }""",
+        w=floats(2, 1, 3),
+        s=np.array([0, -1]),
+    )
+    content, path, random = model.SerializeToString(), tmp_path / "m.onnx", np.random.default_rng(0)
+    ran = 0
+    for place in [*range(len(content))] * 3:
+        path.write_bytes(content[:place] + random.bytes(1) + content[place + 1 :])
+        with contextlib.suppress(DslcError):
+            dslc.load(path, backend="reference").predict(floats(2, 1, 6))
+            ran += 1
+    assert 0 < ran < 3 * len(content)
+
+
+def with_external_data(folder, location):
+    folder.mkdir()
+    path = saved(layer(), folder, save_as_external_data=True, location="w.bin", size_threshold=0)
+    model = onnx.load(path, load_external_data=False)
+    (entry,) = (x for x in model.graph.initializer[0].external_data if x.key == "location")
+    entry.value = location
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+def test_external_data_is_read_from_the_models_folder(tmp_path):
+    x = floats(2, 3, 10)
+    assert_right(predicted(with_external_data(tmp_path / "m", "w.bin"), x, *REFERENCE), x)
+
+
+@pytest.mark.parametrize(
+    "location", ["../out.bin", "{outside}", "link.bin", "gone.bin", "short.bin"]
+)
+def test_external_data_from_elsewhere_or_cut_short_is_refused(location, tmp_path):
+    outside = tmp_path / "out.bin"
+    outside.write_bytes(WEIGHT.tobytes())
+    path = with_external_data(tmp_path / "m", location.format(outside=outside))
+    path.with_name("link.bin").symlink_to(outside)
+    path.with_name("short.bin").write_bytes(WEIGHT.tobytes()[:-4])
+    with pytest.raises(DslcError, match="external data"):
+        dslc.load(path)
