@@ -59,12 +59,23 @@ class HostState:
     def claim(
         self, name: str, shape: tuple[int, ...], dtype: DTypeLike, any_rows: bool = False
     ) -> Array:
-        """The array that a program declares. Kernels trust its type, so a misfit stops here."""
+        """The array that a program declares."""
         if name not in self.arrays:
             self.arrays[name] = aligned_zeros(shape, dtype)
         held = self.arrays[name]
-        expected = held.shape[:1] + shape[1:] if any_rows else shape
-        if (held.shape, held.dtype) != (expected, dtype):
-            declared = f"{np.dtype(dtype)}{list(shape)}"
-            raise TypeError(f"{name!r} holds {held.dtype}{list(held.shape)}, and not {declared}")
+        require_declared(name, (held.shape, held.dtype), shape, dtype, any_rows)
         return held
+
+
+def require_declared(
+    name: str,
+    held: tuple[tuple[int, ...], np.dtype[Any]],
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+    any_rows: bool,
+) -> None:
+    """Kernels trust the type that their program declares, so a misfit stops here."""
+    held_shape, held_dtype = held
+    if held != (held_shape[:1] + shape[1:] if any_rows else shape, dtype):
+        declared = f"{np.dtype(dtype)}{list(shape)}"
+        raise TypeError(f"{name!r} holds {held_dtype}{list(held_shape)}, and not {declared}")
