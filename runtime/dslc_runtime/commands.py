@@ -1,6 +1,5 @@
 """What the `dslc` command and an emitted project's scripts have in common."""
 
-import argparse
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,13 +14,6 @@ if TYPE_CHECKING:
     from dslc_runtime.data import Preprocessing, Split
     from dslc_runtime.training.result import Result
     from dslc_runtime.training.run import Run
-
-
-def count(text: str) -> int:
-    """An argument that is a whole number from 1."""
-    if not (text.isascii() and text.isdigit() and 0 < int(text) < 2**31):
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1, and not {text!r}")
-    return int(text)
 
 
 def train(run: "Run", out: Path | None, resume: bool, console: Console) -> "Result":

@@ -149,7 +149,13 @@ def _start(project: Project, folder: Path, arguments: argparse.Namespace, consol
 def _parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description.replace("%", "%%"), allow_abbrev=False)
     parser.add_argument("--weights", type=Path, metavar="FILE", help="a safetensors file")
-    parser.add_argument("--threads", type=commands.count, metavar="N")
+    parser.add_argument("--threads", type=_count, metavar="N")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--debug", action="store_true", help="show a traceback with an error")
     return parser
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and 0 < int(text) < 2**31):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, and not {text!r}")
+    return int(text)

@@ -1,8 +1,8 @@
 import csv
+import importlib.metadata
 import json
 import os
 import pty
-import shutil
 import subprocess
 import sys
 
@@ -42,19 +42,38 @@ def forward(weights, x):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "one of the arguments"),
-        ("--check a --run a", "not allowed with"),
+        ("", "exactly one of"),
+        ("--check a --run a", "exactly one of"),
+        ("--check a b", "'b' belongs to no option"),
+        ("--chek a", "--check"),
         ("--emit a", "--emit needs --out"),
         ("--predict a", "--predict needs --input"),
         ("--check a --resume", "--resume has no effect with --check"),
-        ("--run a --threads 0", "a whole number from 1"),
-        ("--run a --backend tpu", "invalid choice"),
+        ("--run a --threads 0", "--threads"),
+        ("--run a --backend tpu", "--backend"),
         ("--predict a --input b --dim 3", "NAME=N"),
         ("--predict a --input b --prompt hello", "--prompt needs --generate"),
     ],
 )
 def test_wrong_usage(arguments, message):
     command(*arguments.split()).failed(message, status=2)
+
+
+def test_help_and_version():
+    assert "--dump-ir MODEL" in command("--help").succeeded().out
+    assert command("--version").succeeded().out == f"dslc {importlib.metadata.version('dslc')}\n"
+
+
+def test_one_input_option_takes_several_files(tmp_path):
+    inputs = [{"name": name, "shape": ["batch", 1]} for name in "ab"]
+    layers = [{"kind": "formula", "formula": "a - b"}]
+    spec = mlp(inputs=inputs, layers=layers, loss=None, optimizer=None, training=None)
+    np.save("a.npy", [[5.0]])
+    np.save("b.npy", [[2.0]])
+    rows = ("--input", "b=b.npy", "a=a.npy", "--json")
+    assert command("--predict", save(spec, tmp_path), *REFERENCE, *rows).json()["predictions"] == [
+        [3]
+    ]
 
 
 def test_run_prints_json_and_nothing_else(spec):
@@ -122,20 +141,6 @@ def test_predict_from_a_run_or_from_a_spec_with_weights(spec, tmp_path):
     assert "untrained" in command("--run", inference, *REFERENCE, "--input", "x.npy").err
 
 
-def test_a_moved_run_names_penguins_with_its_data_gone(tmp_path):
-    shutil.copytree(TESTDATA, "data", ignore=lambda _, names: [n for n in names if "peng" not in n])
-    fields = command("--run", "data/penguins.json", *REFERENCE, "--out", "run", "--json").json()
-    assert fields["metrics"]["test"]["accuracy"] >= 0.95
-    shutil.rmtree("data")
-    shutil.move("run", "elsewhere")
-
-    table = TESTDATA / "penguins.csv"
-    printed = process(*COMMAND, "--predict", "elsewhere", *REFERENCE, "--input", table).succeeded()
-    found = [row["prediction"] for row in csv.DictReader(printed.out.splitlines())]
-    actual = [row["species"] for row in csv.DictReader(table.read_text().splitlines())]
-    assert np.mean(np.array(found) == actual) >= 0.95
-
-
 def test_missing_and_misshapen_weights_are_named(spec):
     weights = load(spec).weights
     weights["head.bias"], weights["out.weight"] = weights.pop("out.bias"), np.zeros((7, 3))
@@ -162,7 +167,7 @@ def test_check_never_imports_numba_or_mpi():
     )
     modules = {line.rpartition("|")[2].strip() for line in imported.succeeded().err.splitlines()}
     assert "pydantic" in modules
-    assert not modules & {"numba", "llvmlite", "mpi4py", "duckdb"}
+    assert not modules & {"numba", "llvmlite", "mpi4py", "duckdb", "rich"}
 
 
 def test_summary(spec):

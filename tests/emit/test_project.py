@@ -117,8 +117,10 @@ def test_emitting_again_replaces_only_what_nobody_changed(tmp_path):
     assert "learning_rate=0.375" in (tmp_path / "plan.py").read_text()
 
 
-def test_it_requires_all_that_dslc_does_but_the_spec_validators(home):
+def test_it_requires_all_that_dslc_does_but_what_reads_specs_and_arguments(home):
     ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     theirs = tomllib.loads((home / "project/pyproject.toml").read_text())["project"]["dependencies"]
     assert theirs == list(REQUIREMENTS)
-    assert theirs == [each for each in ours if not each.startswith(("pydantic", "jsonschema"))]
+    assert theirs == [
+        each for each in ours if not each.startswith(("pydantic", "jsonschema", "typer"))
+    ]

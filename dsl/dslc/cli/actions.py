@@ -1,10 +1,10 @@
 """What each action of the command does. Each imports only what it needs, to start quickly."""
 
 import json
-from argparse import Namespace
 from collections.abc import Callable
 
 from dslc import pipeline
+from dslc.cli.arguments import Arguments
 from dslc.cli.opening import backend_of, graph_of, job_of, source_of, warn_if_untrained
 from dslc.cli.running import predict, run
 from dslc.driver.open_sizes import bind_example
@@ -12,7 +12,7 @@ from dslc.spec import json_schema
 from dslc_runtime.console import Console
 
 
-def check(arguments: Namespace, console: Console) -> None:
+def check(arguments: Arguments, console: Console) -> None:
     source = source_of(arguments)
     job = job_of(source)
     model = job.inference if job else bind_example(source)
@@ -30,23 +30,25 @@ def check(arguments: Namespace, console: Console) -> None:
     console.result(fields, lines)
 
 
-def emit(arguments: Namespace, console: Console) -> None:
+def emit(arguments: Arguments, console: Console) -> None:
     from dslc.driver.emitting import emit_project
 
+    assert arguments.out
     emit_project(source_of(arguments), arguments.out, arguments.backend or "cpu", arguments.ranks)
     console.result({"out": str(arguments.out)}, [f"emitted to {arguments.out}"])
 
 
-def export(arguments: Namespace, console: Console) -> None:
+def export(arguments: Arguments, console: Console) -> None:
     from dslc.driver.exporting import export_onnx
 
+    assert arguments.out
     source = source_of(arguments)
     export_onnx(source, arguments.out)
     warn_if_untrained(source, bind_example(source))
     console.result({"out": str(arguments.out)}, [f"exported to {arguments.out}"])
 
 
-def graph(arguments: Namespace, console: Console) -> None:
+def graph(arguments: Arguments, console: Console) -> None:
     from dslc import draw
 
     source = source_of(arguments)
@@ -65,23 +67,24 @@ def graph(arguments: Namespace, console: Console) -> None:
         console.result({"dot": dot}, [dot.rstrip("\n")])
 
 
-def dump_ir(arguments: Namespace, console: Console) -> None:
+def dump_ir(arguments: Arguments, console: Console) -> None:
     text = pipeline.dump_ir(graph_of(source_of(arguments), arguments.program), arguments.after)
     console.result({"ir": text}, [text.rstrip("\n")])
 
 
-def init(arguments: Namespace, console: Console) -> None:
+def init(arguments: Arguments, console: Console) -> None:
     from dslc.starter import write_starter
 
+    assert arguments.target is not None and arguments.out
     notes = write_starter(arguments.path, arguments.target, arguments.out)
     console.result({"out": str(arguments.out), "notes": notes}, [*notes, f"wrote {arguments.out}"])
 
 
-def schema(arguments: Namespace, console: Console) -> None:
+def schema(arguments: Arguments, console: Console) -> None:
     console.result(json_schema(), [json.dumps(json_schema(), indent=2)])
 
 
-ACTIONS: dict[str, Callable[[Namespace, Console], None]] = {
+ACTIONS: dict[str, Callable[[Arguments, Console], None]] = {
     action.__name__: action
     for action in (check, run, predict, emit, export, graph, dump_ir, init, schema)
 }

@@ -1,120 +1,158 @@
 """The command's arguments, and which of them go together."""
 
-import argparse
-from collections.abc import Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Annotated, Any, Literal, NoReturn
+
+import typer
 
 from dslc_runtime import VERSION
-from dslc_runtime.commands import count
 
-BACKENDS = ("cpu", "cuda", "reference", "openvino")
+_MODEL = {"set", "weights", "dim"}
+_GENERATING = {"generate", "tokenizer", "prompt", "temperature"}
+_RUNNING = _MODEL | _GENERATING | {"backend", "device", "threads", "profile", "trace", "input"}
+
+# The options that each action takes, beside --json and --debug; and those that it needs.
+TAKES = {
+    "check": _MODEL | {"backend", "summary"},
+    "run": _RUNNING | {"out", "resume"},
+    "predict": _RUNNING | {"out"},
+    "emit": _MODEL | {"out", "backend", "ranks"},
+    "export": _MODEL | {"out"},
+    "graph": _MODEL | {"out", "after", "program"},
+    "dump_ir": _MODEL | {"after", "program"},
+    "init": {"target", "out"},
+    "schema": set(),
+    "version": set(),
+}
+NEEDS = {"emit": {"out"}, "export": {"out"}, "init": {"target", "out"}}
+
+
+def _value(metavar: str, help: str, least: int | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False, min=least)
+
+
+def _count(help: str) -> Any:
+    return _value("N", help, least=1)
 
 
 @dataclass(frozen=True)
-class Action:
-    operand: str | None
-    help: str
-    takes: str = ""  # options, beside --json and --debug
-    needs: str = ""
+class Arguments:
+    """Compile, train and run a neural network written as JSON.
+
+    Give one of the first nine options, the actions. MODEL is a spec, a run folder or an .onnx file.
+    """
+
+    check: Annotated[Path | None, _value("SPEC", "Find all that --run would refuse.")] = None
+    run: Annotated[Path | None, _value("SPEC", "Train and evaluate.")] = None
+    predict: Annotated[Path | None, _value("MODEL", "Predict on the rows of --input.")] = None
+    emit: Annotated[Path | None, _value("MODEL", "Write a project that stands alone.")] = None
+    export: Annotated[Path | None, _value("MODEL", "Write an ONNX file.")] = None
+    graph: Annotated[Path | None, _value("MODEL", "Draw the model.")] = None
+    dump_ir: Annotated[Path | None, _value("MODEL", "Print a program's IR.")] = None
+    init: Annotated[Path | None, _value("TABLE", "Write a first spec for a table.")] = None
+    schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema.")] = False
+
+    out: Annotated[Path | None, _value("PATH", "The folder or file to write.")] = None
+    input: Annotated[list[str] | None, _value("[NAME=]FILE...", "Rows to predict on.")] = None
+    more_input: Annotated[list[str] | None, typer.Argument(metavar="FILE", hidden=True)] = None
+    weights: Annotated[Path | None, _value("FILE", "Start from safetensors or ONNX.")] = None
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from a checkpoint.")] = False
+    target: Annotated[str | None, _value("COLUMN", "What --init should predict.")] = None
+
+    set: Annotated[list[str] | None, _value("a.b=VALUE", "Override a setting.")] = None
+    dim: Annotated[list[str] | None, _value("NAME=N", "Bind a named size.")] = None
+    backend: Annotated[
+        Literal["cpu", "cuda", "reference", "openvino"] | None,
+        _value("NAME", "cpu (the default), cuda, openvino, or reference: the NumPy interpreter."),
+    ] = None
+    device: Annotated[str | None, _value("NAME", "OpenVINO's CPU, GPU or NPU.")] = None
+    threads: Annotated[int | None, _count("By default, the cores that may be used.")] = None
+    ranks: Annotated[list[int] | None, _count("A size of MPI job to emit for; repeatable.")] = None
+
+    generate: Annotated[int | None, _count("Decode N more tokens from a causal model.")] = None
+    tokenizer: Annotated[Path | None, _value("FILE", "A tokenizer.json.")] = None
+    prompt: Annotated[str | None, _value("TEXT", "The text to go on from.")] = None
+    temperature: Annotated[float | None, _value("T", "Draw tokens; by default, greedy.")] = None
+
+    json: Annotated[bool, typer.Option("--json", help="Print just one JSON object.")] = False
+    summary: Annotated[bool, typer.Option("--summary", help="List each layer's cost.")] = False
+    profile: Annotated[bool, typer.Option("--profile", help="Time each kernel.")] = False
+    trace: Annotated[Path | None, _value("DIR", "Save each layer's output on one batch.")] = None
+    after: Annotated[str | None, _value("PASS", "Show the graph after this pass.")] = None
+    program: Annotated[str | None, _value("NAME", "step, gradient, evaluate or predict.")] = None
+    debug: Annotated[bool, typer.Option("--debug", help="Show an error's traceback.")] = False
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+
+    @property
+    def given(self) -> list[str]:
+        return [each.name for each in fields(self) if getattr(self, each.name) is not each.default]
+
+    @property
+    def action(self) -> str:
+        return next(name for name in self.given if name in TAKES)
+
+    @property
+    def path(self) -> Path:
+        """The action's operand."""
+        return Path(getattr(self, self.action))
+
+    @property
+    def inputs(self) -> list[str]:
+        return [*(self.input or ()), *(self.more_input or ())]
+
+    @property
+    def dims(self) -> dict[str, int]:
+        return {name: int(size) for name, _, size in (x.rpartition("=") for x in self.dim or ())}
 
 
-_MODEL = "set weights dim"
-_RUNNING = f"{_MODEL} backend device threads profile trace out input"
-_GENERATING = "generate tokenizer prompt temperature"
-
-ACTIONS = {
-    "check": Action("SPEC", "find all that --run would refuse", f"{_MODEL} backend summary"),
-    "run": Action("SPEC", "train and evaluate", f"{_RUNNING} {_GENERATING} resume"),
-    "predict": Action("MODEL", "predict on the rows of --input", f"{_RUNNING} {_GENERATING}"),
-    "emit": Action("MODEL", "write a project that stands alone", f"{_MODEL} backend ranks", "out"),
-    "export": Action("MODEL", "write an ONNX file", _MODEL, "out"),
-    "graph": Action("MODEL", "draw the model", f"{_MODEL} out after program"),
-    "dump_ir": Action("MODEL", "print a program's IR", f"{_MODEL} after program"),
-    "init": Action("TABLE", "write a first spec for a table", needs="target out"),
-    "schema": Action(None, "print the JSON Schema of specs"),
-}
-
-
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """Adds `action`, and its operand as `path`. Wrong usage exits with status 2."""
-    parser = _parser()
-    arguments = parser.parse_args(argv)
-    given = {name for name, value in vars(arguments).items() if value != parser.get_default(name)}
-    (name,) = given & ACTIONS.keys()
-    action = ACTIONS[name]
-    allowed = {name, "json", "debug", *action.takes.split(), *action.needs.split()}
-    for option in sorted(given - allowed):
-        parser.error(f"{_flag(option)} has no effect with {_flag(name)}")
-    for option in sorted(set(action.needs.split()) - given):
-        parser.error(f"{_flag(name)} needs {_flag(option)}")
-    for option in sorted(given & set(_GENERATING.split())):
-        if arguments.generate is None:
-            parser.error(f"{_flag(option)} needs --generate")
-    if arguments.device and arguments.backend != "openvino":
-        parser.error("--device needs --backend openvino")
-    if name == "predict" and not (arguments.input or arguments.generate):
-        parser.error("--predict needs --input")
-    arguments.action, arguments.path = name, getattr(arguments, name)
+def parse(argv: Sequence[str] | None) -> Arguments:
+    """Wrong usage exits with status 2."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app.command(context_settings={"help_option_names": ["-h", "--help"]})(Arguments)
+    try:
+        arguments = typer.main.get_command(app).main(argv, "dslc", standalone_mode=False)
+    except typer.TyperException as error:
+        _refuse(error.format_message())
+    if not isinstance(arguments, Arguments):  # it was asked for help
+        sys.exit(arguments)
+    for fault in _faults(arguments):
+        _refuse(fault)
+    if arguments.version:
+        print(f"dslc {VERSION}")
+        sys.exit(0)
     return arguments
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="dslc",
-        usage="dslc ACTION [OPTION ...]",
-        description="Compile, train and run a neural network written as JSON. "
-        "MODEL is a spec, a run folder or an .onnx file.",
-        allow_abbrev=False,
-    )
-    parser.add_argument("--version", action="version", version=f"dslc {VERSION}")
-    actions = parser.add_argument_group("actions").add_mutually_exclusive_group(required=True)
-    for name, action in ACTIONS.items():
-        if action.operand:
-            actions.add_argument(_flag(name), metavar=action.operand, type=Path, help=action.help)
-        else:
-            actions.add_argument(_flag(name), action="store_true", help=action.help)
-
-    add = parser.add_argument_group("files").add_argument
-    add("--out", type=Path, metavar="PATH", help="the folder or file to write")
-    add("--input", nargs="+", action="extend", metavar="[NAME=]FILE", help="rows to predict on")
-    add("--weights", type=Path, metavar="FILE", help="start from a safetensors or ONNX file")
-    add("--resume", action="store_true", help="go on from the checkpoint in --out")
-    add("--target", metavar="COLUMN", help="the column that --init should predict")
-
-    add = parser.add_argument_group("settings").add_argument
-    add("--set", action="append", default=[], metavar="a.b=VALUE", help="override a setting")
-    add(
-        "--dim", action="append", default=[], type=_size, metavar="NAME=N", help="bind a named size"
-    )
-    add("--backend", choices=BACKENDS, help="cpu by default; reference is the NumPy interpreter")
-    add("--device", help="OpenVINO's device: CPU (the default), GPU or NPU")
-    add("--threads", type=count, metavar="N", help="by default, the cores that may be used")
-    add("--ranks", type=count, nargs="+", metavar="N", help="the MPI job sizes to emit for")
-
-    add = parser.add_argument_group("generating text").add_argument
-    add("--generate", type=count, metavar="N", help="decode N more tokens from a causal model")
-    add("--tokenizer", type=Path, metavar="FILE", help="a tokenizer.json")
-    add("--prompt", metavar="TEXT", help="the text to go on from")
-    add("--temperature", type=float, metavar="T", help="sample, and do not take the likeliest")
-
-    add = parser.add_argument_group("looking inside").add_argument
-    add("--json", action="store_true", help="print one JSON object, and nothing else")
-    add("--summary", action="store_true", help="list each layer's shape, parameters and operations")
-    add("--profile", action="store_true", help="time each kernel")
-    add("--trace", type=Path, metavar="DIR", help="save each layer's output on one batch")
-    add("--after", metavar="PASS", help="show the graph after this pass")
-    add("--program", metavar="NAME", help="step (the default, if it trains), evaluate or predict")
-    add("--debug", action="store_true", help="show a traceback with an error")
-    return parser
+def _faults(arguments: Arguments) -> Iterator[str]:
+    given = set(arguments.given)
+    if len(given & TAKES.keys()) != 1:
+        yield f"give exactly one of {', '.join(map(_flag, TAKES))}"
+    if arguments.more_input and not arguments.input:
+        yield f"{arguments.more_input[0]!r} belongs to no option"
+    action = arguments.action
+    for option in sorted(given - TAKES[action] - {action, "json", "debug", "more_input"}):
+        yield f"{_flag(option)} has no effect with {_flag(action)}"
+    for option in sorted(NEEDS.get(action, set()) - given):
+        yield f"{_flag(action)} needs {_flag(option)}"
+    if "generate" not in given:
+        yield from (f"{_flag(option)} needs --generate" for option in sorted(given & _GENERATING))
+        if action == "predict" and not arguments.input:
+            yield "--predict needs --input"
+    if arguments.device and arguments.backend != "openvino":
+        yield "--device needs --backend openvino"
+    for text in arguments.dim or ():
+        name, _, size = text.rpartition("=")
+        if not (name and size.isascii() and size.isdigit() and len(size) < 11):
+            yield f"--dim takes NAME=N, such as batch=8, and not {text!r}"
 
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _size(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not (name and size.isascii() and size.isdigit()):
-        raise argparse.ArgumentTypeError(f"expected NAME=N, such as batch=8, and not {text!r}")
-    return name, int(size)
+def _refuse(message: str) -> NoReturn:
+    print(f"error: {message}\nusage: dslc ACTION [OPTION ...]; see dslc --help", file=sys.stderr)
+    sys.exit(2)

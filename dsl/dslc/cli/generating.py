@@ -1,12 +1,12 @@
 """`--generate`: from a prompt to tokens, and from new tokens to text."""
 
 import time
-from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dslc.cli.arguments import Arguments
 from dslc.cli.opening import backend_of, warn_if_untrained
 from dslc.driver.generation import Generator, capacity_for
 from dslc.driver.sources import Source
@@ -25,12 +25,12 @@ class _Codec:
     decode: Callable[[Sequence[int]], str]
 
 
-def generate(source: Source, arguments: Namespace, console: Console) -> None:
+def generate(source: Source, arguments: Arguments, console: Console) -> None:
     if arguments.trace:
         raise DslcError("--trace has no effect with --generate; trace a --predict on the tokens")
     capacity_for(source, 1)  # a model of the wrong kind is the first thing to say
     codec = _codec(source, arguments.tokenizer)
-    prompt, count = _prompt(source, arguments, codec), arguments.generate
+    prompt, count = _prompt(source, arguments, codec), arguments.generate or 0
 
     began = time.perf_counter()
     generator = Generator(source, backend_of(arguments), capacity_for(source, len(prompt) + count))
@@ -52,17 +52,17 @@ def generate(source: Source, arguments: Namespace, console: Console) -> None:
     console.result(fields, [] if arguments.out else [text])
 
 
-def _prompt(source: Source, arguments: Namespace, codec: _Codec | None) -> list[int]:
-    if (arguments.prompt is None) == (not arguments.input):
+def _prompt(source: Source, arguments: Arguments, codec: _Codec | None) -> list[int]:
+    if (arguments.prompt is None) == (not arguments.inputs):
         raise DslcError("--generate needs either --prompt TEXT, or --input with one row of tokens")
-    if arguments.input:
-        path, *others = data.parse_input_arguments(arguments.input, source.inputs).values()
+    if arguments.inputs:
+        path, *others = data.parse_input_arguments(arguments.inputs, source.inputs).values()
         values = read_array(path)
         if others or values.dtype.kind not in "iu" or values.shape[:-1] not in ((), (1,)):
             raise DslcError(f"{path}: a prompt is one row of integer tokens")
         prompt: list[int] = values.ravel().tolist()
     elif codec:
-        prompt = codec.encode(arguments.prompt)
+        prompt = codec.encode(arguments.prompt or "")
     else:
         raise DslcError("this model was not trained on text, so --prompt needs --tokenizer FILE")
     if not prompt:

@@ -1,8 +1,8 @@
 """From the command's arguments to the model that they name."""
 
 import logging
-from argparse import Namespace
 
+from dslc.cli.arguments import Arguments
 from dslc.driver.inference import Backend, Inference
 from dslc.driver.job import Job
 from dslc.driver.open_sizes import bind_example
@@ -13,11 +13,11 @@ from dslc_runtime import names
 from dslc_runtime.errors import DslcError
 
 
-def source_of(arguments: Namespace) -> Source:
-    return open_source(arguments.path, arguments.set, arguments.weights, dict(arguments.dim))
+def source_of(arguments: Arguments) -> Source:
+    return open_source(arguments.path, arguments.set or (), arguments.weights, arguments.dims)
 
 
-def backend_of(arguments: Namespace) -> Backend:
+def backend_of(arguments: Arguments) -> Backend:
     return Backend(arguments.backend or "cpu", arguments.threads, arguments.device)
 
 

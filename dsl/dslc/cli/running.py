@@ -1,9 +1,9 @@
 """The actions that run a model."""
 
-from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
+from dslc.cli.arguments import Arguments
 from dslc.cli.opening import backend_of, source_of, warn_if_untrained
 from dslc.driver import trace
 from dslc.driver.job import Job
@@ -16,10 +16,10 @@ from dslc_runtime.profile import profile_fields, profile_lines
 from dslc_runtime.training.trainer import DivergedError
 
 
-def run(arguments: Namespace, console: Console) -> None:
+def run(arguments: Arguments, console: Console) -> None:
     if arguments.resume and arguments.path.is_dir():  # a run folder goes on where it is
-        arguments.out = arguments.out or arguments.path
-        arguments.path /= run_folder.SPEC
+        folder = arguments.path
+        arguments = replace(arguments, run=folder / run_folder.SPEC, out=arguments.out or folder)
     source = source_of(arguments)
     if isinstance(source, SpecSource) and source.spec.training:
         _train(Job(source), arguments, console)
@@ -29,12 +29,12 @@ def run(arguments: Namespace, console: Console) -> None:
         _predict(source, arguments, console)
 
 
-def predict(arguments: Namespace, console: Console) -> None:
+def predict(arguments: Arguments, console: Console) -> None:
     _predict(source_of(arguments), arguments, console)
 
 
-def _train(job: Job, arguments: Namespace, console: Console) -> None:
-    if arguments.input or arguments.generate:
+def _train(job: Job, arguments: Arguments, console: Console) -> None:
+    if arguments.inputs or arguments.generate:
         raise DslcError("this spec trains on its own `data`; to predict, use --predict")
     if world().size > 1 and (arguments.trace or arguments.profile):
         raise DslcError("--trace and --profile look into one process; run without a launcher")
@@ -62,15 +62,15 @@ def _train(job: Job, arguments: Namespace, console: Console) -> None:
     console.result(fields, lines)
 
 
-def _predict(source: Source, arguments: Namespace, console: Console) -> None:
+def _predict(source: Source, arguments: Arguments, console: Console) -> None:
     if arguments.generate:
         from dslc.cli.generating import generate
 
         generate(source, arguments, console)
         return
-    if not arguments.input:
+    if not arguments.inputs:
         raise DslcError(f"{arguments.path} has no `training`, so it predicts; add --input FILE")
-    sources = data.parse_input_arguments(arguments.input, source.preprocessing.inputs)
+    sources = data.parse_input_arguments(arguments.inputs, source.preprocessing.inputs)
     commands.check_predictions_file(arguments.out, sources.values())
     given = data.read_inputs(source.preprocessing, sources, source.inputs)
     model, backend = source.bind(given), backend_of(arguments)

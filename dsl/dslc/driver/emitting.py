@@ -107,7 +107,7 @@ def _record(programs: Mapping[str, Graph], weights: Mapping[str, Array], rate: f
 
 def _made_up(name: str, node: Node, rows: int, rate: float, random: np.random.Generator) -> Array:
     if name in (names.ORDER, names.rows("train"), names.rows(names.GIVEN)):
-        return np.arange(rows * selftest.RUNS, dtype=node.dtype) % ANY_ROWS
+        return np.resize(np.arange(ANY_ROWS, dtype=node.dtype), rows * selftest.RUNS)
     fixed = {names.LEARNING_RATE: rate, names.PHASE_STEPS: 100, names.EPOCH_STEPS: 100}
     if name in fixed:
         return np.array(fixed[name], node.dtype)
