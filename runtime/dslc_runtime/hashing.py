@@ -20,4 +20,5 @@ def uniform_from_counter(key: Array, salt: Array, index: Array) -> Array:
     """float32 in [0, 1). Each target's `uniform` gives these same bits."""
     stream = _mix(_mix(key.astype(np.uint32)) + salt.astype(np.uint32))
     bits = _mix(_mix(index.astype(np.uint32) + stream) ^ stream)
-    return np.ldexp(bits >> np.uint32(32 - FRACTION_BITS), -FRACTION_BITS).astype(np.float32)
+    fraction: Array = np.ldexp(bits >> np.uint32(32 - FRACTION_BITS), -FRACTION_BITS)
+    return fraction.astype(np.float32)

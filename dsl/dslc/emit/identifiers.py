@@ -19,7 +19,10 @@ class Identifiers:
 
     def fresh(self, text: str, fallback: str) -> str:
         ascii_text = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-        stem = "_".join(re.findall(r"[A-Za-z0-9]+", ascii_text))[-LONGEST:].strip("_") or fallback
+        words = re.findall(r"[A-Za-z0-9]+", ascii_text)[-LONGEST:]
+        while len(words) > 1 and len("_".join(words)) > LONGEST:
+            del words[0]
+        stem = "_".join(words)[:LONGEST] or fallback
         if stem[0].isdigit():
             stem = f"{fallback}_{stem}"
         name = stem

@@ -1,11 +1,11 @@
-"""A kernel: one nest of loops over flat buffers, with no names in it, so that equal layers are equal.
+"""A kernel: a nest of loops over flat buffers. It has no names, so equal layers make equal ones.
 
 At each position of the outer loops, which are independent, a kernel evaluates its values and then
 makes its stores. A Reduction runs the inner loops. So does a Store whose offset depends on them.
-A matrix product is just `Reduction("add", Apply("mul", Load, Load))`; a target finds it and tiles it.
+A matrix product is `Reduction("add", Apply("mul", Load, Load))`, which a target finds and tiles.
 
-A buffer may be both loaded and stored (also under two numbers), but then only at the same offset,
-so it is enough to make each element's loads before its stores, and inner stores before outer ones.
+A buffer may be both loaded and stored, but then only at the same offset. So it is enough to make
+each element's loads before its stores, and inner stores before outer ones.
 """
 
 import math
@@ -80,6 +80,10 @@ class Store:
     combine: str | None = None
 
 
+def cost_of(function: str) -> int:
+    return 1 if function == "cast" else FUNCTIONS[function].cost
+
+
 def operands_of(value: Value) -> tuple[ValueId, ...]:
     match value:
         case Load(_, address, guard):
@@ -128,7 +132,7 @@ class Kernel:
     @cached_property
     def cost(self) -> int:
         """A rough count of scalar instructions, loads and stores among them."""
-        arithmetic = self._work(lambda name: FUNCTIONS[name].cost if name in FUNCTIONS else 1)
+        arithmetic = self._work(cost_of)
         return arithmetic + self.elements_moved
 
     @property
@@ -144,9 +148,13 @@ class Kernel:
     def bytes_moved(self) -> int:
         return sum(self._reach(a) * self.buffers[a.buffer].itemsize for a in self.addresses)
 
-    def _reach(self, address: Address) -> int:
+    def loops_at(self, address: Address) -> frozenset[int]:
+        """The loops along which an address varies."""
         through = (self.loops_of[index] for index, _ in address.indirect)
-        touched = self.extent(frozenset(address.offset.axes).union(*through))
+        return frozenset(address.offset.axes).union(*through)
+
+    def _reach(self, address: Address) -> int:
+        touched = self.extent(self.loops_at(address))
         low, high = address.offset.bounds(self.sizes)
         return touched if address.indirect else min(touched, high - low + 1)
 

@@ -4,6 +4,9 @@ import bisect
 
 from dslc_runtime.state import ALIGNMENT
 
+PAGE = 4096
+SKEW_LINES = 5
+
 
 class Arena:
     """Best fit. `size` is the most that was ever needed."""
@@ -34,4 +37,6 @@ class Arena:
 
 
 def _padded(nbytes: int) -> int:
-    return max(1, -(-nbytes // ALIGNMENT)) * ALIGNMENT
+    """Tensors a whole number of pages apart would compete for the same few cache sets."""
+    lines = max(1, -(-nbytes // ALIGNMENT))
+    return (lines + SKEW_LINES * (nbytes >= PAGE)) * ALIGNMENT

@@ -6,8 +6,9 @@ from dslc.ir import Graph, Node, ops
 from dslc.ir.primitives.collective import Collective
 from dslc.ir.primitives.contract import Convolve
 from dslc.ir.primitives.custom import CustomGradient
-from dslc.ir.primitives.elementwise import Elementwise
+from dslc.ir.primitives.elementwise import Cast, Elementwise
 from dslc.ir.primitives.fourier import Fourier
+from dslc.ir.primitives.indexing import Gather
 from dslc.ir.primitives.leaves import Fill
 from dslc.ir.rewrite import rebuild, representatives, rewrite
 from dslc.passes.fourier import expand_fourier
@@ -15,7 +16,9 @@ from dslc.passes.views import VIEW_RULES
 
 
 def canonicalize(graph: Graph) -> Graph:
-    return rewrite(_number_collectives(graph), [_expand, *VIEW_RULES, drop_identity])
+    return rewrite(
+        _number_collectives(graph), [_expand, _gather_before_cast, *VIEW_RULES, drop_identity]
+    )
 
 
 def _number_collectives(graph: Graph) -> Graph:
@@ -41,6 +44,12 @@ def _expand(node: Node) -> Node | None:
             return convolution.expand(*node.operands)
         case Fourier(inverse):
             return expand_fourier(node.operands[0], inverse)
+    return None
+
+
+def _gather_before_cast(node: Node) -> Node | None:
+    if isinstance(node.op, Gather) and isinstance((table := node.operands[0]).op, Cast):
+        return table.op(node.op(table.operands[0], *node.operands[1:]))
     return None
 
 

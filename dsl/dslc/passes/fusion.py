@@ -9,17 +9,20 @@ import math
 from dataclasses import dataclass, field
 
 from dslc.ir import Graph, Node, Shape, layer_scope, ops
-from dslc.ir.affine import Affine
+from dslc.ir.affine import Affine, identity_index
 from dslc.ir.graph import postorder
 from dslc.ir.primitives.call import Fused, result
 from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.indexing import Scatter
+from dslc.ir.primitives.leaves import Constant, Input
 from dslc.ir.primitives.reduce import Reduce
+from dslc.ir.primitives.view import View
 from dslc.ir.rewrite import map_scan_bodies
 from dslc.passes.access import Index, own_loops, reads
 from dslc.passes.materialize import find_roots, is_memory
+from dslc.passes.schedule import storage_of
 
-MOST_MEMBERS = 12
+MOST_MEMBERS = 16
 SMALL = 4096  # elements; the order in which so few are visited does not matter
 
 Reads = list[tuple[Node, Index | None]]
@@ -42,13 +45,24 @@ class _Group:
 
 
 def fuse(graph: Graph) -> Graph:
-    graph = map_scan_bodies(graph, fuse)
+    graph = _with_own_outputs(map_scan_bodies(graph, fuse))
     roots, stored = find_roots(graph)
     grouping = _Grouping(roots)
     for turn, node in enumerate(graph.nodes):
         if node in roots or is_memory(node):
             grouping.place(node, turn)
     return _outline(graph, grouping, stored | grouping.exported)
+
+
+def _with_own_outputs(graph: Graph) -> Graph:
+    """Makes a copy of each output that is an input, a constant, or another output too."""
+    outputs: dict[str, Node] = {}
+    taken: set[Node] = set()
+    for name, x in graph.outputs.items():
+        is_borrowed = storage_of(x) in taken or isinstance(storage_of(x).op, Input | Constant)
+        outputs[name] = View(x.shape, identity_index(x.shape))(x) if is_borrowed else x
+        taken.add(storage_of(x))
+    return Graph(outputs)
 
 
 class _Grouping:

@@ -30,19 +30,22 @@ LANES = 8  # a typical vector's length: enough to rank the choices on any target
 
 
 def assign_layouts(graph: Graph) -> Graph:
-    graph = rewrite(graph, [_orient_product, *VIEW_RULES, _follow_memory_order, _delay_reshape])
+    ordering = [_orient_product, _follow_memory_order, _merge_in_memory_order, _delay_reshape]
+    graph = rewrite(graph, [*VIEW_RULES, *ordering])
     graph = rewrite(graph, [_transpose_fixed_operands, *VIEW_RULES])
     graph = rewrite(graph, [split_long_sum, *VIEW_RULES])
     return eliminate_dead_code(eliminate_common_subexpressions(graph))
 
 
 def _memory_order(x: Node) -> tuple[int, ...] | None:
-    """The axes of `x` from slowest to fastest, or None where it is a broadcast."""
+    """The axes of `x` from slowest to fastest, or None where it has no say."""
     steps = strides(x)
     real = [axis for axis, size in enumerate(x.shape) if size > 1]
-    if isinstance(x.op, Fill) or not all(steps[axis] for axis in real):
+    moving = sorted((axis for axis in real if steps[axis]), key=lambda axis: -abs(steps[axis]))
+    still = [axis for axis in real if not steps[axis]]
+    if isinstance(x.op, Fill) or (still and moving == sorted(moving)):
         return None
-    ranked = iter(sorted(real, key=lambda axis: -abs(steps[axis])))
+    ranked = iter(moving[:-1] + still + moving[-1:])
     return tuple(next(ranked) if axis in real else axis for axis in range(x.ndim))
 
 
@@ -87,6 +90,24 @@ def _padded_order(node: Node, view: View) -> tuple[int, ...]:
     offset = Affine.dot(view.index, strides(node.operands[0]))
     ranked = iter(sorted(offset.axes, key=lambda axis: -abs(offset.coefficient(axis))))
     return tuple(next(ranked) if axis in offset.axes else axis for axis in range(node.ndim))
+
+
+def _merge_in_memory_order(node: Node) -> Node | None:
+    """A reshape that merges runs of axes can leave the runs in the order that they lie in."""
+    if not isinstance(node.op, Reshape):
+        return None
+    (x,) = node.operands
+    runs, steps = splitting_index(node.shape, x.shape), strides(x)
+    if runs is None:
+        return None
+    pace = [min((abs(steps[a]) for a in run.axes if x.shape[a] > 1), default=0) for run in runs]
+    ranked = iter(sorted((axis for axis in range(node.ndim) if pace[axis]), key=lambda a: -pace[a]))
+    order = [next(ranked) if pace[axis] else axis for axis in range(node.ndim)]
+    if order == sorted(order):
+        return None
+    axes = [a for axis in order for a in runs[axis].axes]
+    axes += [a for a in range(x.ndim) if a not in axes]
+    return _undo(ops.reshape(reorder(x, axes), [node.shape[axis] for axis in order]), order)
 
 
 def _delay_reshape(node: Node) -> Node | None:

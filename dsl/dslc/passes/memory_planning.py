@@ -92,20 +92,14 @@ class _Planner:
         order = schedule(self.graph, better_after)
         turn = {step: number for number, step in enumerate(order)}
 
-        # An input that is itself an output is saved before anything can overwrite it.
-        early, late = [], []
+        late = []
         for name, source in self.sources.items():
-            target, writer = self.targets[name], writers[name]
-            if not is_step(writer):
-                saved = Place("temporary", name, source.type)
-                early.append(Copy(self.places[source], saved))
-                late.append(Copy(saved, target))
-            elif source not in self.places and self._can_overwrite(target, source, writer, turn):
-                self.places[source] = target
+            if self._can_overwrite(self.targets[name], source, writers[name], turn):
+                self.places[source] = self.targets[name]
             else:
-                late.append(Copy(self._place(source), target))
+                late.append(Copy(self._place(source), self.targets[name]))
         backwards = [list(self._steps(node)) for node in reversed(order)]
-        steps = [*early, *(step for some in reversed(backwards) for step in some), *late]
+        steps = [*(step for some in reversed(backwards) for step in some), *late]
         return Plan(self.graph, steps, _allocate(steps))
 
     def _place(self, node: Node) -> Place:

@@ -18,13 +18,16 @@ from dslc_runtime.cpu.host import host
 from dslc_runtime.cpu.settings import is_checked
 from dslc_runtime.engine import Array
 
+CYCLES_PER_PART = 1500  # less is not worth a barrier
+
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """`parts` is the most threads that it is worth sharing among."""
+    """Threads share its `tasks`. `cycles` is a rough time on one thread."""
 
     function: FunctionType
-    parts: int
+    tasks: int
+    cycles: int
     flops: int
     bytes_moved: int
 
@@ -32,7 +35,10 @@ class Kernel:
     def name(self) -> str:
         return self.function.__name__
 
-    @property
+    def parts(self, threads: int) -> int:
+        return max(1, min(threads, self.tasks, self.cycles // CYCLES_PER_PART))
+
+    @cached_property
     def dtypes(self) -> list[str]:
         code = self.function.__code__
         buffers = code.co_varnames[: code.co_argcount - 1]
@@ -67,8 +73,10 @@ class Launch:
 recorder: ContextVar[Callable[[Launch], None] | None] = ContextVar("recorder", default=None)
 
 
-def kernel(parts: int = 1, flops: int = 0, bytes_moved: int = 0) -> Callable[[Any], Kernel]:
-    return lambda function: Kernel(function, parts, flops, bytes_moved)
+def kernel(
+    tasks: int = 1, cycles: int = 0, flops: int = 0, bytes_moved: int = 0
+) -> Callable[[Any], Kernel]:
+    return lambda function: Kernel(function, tasks, cycles, flops, bytes_moved)
 
 
 @cache

@@ -39,10 +39,12 @@ class Word:
 share = Word("share")
 # span(start, size, width): the lanes from `start` of an axis of `size`, cut into equal `width`s.
 span = Word("span")
-# load(buffer, offset, lanes=None, stride=1, inside=None): 0, and no access, where `inside` is false.
+# load(buffer, offset, lanes=None, stride=1, inside=None): 0, unread, where `inside` is false.
 load = Word("load")
 # store(buffer, offset, value, lanes=None, stride=1)
 store = Word("store")
+# prefetch(buffer, offset, rows, stride, lanes): starts to bring a tile into the cache.
+prefetch = Word("prefetch")
 # scratch(dtype, count): a buffer that is private to the thread.
 scratch = Word("scratch")
 # constant(dtype, number, width=1)

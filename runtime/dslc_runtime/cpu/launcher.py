@@ -15,6 +15,9 @@ from dslc_runtime.cpu.kernel import Launch
 from dslc_runtime.engine import Array
 from dslc_runtime.state import aligned_zeros
 
+# Where the average launch gives a thread less, moving data between cores costs more than it saves.
+CYCLES_PER_THREAD = 4000
+
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -30,9 +33,11 @@ class Table:
         self._words = [_words(launch.buffers) for launch in launches]
         addresses = (code_cache().address(launch.kernel) for launch in launches)
         rows = [(f, words.ctypes.data) for f, words in zip(addresses, self._words, strict=True)]
+        typical = sum(launch.kernel.cycles for launch in launches) // len(launches)
+        threads = min(threads, typical // CYCLES_PER_THREAD)
         phases: list[list[int]] = []
         for number, launch in enumerate(launches):
-            parts = min(launch.kernel.parts, threads)
+            parts = launch.kernel.parts(threads)
             if parts == 1 and phases and phases[-1][2] == 1 and not timed:
                 phases[-1][1] += 1
             else:

@@ -34,10 +34,9 @@ class CpuTarget:
         writer = Writer(kernel, buffers, function)
         product = find_product(kernel)
         tiling = product and choose_tiling(kernel, product)
-        parts = write_product(writer, product, tiling) if product and tiling else write_rows(writer)
-        decorator = (
-            f"@kernel(parts={parts}, flops={kernel.flops}, bytes_moved={kernel.bytes_moved})"
-        )
+        work = write_product(writer, product, tiling) if product and tiling else write_rows(writer)
+        counts = f"flops={kernel.flops}, bytes_moved={kernel.bytes_moved}"
+        decorator = f"@kernel(tasks={work.tasks}, cycles={round(work.cycles)}, {counts})"
         return "\n".join([decorator, *function.render()]) + "\n"
 
     def imports(self, source: str) -> str:

@@ -11,14 +11,15 @@ from contextlib import ExitStack, contextmanager
 from dslc.ir.affine import Affine
 from dslc.ir.types import row_major_strides
 from dslc.kernels.product import Product
-from dslc.targets.cpu.sharing import digits_of_task, shared_prefix, worthwhile_parts
+from dslc.targets.cpu.sharing import Work, digits_of_task, shared_prefix
 from dslc.targets.cpu.tiling import Tiling
 from dslc.targets.cpu.writer import Writer
 from dslc.targets.writer import element_name
 
+PREFETCH_BYTES = 1_000_000  # a kernel that moves less finds its operands in cache
 
-def write_product(writer: Writer, product: Product, tiling: Tiling) -> int:
-    """Returns the number of parts that the kernel is worth."""
+
+def write_product(writer: Writer, product: Product, tiling: Tiling) -> Work:
     return _Product(writer, product, tiling).write()
 
 
@@ -30,9 +31,9 @@ class _Product:
         self.height, self.columns = self.sizes[tiling.row_loop], self.sizes[tiling.column_loop]
         self.panels = -(-self.columns // tiling.width)
         self.depth = writer.kernel.extent(tiling.depth_loops)
-        writer.vector_loop = tiling.column_loop
+        writer.vector_loop, writer.width = tiling.column_loop, tiling.width
 
-    def write(self) -> int:
+    def write(self) -> Work:
         writer, product, tiling = self.writer, self.product, self.tiling
         # The levels of the nest, as (counter, count): those that choose a block, and then a strip.
         of_block = [self._level(loop) for loop in (*product.batch, *product.columns[:-1])]
@@ -44,7 +45,6 @@ class _Product:
         shared = max(shared_prefix(counts), len(of_block))
         tasks = math.prod(counts[:shared])
         epilogue = (writer.kernel.cost - 2 * math.prod(self.sizes)) / 16
-        parts = worthwhile_parts(tiling.cycles + epilogue, tasks)
 
         self._reserve_scratch()
         if not of_block:
@@ -70,7 +70,7 @@ class _Product:
                 stack.enter_context(writer.block(f"for {counter} in range({count})"))
             with writer.block("", *others):
                 self._strip()
-        return parts
+        return Work(tasks, tiling.cycles + epilogue)
 
     def _level(self, loop: int) -> tuple[str, int]:
         return self.writer.counters[loop], self.sizes[loop]
@@ -134,6 +134,19 @@ class _Product:
                 f"pack(panels, {self._in_panels()}, {source}, {stride}, lanes, {depth})"
             )
 
+    def _prefetch_epilogue(self, at_top: Sequence[str]) -> None:
+        """What the epilogue touches can come from memory while the tile is being multiplied."""
+        kernel, tiling = self.writer.kernel, self.tiling
+        if kernel.bytes_moved < PREFETCH_BYTES:
+            return
+        for address in dict.fromkeys(kernel.addresses):
+            offset = address.offset
+            stride = offset.coefficient(tiling.row_loop)
+            is_tile = stride and offset.coefficient(tiling.column_loop) == 1
+            if is_tile and not address.indirect and not {*offset.axes} & {*kernel.inner}:
+                place = f"{self.writer.buffers[address.buffer]}, {offset.format(at_top)}"
+                self.writer.line(f"prefetch({place}, {tiling.rows}, {stride}, lanes)")
+
     def _strip(self) -> None:
         writer, tiling, (left, right) = (
             self.writer,
@@ -158,6 +171,7 @@ class _Product:
         if tiling.packs_right:
             b = f"panels, {self._in_panels()}, {tiling.width}"
         with self._each_panel():
+            self._prefetch_epilogue(at_top)
             writer.line(f"sums = tile({self.dtype}, {rows}, lanes)")
             with self._outer_depth():
                 writer.line(f"sums = multiply(sums, {a}, {b}, lanes, {depth})")

@@ -1,16 +1,21 @@
 """Every kernel but a tiled product: plain loops, with one of them in vectors."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from dslc.ir.affine import Affine
 from dslc.ir.primitives.reduce import neutral_element
-from dslc.kernels.kernel import Kernel, Load, Reduction, ValueId
-from dslc.kernels.phases import inner_stores, is_scatter, outer_stores, passes_of, reductions_of
-from dslc.targets.cpu.sharing import digits_of_task, shared_prefix, worthwhile_parts
+from dslc.ir.types import row_major_strides
+from dslc.kernels.kernel import Reduction, ValueId
+from dslc.kernels.phases import inner_stores, is_scatter, outer_stores, passes_of
+from dslc.targets.cpu.sharing import Work, digits_of_task, shared_prefix
+from dslc.targets.cpu.stashing import worth_keeping
+from dslc.targets.cpu.vectorising import choose_vector_loop, choose_width, cycles
 from dslc.targets.cpu.writer import Writer, applied
 from dslc.targets.writer import element_name, number
-from dslc_runtime.cpu.host import host
+from dslc_runtime.cpu.kernel import CYCLES_PER_PART
 
 _FOLDS = {
     "add": "lane_sum",
@@ -18,69 +23,21 @@ _FOLDS = {
     "maximum": "lane_maximum",
     "minimum": "lane_minimum",
 }
-LIGHT = 12  # instructions for each element; a heavier body has enough to overlap in one register
+LARGEST_STASH = 16_384  # bytes
 
 
-def write_rows(writer: Writer) -> int:
-    """Returns the number of parts that the kernel is worth."""
+def write_rows(writer: Writer) -> Work:
     return _Rows(writer).write()
-
-
-def _register_lanes(kernel: Kernel) -> int:
-    varying = [v for v, loops in zip(kernel.values, kernel.loops_of, strict=True) if loops]
-    doubles = any(value.dtype == "float64" for value in varying)
-    return host().vector_bytes // (8 if doubles else 4)
-
-
-def _cycles(kernel: Kernel, loop: int | None) -> float:
-    """A rough time with vectors along this loop. Each lane of a strided access is on its own."""
-    elements = math.prod(kernel.sizes)
-    if loop is None:
-        return kernel.cost / 2
-    size, lanes = kernel.sizes[loop], _register_lanes(kernel)
-    strided = sum(
-        address.offset.coefficient(loop) not in (0, 1)
-        or any(loop in kernel.loops_of[index] for index, _ in address.indirect)
-        for address in kernel.addresses
-    )
-    folds = 8 * elements / kernel.extent(kernel.inner) * len(reductions_of(kernel))
-    vectors = math.ceil(size / lanes) / size
-    return kernel.cost * vectors / 2 + strided * elements + folds * (loop in kernel.inner)
 
 
 class _Rows:
     def __init__(self, writer: Writer) -> None:
-        self.writer = writer
-        self.kernel = kernel = writer.kernel
-        # A scatter's inner loops may hit one element twice, so they run one step at a time.
-        allowed = kernel.outer if is_scatter(kernel) else range(len(kernel.sizes))
-        self.vector = min([*reversed(allowed), None], key=lambda loop: _cycles(kernel, loop))
-        self.width = self._choose_width()
-        writer.vector_loop = self.vector
-
-    def _choose_width(self) -> int:
-        if self.vector is None:
-            return 1
-        kernel, size = self.kernel, self.kernel.sizes[self.vector]
-        light = kernel.cost <= LIGHT * math.prod(kernel.sizes)
-        width = _register_lanes(kernel) * (2 if light else 1)
-        loads = [value.address for value in kernel.values if isinstance(value, Load)]
-        if any(address.offset.coefficient(self.vector) not in (0, 1) for address in loads):
-            width = _register_lanes(kernel)
-        elif light and kernel.inner:
-            width *= 2  # separate sums hide the latency of adding
-        while width >= 2 * size or (
-            width > _register_lanes(kernel) and size % width and size < 4 * width
-        ):
-            width //= 2
-        return width
+        self.writer, self.kernel = writer, writer.kernel
+        writer.vector_loop = self.vector = choose_vector_loop(self.kernel)
+        writer.width = self.width = choose_width(self.kernel, self.vector)
 
     def _count(self, loop: int) -> int:
-        return (
-            -(-self.kernel.sizes[loop] // self.width)
-            if loop == self.vector
-            else self.kernel.sizes[loop]
-        )
+        return math.ceil(self.kernel.sizes[loop] / (self.width if loop == self.vector else 1))
 
     def _ordered(self, loops: Sequence[int]) -> list[int]:
         if is_scatter(self.kernel):
@@ -92,22 +49,38 @@ class _Rows:
 
         return sorted(loops, key=pace, reverse=True)
 
-    def write(self) -> int:
+    def write(self) -> Work:
         kernel, writer = self.kernel, self.writer
         outer, inner = self._ordered(kernel.outer), self._ordered(kernel.inner)
-        shared = shared_prefix([self._count(loop) for loop in outer])
-        tasks = math.prod(self._count(loop) for loop in outer[:shared])
-        parts = worthwhile_parts(_cycles(kernel, self.vector), tasks)
-        shared = shared if parts > 1 else 0
+        estimate = cycles(kernel, self.vector)
+        is_worth_sharing = estimate >= 2 * CYCLES_PER_PART
+        shared = shared_prefix([self._count(loop) for loop in outer]) if is_worth_sharing else 0
 
+        stashes = self._reserve_stashes(inner)
         with self._tasks(outer[:shared]), self._loops(outer[shared:]):
-            for reductions in passes_of(kernel):
-                self._reduce(reductions, inner)
+            for turn, reductions in enumerate(passes_of(kernel)):
+                self._reduce(reductions, inner, stashes[turn])
             if stores := inner_stores(kernel):
                 with self._loops(inner):
                     writer.stores(stores)
             writer.stores(outer_stores(kernel))
-        return parts
+        return Work(math.prod(map(self._count, outer[:shared])), estimate)
+
+    def _reserve_stashes(self, inner: Sequence[int]) -> dict[int, dict[ValueId, str]]:
+        """For each pass, the values that it keeps, and where."""
+        kernel, writer = self.kernel, self.writer
+        sizes = tuple(self._count(k) * (self.width if k == self.vector else 1) for k in inner)
+        lanes = self.width if self.vector in kernel.outer else 1
+        count = math.prod(sizes) * lanes
+        offset = Affine.dot(map(Affine.along, inner), row_major_strides(sizes)) * lanes
+        stashes: dict[int, dict[ValueId, str]] = defaultdict(dict)
+        for value, turn in worth_keeping(kernel).items():
+            dtype = kernel.values[value].dtype
+            if count * dtype.itemsize <= LARGEST_STASH:
+                name = writer.variable()
+                writer.line(f"{name} = scratch({element_name(dtype)}, {count})")
+                stashes[turn][value] = f"{name}, {offset.format(writer.counters)}"
+        return stashes
 
     @contextmanager
     def _tasks(self, loops: Sequence[int]) -> Iterator[None]:
@@ -145,29 +118,29 @@ class _Rows:
             counter, size = self.writer.counters[loop], self.kernel.sizes[loop]
             self.writer.line(f"lanes = span({counter}, {size}, {self.width})")
 
-    def _reduce(self, reductions: dict[ValueId, Reduction], inner: Sequence[int]) -> None:
+    def _reduce(
+        self, reductions: dict[ValueId, Reduction], inner: Sequence[int], stash: dict[ValueId, str]
+    ) -> None:
         writer = self.writer
         across_lanes = self.vector in inner
-        width = "" if self.vector is None else f", {self.width}"
-        totals = {value: writer.variable() for value in reductions}
-        neutral = {
-            n: number(neutral_element(r.function, r.dtype), r.dtype) for n, r in reductions.items()
-        }
+        is_ragged = any(self.kernel.sizes[k] % self.width for k in inner if k == self.vector)
+        totals, neutral = {}, {}
         for n, reduction in reductions.items():
+            dtype = reduction.dtype
+            totals[n] = writer.variable()
+            neutral[n] = number(neutral_element(reduction.function, dtype), dtype)
             writer.line(
-                f"{totals[n]} = constant({element_name(reduction.dtype)}, {neutral[n]}{width})"
+                f"{totals[n]} = constant({element_name(dtype)}, {neutral[n]}, {self.width})"
             )
+        lanes = {value: ", lanes" * writer.varies_by_lane(value) for value in stash}
         with self._loops(inner):
+            for value, place in stash.items():
+                writer.line(f"store({place}, {writer.value(value, -1)}{lanes[value]})")
             for n, reduction in reductions.items():
                 term = writer.value(reduction.operand)
-                if (
-                    across_lanes
-                    and self.vector is not None
-                    and self.kernel.sizes[self.vector] % self.width
-                ):
-                    term = f"only({term}, lanes, {neutral[n]})"
+                term = f"only({term}, lanes, {neutral[n]})" if is_ragged else term
                 writer.line(f"{totals[n]} = {applied(reduction.function, totals[n], term)}")
+        writer.stashed |= {value: f"load({at}{lanes[value]})" for value, at in stash.items()}
         for n, reduction in reductions.items():
-            writer.define(
-                n, f"{_FOLDS[reduction.function]}({totals[n]})" if across_lanes else totals[n]
-            )
+            fold = _FOLDS[reduction.function]
+            writer.define(n, f"{fold}({totals[n]})" if across_lanes else totals[n])

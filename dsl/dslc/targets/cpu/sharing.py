@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-CYCLES_PER_PART = 6000  # below this, joining threads and moving data between them eats the gain
 ENOUGH_TASKS = 16
 
 
-def worthwhile_parts(cycles: float, tasks: int) -> int:
-    return max(1, min(tasks, int(cycles // CYCLES_PER_PART)))
+@dataclass(frozen=True)
+class Work:
+    """How finely a kernel can be shared, and its rough time on one thread."""
+
+    tasks: int
+    cycles: float
 
 
 def shared_prefix(counts: Sequence[int]) -> int:

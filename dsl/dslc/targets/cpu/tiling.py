@@ -58,7 +58,7 @@ def choose_tiling(kernel: Kernel, product: Product) -> Tiling | None:
         len(depth_loops) == 1
         and left.coefficient(row_loop) == 1
         and abs(left.coefficient(depth_loops[-1])) * itemsize >= FAR
-        and panels >= 4 * blocks
+        and panels >= 3 * blocks
         and depth * rows * itemsize <= FIRST_LEVEL_BYTES * 2
     )
     cycles *= math.prod(kernel.sizes) / height / columns
@@ -74,7 +74,11 @@ def _register_tile(height: int, columns: int, lanes: int) -> tuple[int, int, flo
 
     def step_cycles(rows: int, vectors: int) -> float:
         loads = rows + vectors
-        return max(rows * vectors / FMA_PORTS, loads / 2, FMA_LATENCY) + 0.1 * loads
+        return (
+            max(rows * vectors / FMA_PORTS, loads / 2, FMA_LATENCY)
+            + 0.1 * loads
+            + 0.6 * (vectors > 2)
+        )
 
     def cycles(shape: tuple[int, int]) -> float:
         rows, vectors = shape

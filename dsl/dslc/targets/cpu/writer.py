@@ -6,12 +6,14 @@ from dslc.ir.affine import Affine
 from dslc.kernels.kernel import (
     Address,
     Apply,
+    Kernel,
     Literal,
     Load,
     Position,
     Store,
     ValueId,
 )
+from dslc.targets.source import Block
 from dslc.targets.writer import ValueWriter, element_name, grouped, number
 
 LOCAL_NAMES = frozenset(
@@ -36,12 +38,18 @@ def applied(function: str, *operands: str) -> str:
 
 
 class Writer(ValueWriter):
-    vector_loop: int | None = None  # the loop that `lanes` runs along
+    def __init__(self, kernel: Kernel, buffers: Sequence[str], function: Block) -> None:
+        super().__init__(kernel, buffers, function)
+        self.vector_loop: int | None = None  # the loop that `lanes` runs along
+        self.width = 1
+        self.stashed: dict[ValueId, str] = {}  # how to load what an earlier pass computed
 
     def varies_by_lane(self, value: ValueId) -> bool:
         return self.vector_loop in self.kernel.loops_of[value]
 
     def _expression(self, number_: ValueId, home: int) -> str:
+        if number_ in self.stashed:
+            return self.stashed[number_]
         match value := self.kernel.values[number_]:
             case Literal(dtype, literal):
                 return f"constant({element_name(dtype)}, {number(literal, dtype)})"
@@ -55,9 +63,24 @@ class Writer(ValueWriter):
                 return f"load({place}{lanes}{inside})"
             case Apply(dtype, "cast", (operand,)):
                 return f"cast({self.value(operand, home)}, {element_name(dtype)})"
+            case Apply(_, "less", (a, b)) if test := self._whole_vector_test(a, b):
+                return test
             case Apply(_, function, operands):
                 return applied(function, *self._operands(function, operands, home))
         raise AssertionError(f"{value} is needed before it is computed")
+
+    def _whole_vector_test(self, a: ValueId, b: ValueId) -> str | None:
+        """A bound that falls between vectors is tested once, and not in each lane."""
+        match self.kernel.values[a], self.kernel.values[b]:
+            case Position(_, index), Literal(_, bound):
+                sign = "<"
+            case Literal(_, below), Position(_, index):
+                sign, bound = ">=", below + 1
+            case _:
+                return None
+        if index.terms != ((self.vector_loop, 1),) or (bound - index.offset) % self.width:
+            return None
+        return f"constant(int32, {index.format(self.counters)}) {sign} {bound}"
 
     def _operands(self, function: str, operands: Sequence[ValueId], home: int) -> list[str]:
         """A literal is a bare number where a vector beside it gives the type."""

@@ -44,7 +44,7 @@ class Argument:
         else:
             plain = types.unliteral(self.kind)
             scalar = self.context.cast(self.builder, self.value, self.kind, plain)
-            vector = Vector.from_scalar(self.builder, str(plain), scalar).cast(dtype or str(plain))
+            vector = Vector(self.builder, str(plain), scalar).cast(dtype or str(plain))
         return vector.spread(width or vector.width)
 
     def buffer(self) -> Buffer:

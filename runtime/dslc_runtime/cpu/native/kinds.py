@@ -9,7 +9,7 @@ from numba.extending import models, register_model, typeof_impl
 from dslc_runtime.cpu.language import Element
 from dslc_runtime.cpu.native.memory import stored_type
 from dslc_runtime.cpu.native.tiles import register_lanes
-from dslc_runtime.cpu.native.vector import I1, I8, I64, element_type
+from dslc_runtime.cpu.native.vector import I1, I8, I64, element_type, vector_type
 
 
 class Kind(types.Type):  # type: ignore[misc]
@@ -30,7 +30,7 @@ class ElementKind(Kind):
 class VectorKind(Kind):
     def __init__(self, dtype: str, width: int) -> None:
         self.element, self.width = dtype, width
-        super().__init__(ir.VectorType(element_type(dtype), width), dtype, width)
+        super().__init__(vector_type(element_type(dtype), width), dtype, width)
 
 
 class BufferKind(Kind):
@@ -53,7 +53,7 @@ class TileKind(Kind):
     def __init__(self, dtype: str, rows: int, width: int) -> None:
         self.element, self.rows, self.width = dtype, rows, width
         lanes = register_lanes(dtype, width)
-        registers = ir.ArrayType(ir.VectorType(element_type(dtype), lanes), rows * width // lanes)
+        registers = ir.ArrayType(vector_type(element_type(dtype), lanes), rows * width // lanes)
         super().__init__(registers, dtype, rows, width)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from dslc_runtime.cpu.native.vector import I32, Vector, call
+from dslc_runtime.cpu.native.vector import Vector, call
 from dslc_runtime.hashing import FRACTION_BITS, MIX_ROUNDS
 
 
@@ -173,12 +173,10 @@ def uniform(key: Vector, salt: Vector, index: Vector) -> Vector:
 def _from_libm(name: str, *operands: Vector) -> Vector:
     """One call for each lane."""
     x = operands[0]
-    result = x.like(0).value
-    for lane in range(x.width):
-        scalars = [operand.lane(lane) for operand in operands]
-        value = call(x.builder, name + "f" * (x.dtype == "float32"), scalars[0].type, *scalars)
-        result = x.builder.insert_element(result, value, I32(lane))
-    return Vector(x.builder, x.dtype, result)
+    name += "f" * (x.dtype == "float32")
+    arguments = ([operand.lane(lane) for operand in operands] for lane in range(x.width))
+    results = [call(x.builder, name, scalars[0].type, *scalars) for scalars in arguments]
+    return Vector.from_lanes(x.builder, x.dtype, results, x.width)
 
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {

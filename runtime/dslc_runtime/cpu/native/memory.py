@@ -16,6 +16,7 @@ from dslc_runtime.cpu.native.vector import (
     call,
     element_type,
     type_suffix,
+    vector_type,
 )
 
 OUT_OF_BOUNDS = 7  # the status that a checked kernel returns; Numba gives 1 and below meanings
@@ -81,21 +82,21 @@ class Buffer:
         return bits_of(self.dtype) // 8
 
     def _check(self, offsets: Vector, mask: Vector) -> None:
-        limit = Vector.from_scalar(self.builder, "uint64", self.count).spread(offsets.width)
+        limit = Vector(self.builder, "uint64", self.count).spread(offsets.width)
         outside = (offsets.cast("uint64") >= limit) & mask
         as_bits = self.builder.bitcast(outside.value, ir.IntType(offsets.width))
         with self.builder.if_then(self.builder.icmp_unsigned("!=", as_bits, as_bits.type(0))):
             self.builder.ret(I32(OUT_OF_BOUNDS))
 
     def _run(self, offset: Any, width: int) -> Vector:
-        start = Vector.from_scalar(self.builder, "int64", offset).spread(width)
+        start = Vector(self.builder, "int64", offset).spread(width)
         return start + Vector.of(self.builder, "int64", range(width))
 
     def _address(self, offset: Any, width: int, mask: Vector | None = None) -> Any:
         if self.checked:
             self._check(self._run(offset, width), mask or first_lanes(self.builder, width, width))
         address = self.builder.gep(self.pointer, [offset])
-        kind = ir.VectorType(stored_type(self.dtype), width)
+        kind = vector_type(stored_type(self.dtype), width)
         return self.builder.bitcast(address, kind.as_pointer())
 
     def _vector(self, value: Any) -> Vector:
@@ -118,11 +119,9 @@ class Buffer:
 
     def gather(self, offsets: Sequence[Any], width: int, mask: Vector | None = None) -> Vector:
         """One element for each of `offsets`, where `mask` is true."""
-        result = Vector.of(self.builder, self.dtype, [0] * width).value
-        for lane, offset in enumerate(offsets):
-            element = self.load_if(None if mask is None else mask.lane(lane), offset, 1)
-            result = self.builder.insert_element(result, element.lane(0), I32(lane))
-        return Vector(self.builder, self.dtype, result)
+        tests = [None if mask is None else mask.lane(lane) for lane in range(len(offsets))]
+        elements = [self.load_if(*each, 1).value for each in zip(tests, offsets, strict=True)]
+        return Vector.from_lanes(self.builder, self.dtype, elements, width)
 
     def load_if(self, test: Any, offset: Any, width: int, count: int | None = None) -> Vector:
         if test is None:
@@ -139,6 +138,14 @@ class Buffer:
         if count not in (None, value.width):
             value = value.shuffle(range(count or 0))
         self.builder.store(value.value, self._address(offset, value.width), align=self._itemsize)
+
+    def prefetch(self, offset: Any) -> None:
+        """Never faults, wherever it points."""
+        address = self.builder.bitcast(self.builder.gep(self.pointer, [offset]), I8.as_pointer())
+        for_reading, keep_close, data = I32(0), I32(3), I32(1)
+        call(
+            self.builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_close, data
+        )
 
 
 def first_lanes(builder: Any, count: int, width: int) -> Vector:

@@ -21,6 +21,11 @@ def element_type(dtype: str) -> Any:
     return I1 if dtype == "bool" else _FLOATS.get(dtype) or ir.IntType(bits_of(dtype))
 
 
+def vector_type(element: Any, width: int) -> Any:
+    """One lane is a plain scalar: LLVM's optimiser has faults on vectors of one."""
+    return element if width == 1 else ir.VectorType(element, width)
+
+
 def type_suffix(kind: Any) -> str:
     """How LLVM spells a type in the name of an intrinsic."""
     if isinstance(kind, ir.VectorType):
@@ -46,16 +51,22 @@ class Vector:
         kind = element_type(dtype)
         convert = float if dtype in _FLOATS else int
         items = [ir.Constant(kind, convert(number)) for number in numbers]
-        return Vector(builder, dtype, ir.Constant(ir.VectorType(kind, len(items)), items))
+        value = items[0] if len(items) == 1 else ir.VectorType(kind, len(items))(items)
+        return Vector(builder, dtype, value)
 
     @staticmethod
-    def from_scalar(builder: Any, dtype: str, scalar: Any) -> Vector:
-        empty = ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined)
-        return Vector(builder, dtype, builder.insert_element(empty, scalar, I32(0)))
+    def from_lanes(builder: Any, dtype: str, scalars: Sequence[Any], width: int) -> Vector:
+        """With zeros after the scalars."""
+        if width == 1:
+            return Vector(builder, dtype, scalars[0])
+        value = Vector.of(builder, dtype, [0] * width).value
+        for lane, scalar in enumerate(scalars):
+            value = builder.insert_element(value, scalar, I32(lane))
+        return Vector(builder, dtype, value)
 
     @property
     def width(self) -> int:
-        return int(self.value.type.count)
+        return int(getattr(self.value.type, "count", 1))
 
     @property
     def is_float(self) -> bool:
@@ -74,20 +85,28 @@ class Vector:
         return Vector.of(self.builder, self.dtype, [other] * self.width)
 
     def lane(self, index: int) -> Any:
-        return self.builder.extract_element(self.value, I32(index))
+        return (
+            self.value if self.width == 1 else self.builder.extract_element(self.value, I32(index))
+        )
 
     def shuffle(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
         """These lanes, of this vector followed by `other`."""
+        if len(lanes) == 1:
+            return self._with(self.lane(lanes[0]))
         mask = Vector.of(self.builder, "int32", lanes).value
         return self._with(self.builder.shuffle_vector(self.value, (other or self).value, mask))
 
     def spread(self, width: int) -> Vector:
-        return self if self.width == width else self.shuffle([0] * width)
+        if self.width == width:
+            return self
+        return Vector.from_lanes(self.builder, self.dtype, [self.value], width).shuffle([0] * width)
 
     def widen(self, width: int) -> Vector:
         """With zeros in the new lanes."""
         if width == self.width:
             return self
+        if self.width == 1:
+            return Vector.from_lanes(self.builder, self.dtype, [self.value], width)
         return self.shuffle([min(lane, self.width) for lane in range(width)], self.like(0))
 
     def intrinsic(self, name: str, *others: Vector | float) -> Vector:
@@ -99,7 +118,7 @@ class Vector:
         return self.intrinsic("fmuladd", factor, addend)
 
     def reinterpret(self, dtype: str) -> Vector:
-        kind = ir.VectorType(element_type(dtype), self.width)
+        kind = vector_type(element_type(dtype), self.width)
         return self._with(self.builder.bitcast(self.value, kind), dtype)
 
     def cast(self, dtype: str) -> Vector:
@@ -117,7 +136,7 @@ class Vector:
             return self._with((rounded >> 16).cast("uint16").value, dtype)
         if dtype == "bool":
             return self.differs(0)
-        kind = ir.VectorType(element_type(dtype), self.width)
+        kind = vector_type(element_type(dtype), self.width)
         return self._with(self._conversion(dtype)(self.value, kind), dtype)
 
     def _conversion(self, dtype: str) -> Any:
@@ -127,9 +146,7 @@ class Vector:
             return builder.fpext if grows else builder.fptrunc
         if self.is_float:  # through a wide integer, which wraps as NumPy's does
             convert = builder.fptoui if dtype == "uint64" else builder.fptosi
-            wide = ir.VectorType(
-                I64 if bits_of(dtype) > 32 or dtype == "uint32" else I32, self.width
-            )
+            wide = vector_type(I64 if bits_of(dtype) > 32 or dtype == "uint32" else I32, self.width)
             return lambda value, kind: _resize(builder, convert(value, wide), kind)
         if dtype in _FLOATS:
             return builder.sitofp if self.is_signed else builder.uitofp

@@ -11,9 +11,10 @@ from dslc_runtime.cpu import language
 from dslc_runtime.cpu.native import maths, memory, tiles
 from dslc_runtime.cpu.native.binding import Argument, define, from_buffer
 from dslc_runtime.cpu.native.kinds import BufferKind, LanesKind, TileKind, VectorKind
-from dslc_runtime.cpu.native.memory import Buffer, first_lanes
-from dslc_runtime.cpu.native.vector import I64, Vector
+from dslc_runtime.cpu.native.memory import Buffer, advance, first_lanes
+from dslc_runtime.cpu.native.vector import I64, Vector, bits_of
 from dslc_runtime.cpu.settings import is_checked
+from dslc_runtime.state import ALIGNMENT
 
 
 def _common(*kinds: Any) -> VectorKind | None:
@@ -49,7 +50,7 @@ def _define_arithmetic() -> None:
         operator.or_,
     ):
         define(sign, lambda a, b: _common(a, b), *pairs)(partial(_each_lane, sign))
-    comparisons = {operator.eq: Vector.equals, operator.ne: Vector.differs}
+    comparisons: dict[Any, Any] = {operator.eq: Vector.equals, operator.ne: Vector.differs}
     for sign in (operator.lt, operator.le, operator.gt, operator.ge, *comparisons):
         define(sign, _giving("bool"), *pairs)(partial(_each_lane, comparisons.get(sign, sign)))
     for unary in (operator.neg, operator.invert):
@@ -179,6 +180,18 @@ def _store(
     target, span = buffer.buffer(), lanes.lanes()
     vector = value.vector(target.dtype, span.width)
     memory.store(target, _offset(offset), vector, span, stride.literal(1))
+
+
+@define(language.prefetch, lambda buffer, offset, rows, stride, lanes: types.none)
+def _prefetch(
+    buffer: Argument, offset: Argument, rows: Argument, stride: Argument, lanes: Argument
+) -> None:
+    source, line = buffer.buffer(), ALIGNMENT * 8 // bits_of(buffer.kind.element)
+    for row in range(rows.literal()):
+        for lane in range(0, lanes.kind.width, line):
+            source.prefetch(
+                advance(source.builder, offset.integer(), row * stride.literal() + lane)
+            )
 
 
 @define(language.scratch, lambda dtype, count: BufferKind(dtype.element))

@@ -1,0 +1,135 @@
+"""Each pass keeps a graph's meaning, and does the work that it is there for."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from dslc import pipeline
+from dslc.autodiff import gradients
+from dslc.ir import Graph, ops
+from dslc.ir.interpreter import evaluate
+from dslc.ir.text import parse_graph
+from dslc.ir.verify import verify
+from dslc.kernels.product import find_product
+from dslc.nn.activations import softmax
+from dslc.nn.linear import linear
+from dslc.nn.normalization import layer_norm
+from dslc.passes.arena import Arena
+from tests.ir.random_graphs import RandomGraph
+
+
+def tensor(name, *shape):
+    return ops.input(name, shape, "float32")
+
+
+def kinds(graph, after):
+    return Counter(type(node.op).__name__ for node in pipeline.optimize(graph, after).nodes)
+
+
+@pytest.mark.parametrize("seed", [*range(40), 65])
+def test_each_pass_keeps_the_meaning_of_random_graphs(seed):
+    case = RandomGraph(seed)
+    slopes = gradients(case.loss, case.inputs)
+    graph = Graph({"loss": case.loss} | {f"g{n}": slope for n, slope in enumerate(slopes)})
+    expected = evaluate(graph, case.values)
+    for name, run in pipeline.GRAPH_PASSES.items():
+        graph = run(graph)
+        verify(graph)
+        for key, actual in evaluate(graph, case.values).items():
+            np.testing.assert_allclose(actual, expected[key], atol=1e-10, err_msg=name)
+
+
+@pytest.mark.parametrize("after", pipeline.PASS_NAMES)
+def test_every_stage_prints_text_that_parses_back(after):
+    case = RandomGraph(10)
+    graph = Graph({"g": gradients(case.loss, case.inputs)[0]})
+    parsed = parse_graph(pipeline.dump_ir(graph, after))
+    np.testing.assert_allclose(
+        evaluate(parsed, case.values)["g"], evaluate(graph, case.values)["g"]
+    )
+
+
+def test_canonicalize_cancels_views_and_identities():
+    x = tensor("x", 3, 4)
+    y = ops.permute(ops.detach(ops.permute(x, [1, 0]) * 1), [1, 0]) + 0
+    assert pipeline.optimize(Graph({"y": y}), "canonicalize").outputs["y"] is x
+
+
+def test_shape_inference_drops_sums_of_one_and_of_none():
+    outer = tensor("a", 3, 1) @ tensor("b", 1, 4)
+    found = kinds(Graph({"y": outer + ops.sum(tensor("c", 3, 4, 0), 2)}), "shape_inference")
+    assert (found["Contract"], found["Reduce"], found["Elementwise"]) == (0, 0, 1)
+
+
+def test_constants_fold():
+    y = tensor("x", 3) * (ops.exp(ops.constant([0, 1, 2], "float32")) + ops.full([], 2, "float32"))
+    assert kinds(Graph({"y": y}), "constant_folding") == {
+        "Input": 1,
+        "Constant": 1,
+        "Elementwise": 1,
+    }
+
+
+def test_common_subexpressions_merge():
+    a, b = tensor("a", 3), tensor("b", 3)
+    graph = Graph({"y": ops.tanh(a * b) - ops.tanh(b * a)})
+    assert kinds(graph, "common_subexpressions")["Elementwise"] == 3
+
+
+def test_a_scan_stacks_and_carries_only_what_is_used():
+    def step(state, slices):
+        return [ops.tanh(state[0] + slices[0]), state[1] + slices[1]], [state[0]]
+
+    (last, _), _ = ops.scan(step, [tensor("h", 3), tensor("c", 3)], [tensor(n, 5, 3) for n in "xy"])
+    graph = pipeline.optimize(Graph({"last": last}), "dead_code")
+    assert set(graph.inputs) == {"h", "x"}
+    assert len(graph.outputs["last"].operands[0].op.body.outputs) == 1
+
+
+def test_convolutions_pass_channels_last_to_each_other():
+    x = tensor("x", 4, 3, 9, 9)
+    for name, channels in (("a", 3), ("b", 16)):
+        x = ops.relu(ops.convolve(x, tensor(name, 16, channels, 3, 3), margins=[(1, 1)] * 2))
+    program = pipeline.compile_graph(Graph({"y": ops.sum(x, [0, 2, 3])}))
+    temporaries = [place.type.shape for place in program.places if place.kind == "temporary"]
+    assert [shape[-1] for shape in temporaries[1:]] == [16] * 3
+
+
+@pytest.mark.parametrize("function", [softmax, lambda x: layer_norm(x, 1e-5)])
+def test_a_row_function_and_its_gradient_are_one_kernel(function):
+    x = tensor("x", 100, 70)
+    graph = Graph({"y": function(x), "g": gradients(function(x) * tensor("w", 100, 70), [x])[0]})
+    assert len(pipeline.compile_graph(graph).launches) == 1
+
+
+def test_activation_and_update_fuse_into_products_and_state_stays_in_place():
+    weight, bias = tensor("weight", 90, 80), tensor("bias", 90)
+    y = ops.tanh(linear(tensor("x", 64, 80), weight, bias))
+    (slope,) = gradients(y * y, [weight])
+    program = pipeline.compile_graph(Graph({"weight": weight - 0.1 * slope}))
+    assert [bool(find_product(launch.kernel)) for launch in program.launches] == [True, True]
+    assert program.arena_bytes < 1.1 * y.type.nbytes
+
+
+def test_a_chain_of_layers_reuses_its_memory_and_its_kernels():
+    x = tensor("x", 32, 32)
+    for layer in range(30):
+        x = ops.relu(linear(x, tensor(f"weight{layer}", 32, 32)))
+    program = pipeline.compile_graph(Graph({"y": x}))
+    assert program.arena_bytes < 2.2 * x.type.nbytes
+    assert len({launch.kernel for launch in program.launches}) == 1
+
+
+def test_live_blocks_of_the_arena_never_overlap():
+    rng, arena, live = np.random.default_rng(0), Arena(), []
+    for _ in range(500):
+        if live and rng.random() < 0.45:
+            arena.release(*live.pop(rng.integers(len(live))))
+        else:
+            size = int(rng.integers(1, 3000))
+            live = sorted([*live, (arena.allocate(size), size)])
+        ends = [start + size for start, size in live]
+        assert all(
+            e <= s for e, s in zip(ends, [s for s, _ in live[1:]] + [arena.size], strict=False)
+        )
