@@ -24,10 +24,10 @@ from dslc.passes.memory_planning import Plan, plan_memory
 from dslc.passes.shape_inference import infer_shapes
 from dslc.reference import ReferenceEngine
 from dslc.targets.target import Target
-from dslc_runtime import program as runtime
 from dslc_runtime.engine import Engine
 from dslc_runtime.errors import DslcError
 from dslc_runtime.files import tensor_bytes
+from dslc_runtime.program import Program as Runnable
 
 GRAPH_PASSES: dict[str, Callable[[Graph], Graph]] = {
     "canonicalize": canonicalize,
@@ -118,9 +118,10 @@ def make_engine(build: Callable[[str], Graph], backend: str, threads: int | None
         return ReferenceEngine(build)
     target = _target(backend)
 
-    def load(name: str) -> runtime.Program:
+    def load(name: str) -> Runnable:
         sources = _sources({name: build(name)}, target)
-        return runtime.Program(*import_sources(sources).PROGRAMS[name], sources.constants)
+        launch, arena_bytes = import_sources(sources).PROGRAMS[name]
+        return Runnable(launch, arena_bytes, sources.constants)
 
     engine: Engine = _named(target.engine)(load, threads)
     return engine

@@ -27,7 +27,7 @@ from dslc_runtime.engine import Array
 LINE_LENGTH = 100
 CONSTANTS_FILE = "constants.safetensors"
 
-_MODEL = '''"""The model's programs. Each names its buffers, and then calls kernels on them in order.
+_MODEL = '''"""The model's programs. Each names its buffers, then calls kernels on them in order.
 
 An engine calls a program once, to record it, and replays the record. To run one a kernel at a
 time, as in a debugger, call it yourself: `program(engine.memory(name))`.
@@ -87,7 +87,7 @@ def print_sources(programs: Mapping[str, Program], target: Target) -> Sources:
         model = model.replace("from dslc_runtime import cluster\n", "")
     definitions = "\n\n".join(printer.definitions)
     kernels = _KERNELS.format(imports=target.imports(definitions), definitions=definitions)
-    return Sources(model, kernels, {name: values for name, values in printer.constants.values()})
+    return Sources(model, kernels, dict(printer.constants.values()))
 
 
 class _Printer:
@@ -121,7 +121,8 @@ class _Printer:
             return f"temporary({place.offset}, {described})"
         if place.kind == "output":
             return f"output({place.name!r}, {described})"
-        return f"state({place.name!r}, {described}{', any_rows=True' * (place.name in program.any_rows)})"
+        any_rows = ", any_rows=True" * (place.name in program.any_rows)
+        return f"state({place.name!r}, {described}{any_rows})"
 
     def _steps(self, steps: tuple[Instruction, ...], block: Block, depth: int) -> None:
         for step in steps:

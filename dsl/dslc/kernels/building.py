@@ -35,7 +35,7 @@ def copy_kernel(tensor: TensorType) -> Kernel:
 
 
 def build_kernel(op: Fused, memory_of: Mapping[str, str]) -> tuple[Kernel, list[str]]:
-    """The kernel, and the name of each of its buffers. Names with one `memory_of` share a buffer."""
+    """The kernel, and a name for each buffer. Names with the same `memory_of` share one."""
     builder = _Builder(op, memory_of)
     outputs = zip(op.body.outputs.items(), op.indices, strict=True)
     computed = [(name, y, index, builder.stored(y, index)) for (name, y), index in outputs]

@@ -16,7 +16,7 @@ def lower(plan: Plan, any_rows: frozenset[str] = frozenset()) -> Program:
 
 
 class _Scope:
-    """The top level, or a scan's body, whose inputs and outputs are memory of the scope around it."""
+    """The top level, or a scan's body, whose inputs and outputs belong to the scope around it."""
 
     def __init__(self, bound: Mapping[str, Argument], arena_start: int, depth: int) -> None:
         self.bound, self.arena_start, self.depth = bound, arena_start, depth

@@ -36,7 +36,7 @@ def _empty(node: Node) -> Node | None:
 
 
 def _nothing_to_sum(node: Node) -> Node | None:
-    """A reduction of single elements is a view, and such a contraction is an elementwise product."""
+    """Reducing single elements is a view, and contracting them is an elementwise product."""
     if isinstance(node.op, Reduce) and node.operands[0].size == node.size:
         return ops.reshape(node.operands[0], node.shape)
     if not isinstance(node.op, Contract):

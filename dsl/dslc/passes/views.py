@@ -51,7 +51,7 @@ def reorder(x: Node, order: Sequence[int]) -> Node:
 
 
 def compose_views(node: Node) -> Node | None:
-    """Padding stays a view of its own: a product reads padded memory faster than it tests bounds."""
+    """Padding stays a view of its own: a product reads padding faster than it tests bounds."""
     if not isinstance(node.op, View):
         return None
     (inner,) = node.operands
@@ -68,9 +68,11 @@ def compose_views(node: Node) -> Node | None:
 
 
 def move_fill(node: Node) -> Node | None:
-    if isinstance(node.op, View | Reshape) and isinstance(fill := node.operands[0].op, Fill):
-        if not is_padded(node) or (isinstance(node.op, View) and node.op.fill == fill.value):
-            return ops.full_like(node, fill.value)
+    match node.op, [x.op for x in node.operands]:
+        case View(fill=fill), [Fill(value)] if fill == value or not is_padded(node):
+            return ops.full_like(node, value)
+        case Reshape(), [Fill(value)]:
+            return ops.full_like(node, value)
     return None
 
 
