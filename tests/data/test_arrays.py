@@ -157,10 +157,13 @@ def test_classes_given_as_text_keep_their_names():
     assert data.splits["train"].stored("target").tolist() == [2, 1, 2, 0]
 
 
-def test_text_is_cut_into_runs_whose_target_is_the_next_character(tmp_path):
+@pytest.mark.parametrize("entries", [["x"], ["target", "x"]])
+def test_text_is_cut_into_runs_whose_target_is_the_next_character(tmp_path, entries):
     path = write(tmp_path, "\ufeffabé\r\nbabaé".encode("utf-16-le"), "a.txt")
     inputs = [Input("x", ["batch", 4], "int32")]
-    data = load_data({"x": {"kind": "text", "file": path}}, inputs, "classes")
+    data = load_data(
+        {entry: {"kind": "text", "file": path} for entry in entries}, inputs, "classes"
+    )
     alphabet, rows = np.array([*data.preprocessing.alphabet]), data.splits["train"].batch()
     assert data.sizes == {"classes": 4}
     assert ["".join(run) for run in alphabet[rows["x"]]] == ["abé\n", "baba"]

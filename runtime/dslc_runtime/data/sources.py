@@ -68,7 +68,8 @@ class ArrayReader:
         split = SplitArrays(name)
         if isinstance(source, Mapping):
             for entry, entry_source in source.items():
-                self._read_entry(split, entry, entry_source)
+                if not self._repeats_the_text(source, entry):
+                    self._read_entry(split, entry, entry_source)
         elif not is_path(source):
             raise DslcError(f"{name}: pass a data frame, or a dict with an array for each entry")
         elif (path := self.root / source).is_dir():
@@ -83,6 +84,15 @@ class ArrayReader:
         self._check_complete(split)
         self._shape_inputs(split)
         return split
+
+    def _repeats_the_text(self, sources: Mapping[str, Source], entry: str) -> bool:
+        """An input's text gives the target, which may say so by naming the same file."""
+        texts = {
+            name: source["file"]
+            for name, source in sources.items()
+            if isinstance(source, Mapping) and source.get("kind") == "text"
+        }
+        return entry == TARGET and TARGET in texts and texts.pop(TARGET) in texts.values()
 
     def _read_entry(self, split: SplitArrays, entry: str, source: Source) -> None:
         what = split.what(entry)

@@ -185,3 +185,11 @@ def test_names_and_cells_are_never_sql(tmp_path):
     text = '"{}",target\n{},1\nb,2\n'.format(name.replace('"', '""'), cell)
     data = load_data(write(tmp_path, text, "it's *.CSV"), missing=["'"], columns={"x": [name]})
     assert data.preprocessing.inputs["x"].columns[0].values == [cell, "b"]
+
+
+def test_a_wide_table_keeps_its_columns_and_rows_in_order(tmp_path):
+    values = np.random.default_rng(0).integers(2, 1000, (2500, 101))
+    header = ",".join([*(f"x{place}" for place in range(100)), "target"])
+    np.savetxt(tmp_path / "wide.csv", values, "%d", ",", header=header, comments="")
+    train = load_data(tmp_path / "wide.csv", target_transform="none").splits["train"]
+    np.testing.assert_array_equal(np.hstack([train.stored("x"), train.stored("target")]), values)

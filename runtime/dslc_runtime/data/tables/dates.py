@@ -5,7 +5,8 @@ import re
 import numpy as np
 
 from dslc_runtime.data.tables.numbers import AmbiguousError, read_numbers
-from dslc_runtime.data.tables.table import Cells, literal
+from dslc_runtime.data.tables.store import literal
+from dslc_runtime.data.tables.table import Cells
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
@@ -90,9 +91,7 @@ def _seconds(text: str, date_format: str) -> str:
 
 def _days(cells: Cells, date_format: str) -> Array:
     seconds = f"coalesce({_seconds(cells.text, date_format)}, 'inf'::DOUBLE)"
-    found = cells.table.fetch(
-        f"CASE WHEN {cells.text} IS NULL THEN 'nan'::DOUBLE ELSE {seconds} END"
-    )
+    found = cells.fetch(f"CASE WHEN {cells.text} IS NULL THEN 'nan'::DOUBLE ELSE {seconds} END")
     return found / _SECONDS_A_DAY
 
 

@@ -129,7 +129,9 @@ def _as_number(text: str) -> str | float:
 
 
 def _one_hot(places: Array, count: int) -> Array:
-    return np.asarray(places[:, None] == np.arange(count))
+    features = allocate((len(places), count), bool)
+    np.equal(places[:, None], np.arange(count), out=features)
+    return features
 
 
 def _needs_float64(known: Array) -> bool:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dslc_runtime.data.tables.dates import possible_formats
-from dslc_runtime.data.tables.numbers import read_numbers
-from dslc_runtime.data.tables.table import Cells, Table, literal
+from dslc_runtime.data.tables.numbers import AmbiguousError, read_numbers
+from dslc_runtime.data.tables.store import literal
+from dslc_runtime.data.tables.table import Cells, Table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
@@ -82,11 +83,10 @@ def refuse_total_row(table: Table) -> None:
     """A last row that is labelled as a total, or has gaps and sums a column, is not data."""
     if table.layout is None or table.rows < 3:
         return
-    raw = table.query(f"FROM rows LIMIT 1 OFFSET {table.rows - 1}")[0]
-    last = [(cells, (raw[cells.place] or "").strip()) for cells in table.columns]
+    last = list(zip(table.columns, table.last_row(), strict=True))
     filled = [(cells, text) for cells, text in last if text]
     is_total = any(
-        _TOTAL.fullmatch(text) and table.fetch(f"{cells.trimmed} = {literal(text)}").sum() == 1
+        _TOTAL.fullmatch(text) and cells.fetch(f"{cells.trimmed} = {literal(text)}").sum() == 1
         for cells, text in filled[:2]
     )
     if is_total or (len(filled) < len(last) and any(_sums_the_rest(each) for each, _ in filled)):
@@ -94,7 +94,10 @@ def refuse_total_row(table: Table) -> None:
 
 
 def _sums_the_rest(cells: Cells) -> bool:
-    numbers = read_numbers(cells)
+    try:
+        numbers = read_numbers(cells)
+    except AmbiguousError:
+        return False  # it is refused later, if anything uses it
     above, last = numbers[:-1][np.isfinite(numbers[:-1])], numbers[-1]
     is_telling = (above > 0).sum() >= 8 and last > above.max()
     return bool(is_telling and np.isclose(above.sum(), last, rtol=1e-6))

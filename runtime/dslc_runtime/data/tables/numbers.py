@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from dslc_runtime.data.tables.table import Cells, Table, literal
+from dslc_runtime.data.tables.store import literal
+from dslc_runtime.data.tables.table import Cells, Table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
@@ -21,7 +22,7 @@ def read_numbers(cells: Cells) -> Array:
     """Float64, with NaN for a gap, and infinity for a cell that is not a finite number."""
     missing = cells.table.settings.missing
     if cells.holds_numbers:
-        values = cells.table.fetch(f"coalesce({cells.stored}::DOUBLE, 'nan')")
+        values = cells.fetch(f"coalesce({cells.value}::DOUBLE, 'nan')")
     else:
         values = _parsed(cells, _decimal_mark(cells))
     for spelling in missing:
@@ -48,13 +49,13 @@ def _parsed(cells: Cells, mark: str) -> Array:
     # DuckDB would read 2024_01 as a number.
     is_plain = f"NOT contains({raw}, '{other}') AND NOT contains({raw}, '_')"
     quick = f"coalesce(CASE WHEN {is_plain} THEN try_cast({pointed} AS DOUBLE) END, 'inf')"
-    values = cells.table.fetch(quick)
+    values = cells.fetch(quick)
     if (others := np.isinf(values)).any():
         gaps = ", ".join(literal(gap.lower()) for gap in ("", *cells.table.settings.missing))
         tidied = f"translate({cells.trimmed}, {literal(f'−{mark}{other}{_SPACERS}')}, '-.')"
         careful = f"""CASE WHEN lower({cells.trimmed}) IN ({gaps}) THEN 'nan'::DOUBLE
                            WHEN {_fits(cells, mark)} THEN try_cast({tidied} AS DOUBLE) END"""
-        values[others] = cells.table.fetch(f"coalesce({careful}, 'inf')", where=f"isinf({quick})")
+        values[others] = cells.fetch(f"coalesce({careful}, 'inf')", where=f"isinf({quick})")
     return values
 
 
@@ -76,26 +77,30 @@ def _decimal_mark(cells: Cells) -> str:
     is_marked = f"CASE WHEN {_has_mark(cells)} THEN {_fits(cells, '.')} OR {_fits(cells, ',')} END"
     if (example := cells.first(is_marked)) is None:
         return "."
-    if mark := _proven_mark(cells, "rows") or _mark_of_table(table):
+    if mark := _proven_mark(cells, table.rows) or _mark_of_table(table):
         return mark
     if "." in example and (table.layout is None or table.layout.delimiter == ","):
         return "."
     raise AmbiguousError(
-        f"{cells.describe(table.fetch(f'coalesce({is_marked}, false)'))} may be a decimal or "
+        f"{cells.describe(cells.fetch(f'coalesce({is_marked}, false)'))} may be a decimal or "
         'a number of thousands; set data.decimal to "." or ","'
     )
 
 
-def _proven_mark(cells: Cells, rows: str) -> str | None:
+def _proven_mark(cells: Cells, rows: int) -> str | None:
     point, comma = _fits(cells, "."), _fits(cells, ",")
     decides = f"CASE WHEN {_has_mark(cells)} THEN {point} <> {comma} END"
-    found = cells.table.query(f"SELECT {point} FROM {rows} WHERE {decides} LIMIT 1")
+    first_rows = f"(SELECT {cells.value} FROM {cells.view} LIMIT {rows})"
+    found = cells.table.query(f"SELECT {point} FROM {first_rows} WHERE {decides} LIMIT 1")
     if not found:
         return None
     return "." if found[0][0] else ","
 
 
-def _mark_of_table(table: Table) -> str | None:
-    first_rows = f"(FROM rows LIMIT {_EVIDENCE_ROWS})"
-    marks = (_proven_mark(cells, first_rows) for cells in table.columns if not cells.holds_numbers)
-    return next(filter(None, marks), None)
+def _mark_of_table(table: Table) -> str:
+    """Empty if no column shows it."""
+    if table.shown_mark is None:
+        texts = (cells for cells in table.columns if not cells.holds_numbers)
+        marks = (_proven_mark(cells, _EVIDENCE_ROWS) for cells in texts)
+        table.shown_mark = next(filter(None, marks), "")
+    return table.shown_mark
