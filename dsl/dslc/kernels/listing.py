@@ -35,7 +35,8 @@ def _steps(steps: tuple[Instruction, ...], numbers: dict[Kernel, int], depth: in
     indent = "    " * depth
     for step in steps:
         if isinstance(step, Launch):
-            yield f"{indent}kernel{numbers[step.kernel]}({', '.join(map(_argument, step.arguments))})"
+            arguments = ", ".join(map(_argument, step.arguments))
+            yield f"{indent}kernel{numbers[step.kernel]}({arguments})"
         elif isinstance(step, Loop):
             yield f"{indent}for t{depth} in {step.length}{', backwards' * step.reverse}:"
             yield from _steps(step.steps, numbers, depth + 1)

@@ -89,4 +89,5 @@ def _toolchain() -> str:
         package.parent / "hashing.py",
     ]
     digest = hashlib.blake2b(b"".join(source.read_bytes() for source in sources)).hexdigest()
-    return f"{digest} {host()} {sys.implementation.cache_tag} {version('numba')} {llvmlite.__version__}"
+    versions = sys.implementation.cache_tag, version("numba"), llvmlite.__version__
+    return f"{digest} {host()} {versions}"

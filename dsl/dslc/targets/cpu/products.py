@@ -1,7 +1,9 @@
 """A tiled matrix product, with its epilogue.
 
-A task is one strip of rows against one block of panels. Tasks that share a block are neighbours, so
-a thread packs each block that it meets once.
+The right operand is cut into panels as wide as a tile, and those are grouped into blocks that stay
+in cache. Each strip of rows then meets each panel of a block. Threads share either the strips of
+every block, or the pairs of a block and a strip; those of one block are neighbours, so that a
+thread packs a block once.
 """
 
 import math
@@ -10,13 +12,16 @@ from contextlib import ExitStack, contextmanager
 
 from dslc.ir.affine import Affine
 from dslc.ir.types import row_major_strides
+from dslc.kernels.kernel import Address
 from dslc.kernels.product import Product
 from dslc.targets.cpu.sharing import Work, digits_of_task, shared_prefix
 from dslc.targets.cpu.tiling import Tiling
 from dslc.targets.cpu.writer import Writer
 from dslc.targets.writer import element_name
 
-PREFETCH_BYTES = 1_000_000  # a kernel that moves less finds its operands in cache
+PREFETCH_BYTES = 400_000  # a kernel that moves less finds its operands in cache
+
+Level = tuple[str, int]  # a loop's counter, and its count
 
 
 def write_product(writer: Writer, product: Product, tiling: Tiling) -> Work:
@@ -26,117 +31,133 @@ def write_product(writer: Writer, product: Product, tiling: Tiling) -> Work:
 class _Product:
     def __init__(self, writer: Writer, product: Product, tiling: Tiling) -> None:
         self.writer, self.product, self.tiling = writer, product, tiling
-        self.sizes = writer.kernel.sizes
-        self.dtype = element_name(writer.kernel.values[product.value].dtype)
-        self.height, self.columns = self.sizes[tiling.row_loop], self.sizes[tiling.column_loop]
-        self.panels = -(-self.columns // tiling.width)
-        self.depth = writer.kernel.extent(tiling.depth_loops)
+        self.kernel = writer.kernel
+        self.dtype = element_name(self.kernel.values[product.value].dtype)
+        self.height = self.kernel.sizes[tiling.row_loop]
+        self.columns = self.kernel.sizes[tiling.column_loop]
+        self.panels = math.ceil(self.columns / tiling.width)
+        self.depth = self.kernel.extent(tiling.depth_loops)
+        self.stretch = self.kernel.sizes[tiling.depth_loops[-1]]  # what one `multiply` covers
         writer.vector_loop, writer.width = tiling.column_loop, tiling.width
 
     def write(self) -> Work:
         writer, product, tiling = self.writer, self.product, self.tiling
-        # The levels of the nest, as (counter, count): those that choose a block, and then a strip.
-        of_block = [self._level(loop) for loop in (*product.batch, *product.columns[:-1])]
+        of_block = self._levels([*product.batch, *product.columns[:-1]])
         of_block += [("block", tiling.blocks)] * (tiling.blocks > 1)
-        of_strip = [self._level(loop) for loop in product.rows if loop != tiling.row_loop]
-        of_strip.append(("strip", -(-self.height // tiling.rows)))
+        of_strip = self._levels([loop for loop in product.rows if loop != tiling.row_loop])
+        of_strip.append(("strip", math.ceil(self.height / tiling.rows)))
+        private, of_block = ([], of_block) if tiling.shares_blocks else (of_block, [])
         levels = of_block + of_strip
         counts = [count for _, count in levels]
         shared = max(shared_prefix(counts), len(of_block))
-        tasks = math.prod(counts[:shared])
-        epilogue = (writer.kernel.cost - 2 * math.prod(self.sizes)) / 16
+        tasks, strips = math.prod(counts[:shared]), math.prod(counts[len(of_block) : shared])
+        repacks = bool(of_block) and tiling.packs_right and strips > 1
 
         self._reserve_scratch()
-        if not of_block:
-            self._pack_right()
-        elif tiling.packs_right and shared > len(of_block):
+        if repacks:
             writer.line("packed = -1")
-        others = [
-            loop
-            for loop in writer.kernel.outer
-            if loop not in (tiling.row_loop, tiling.column_loop)
-        ]
-        with writer.block(f"for task in share(team, {tasks})"), ExitStack() as stack:
-            for (counter, _), digit in zip(levels, digits_of_task(counts[:shared]), strict=False):
-                writer.line(f"{counter} = {digit}")
-            if of_block and tiling.packs_right and shared > len(of_block):
-                strips = math.prod(counts[len(of_block) : shared])
-                with writer.block(f"if packed != task // {strips}"):
-                    writer.line(f"packed = task // {strips}")
-                    self._pack_right()
-            elif of_block:
+        with self._nest(private):
+            if not of_block:
                 self._pack_right()
-            for counter, count in levels[shared:]:
-                stack.enter_context(writer.block(f"for {counter} in range({count})"))
-            with writer.block("", *others):
-                self._strip()
-        return Work(tasks, tiling.cycles + epilogue)
+            with writer.block(f"for task in share(team, {tasks})"):
+                for (name, _), digit in zip(levels, digits_of_task(counts[:shared]), strict=False):
+                    writer.line(f"{name} = {digit}")
+                if repacks:
+                    with writer.block(f"if packed != task // {strips}"):
+                        writer.line(f"packed = task // {strips}")
+                        self._pack_right()
+                elif of_block:
+                    self._pack_right()
+                known = {*self.kernel.outer} - {tiling.row_loop, tiling.column_loop}
+                with self._nest(levels[shared:]), writer.block("", *known):
+                    self._strip()
+        epilogue = self.kernel.cost - 2 * math.prod(self.kernel.sizes)
+        return Work(tasks, tiling.cycles + epilogue / tiling.width)
 
-    def _level(self, loop: int) -> tuple[str, int]:
-        return self.writer.counters[loop], self.sizes[loop]
+    def _levels(self, loops: Sequence[int]) -> list[Level]:
+        return [(self.writer.counters[loop], self.kernel.sizes[loop]) for loop in loops]
+
+    @contextmanager
+    def _nest(self, levels: Sequence[Level]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for counter, count in levels:
+                stack.enter_context(self.writer.block(f"for {counter} in range({count})"))
+            yield
 
     def _reserve_scratch(self) -> None:
         tiling = self.tiling
         if tiling.packs_right:
-            count = -(-self.panels // tiling.blocks) * self.depth * tiling.width
+            count = math.ceil(self.panels / tiling.blocks) * self.depth * tiling.width
             self.writer.line(f"panels = scratch({self.dtype}, {count})")
         if tiling.packs_left:
             self.writer.line(f"strip_rows = scratch({self.dtype}, {self.depth * tiling.rows})")
 
     @contextmanager
     def _each_panel(self) -> Iterator[None]:
-        tiling, counter = self.tiling, self.writer.counters[self.tiling.column_loop]
-        count, first = str(self.panels), "panel"
+        writer, tiling = self.writer, self.tiling
+        counter = writer.counters[tiling.column_loop]
+        count, number = str(self.panels), "panel"
         if tiling.blocks > 1:
-            self.writer.line(f"first = block * {self.panels} // {tiling.blocks}")
-            count, first = (
-                f"(block + 1) * {self.panels} // {tiling.blocks} - first",
-                "(first + panel)",
-            )
-        with self.writer.block(f"for panel in range({count})", tiling.column_loop):
-            self.writer.line(f"{counter} = {first} * {tiling.width}")
-            self.writer.line(f"lanes = span({counter}, {self.columns}, {tiling.width})")
+            writer.line(f"first = block * {self.panels} // {tiling.blocks}")
+            count = f"(block + 1) * {self.panels} // {tiling.blocks} - first"
+            number = "(first + panel)"
+        with writer.block(f"for panel in range({count})", tiling.column_loop):
+            writer.line(f"{counter} = {number} * {tiling.width}")
+            writer.line(f"lanes = span({counter}, {self.columns}, {tiling.width})")
             yield
 
-    @contextmanager
-    def _outer_depth(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            for loop in self.tiling.depth_loops[:-1]:
-                counter, size = self._level(loop)
-                stack.enter_context(self.writer.block(f"for {counter} in range({size})"))
-            yield
-
-    def _operand(self, buffer: int, offset: Affine, counters: Sequence[str]) -> str:
-        """The buffer, the offset and the step along the depth."""
+    def _along_depth(self, address: Address, counters: Sequence[str]) -> str:
+        """The buffer, the offset, and the step along the depth."""
         last = self.tiling.depth_loops[-1]
-        start = offset.without([last]).format(counters)
-        return f"{self.writer.buffers[buffer]}, {start}, {offset.coefficient(last)}"
+        start = address.offset.without([last]).format(counters)
+        return f"{self.writer.buffers[address.buffer]}, {start}, {address.offset.coefficient(last)}"
 
     def _in_panels(self) -> str:
-        """Where the current stretch of the depth starts, among the packed panels."""
-        loops, width = self.tiling.depth_loops, self.tiling.width
-        strides = row_major_strides(tuple(self.sizes[loop] for loop in loops))
-        start = Affine.dot(map(Affine.along, loops[:-1]), strides[:-1]) * width
-        panel = len(self.sizes)
-        return (start + Affine.along(panel) * (self.depth * width)).format(
-            [*self.writer.counters, "panel"]
-        )
+        """The packed panels, and where the current stretch of the depth starts in them."""
+        loops, panel = self.tiling.depth_loops, len(self.kernel.sizes)
+        strides = row_major_strides((self.panels, *(self.kernel.sizes[k] for k in loops)))
+        start = Affine.dot(map(Affine.along, [panel, *loops[:-1]]), strides[:-1])
+        return f"panels, {(start * self.tiling.width).format([*self.writer.counters, 'panel'])}"
 
     def _pack_right(self) -> None:
         if not self.tiling.packs_right:
             return
         right = self.product.right
-        source = self._operand(right.buffer, right.offset, self.writer.counters)
+        source = self._along_depth(right, self.writer.counters)
         stride = right.offset.coefficient(self.tiling.column_loop)
-        depth = self.sizes[self.tiling.depth_loops[-1]]
-        with self._each_panel(), self._outer_depth():
+        with self._each_panel(), self._nest(self._levels(self.tiling.depth_loops[:-1])):
             self.writer.line(
-                f"pack(panels, {self._in_panels()}, {source}, {stride}, lanes, {depth})"
+                f"pack({self._in_panels()}, {source}, {stride}, lanes, {self.stretch})"
             )
+
+    def _strip(self) -> None:
+        writer, product, tiling, rows = self.writer, self.product, self.tiling, self.tiling.rows
+        # A last tile that would stick out moves up instead, and stores only its own rows.
+        start, last = f"strip * {rows}", self.height - rows
+        writer.line(f"top = {start}" + f" if {start} < {last} else {last}" * bool(last % rows))
+        at_top = ["top" if n == tiling.row_loop else name for n, name in enumerate(writer.counters)]
+        stride = product.left.offset.coefficient(tiling.row_loop)
+        left = f"{self._along_depth(product.left, at_top)}, {stride}"
+        right = self._along_depth(product.right, writer.counters)
+        if tiling.packs_left:
+            writer.line(f"pack(strip_rows, 0, {left}, span(0, {rows}, {rows}), {self.stretch})")
+            left = f"strip_rows, 0, {rows}, 1"
+        if tiling.packs_right:
+            right = f"{self._in_panels()}, {tiling.width}"
+        with self._each_panel():
+            self._prefetch_epilogue(at_top)
+            writer.line(f"sums = tile({self.dtype}, {rows}, lanes)")
+            with self._nest(self._levels(tiling.depth_loops[:-1])):
+                writer.line(f"sums = multiply(sums, {left}, {right}, lanes, {self.stretch})")
+            writer.line("done = spill(sums)")
+            row = writer.counters[tiling.row_loop]
+            with writer.block(f"for {row} in range({start}, top + {rows})", tiling.row_loop):
+                writer.define(product.value, f"load(done, ({row} - top) * {tiling.width}, lanes)")
+                writer.stores(self.kernel.stores)
 
     def _prefetch_epilogue(self, at_top: Sequence[str]) -> None:
         """What the epilogue touches can come from memory while the tile is being multiplied."""
-        kernel, tiling = self.writer.kernel, self.tiling
+        kernel, tiling = self.kernel, self.tiling
         if kernel.bytes_moved < PREFETCH_BYTES:
             return
         for address in dict.fromkeys(kernel.addresses):
@@ -146,39 +167,3 @@ class _Product:
             if is_tile and not address.indirect and not {*offset.axes} & {*kernel.inner}:
                 place = f"{self.writer.buffers[address.buffer]}, {offset.format(at_top)}"
                 self.writer.line(f"prefetch({place}, {tiling.rows}, {stride}, lanes)")
-
-    def _strip(self) -> None:
-        writer, tiling, (left, right) = (
-            self.writer,
-            self.tiling,
-            (self.product.left, self.product.right),
-        )
-        rows, depth = tiling.rows, self.sizes[tiling.depth_loops[-1]]
-        start = f"strip * {rows}"
-        if (
-            self.height % rows
-        ):  # the last tile overlaps the one before, and stores only its own rows
-            last = self.height - rows
-            writer.line(f"top = {start} if {start} < {last} else {last}")
-        else:
-            writer.line(f"top = {start}")
-        at_top = ["top" if n == tiling.row_loop else name for n, name in enumerate(writer.counters)]
-        a = f"{self._operand(left.buffer, left.offset, at_top)}, {left.offset.coefficient(tiling.row_loop)}"
-        if tiling.packs_left:
-            writer.line(f"pack(strip_rows, 0, {a}, span(0, {rows}, {rows}), {depth})")
-            a = f"strip_rows, 0, {rows}, 1"
-        b = self._operand(right.buffer, right.offset, writer.counters)
-        if tiling.packs_right:
-            b = f"panels, {self._in_panels()}, {tiling.width}"
-        with self._each_panel():
-            self._prefetch_epilogue(at_top)
-            writer.line(f"sums = tile({self.dtype}, {rows}, lanes)")
-            with self._outer_depth():
-                writer.line(f"sums = multiply(sums, {a}, {b}, lanes, {depth})")
-            writer.line("done = spill(sums)")
-            row = writer.counters[tiling.row_loop]
-            with writer.block(f"for {row} in range({start}, top + {rows})", tiling.row_loop):
-                writer.define(
-                    self.product.value, f"load(done, ({row} - top) * {tiling.width}, lanes)"
-                )
-                writer.stores(writer.kernel.stores)

@@ -11,6 +11,7 @@ BLOCK_BYTES = 200_000  # of packed panels: what stays in a core's second-level c
 LARGEST_SCRATCH = 1_000_000  # panels live on the stack
 FIRST_LEVEL_BYTES = 16_384
 FAR = 256  # bytes; rows this far apart fall into few cache sets, and are not prefetched
+FEW_ROWS, FEW_ROWS_TO_TRANSPOSE_FOR = 96, 512
 FMA_LATENCY, FMA_PORTS = 4, 2
 
 
@@ -22,6 +23,7 @@ class Tiling:
     rows: int  # of a tile
     width: int
     blocks: int  # the panels, each `width` columns wide, are taken in this many groups
+    shares_blocks: bool  # or only their strips
     packs_right: bool
     packs_left: bool
     cycles: float
@@ -52,8 +54,12 @@ def choose_tiling(kernel: Kernel, product: Product) -> Tiling | None:
     if packs_right and panel_bytes > LARGEST_SCRATCH:
         return None
     blocks = min(panels, math.ceil(panels * panel_bytes / BLOCK_BYTES))
-    if columns >= 2 * all_rows and (packs_right or blocks > 1) and not product.batch:
-        blocks = min(panels, blocks + blocks % 2)  # threads then pack, and read, different columns
+    # Threads that share the strips keep to their own rows, but each reads and packs every block.
+    is_short = all_rows < (FEW_ROWS if contiguous else FEW_ROWS_TO_TRANSPOSE_FOR)
+    splits_columns = is_short and columns >= all_rows and (packs_right or blocks > 1)
+    if splits_columns and not product.batch:
+        blocks = min(panels, blocks + blocks % 2)
+    shares_blocks = splits_columns or bool(product.batch)
     packs_left = (
         len(depth_loops) == 1
         and left.coefficient(row_loop) == 1
@@ -63,7 +69,16 @@ def choose_tiling(kernel: Kernel, product: Product) -> Tiling | None:
     )
     cycles *= math.prod(kernel.sizes) / height / columns
     return Tiling(
-        row_loop, column_loop, depth_loops, rows, width, blocks, packs_right, packs_left, cycles
+        row_loop,
+        column_loop,
+        depth_loops,
+        rows,
+        width,
+        blocks,
+        shares_blocks,
+        packs_right,
+        packs_left,
+        cycles,
     )
 
 
