@@ -39,7 +39,7 @@ GRAPH_PASSES: dict[str, Callable[[Graph], Graph]] = {
     "fusion": fuse,
 }
 PASS_NAMES = (*GRAPH_PASSES, "memory_planning", "lowering")
-TARGETS = {"cpu": "dslc.targets.cpu.CpuTarget"}
+TARGETS = {"cpu": "dslc.targets.cpu.CpuTarget", "cuda": "dslc.targets.cuda.CudaTarget"}
 
 
 @cache
@@ -92,10 +92,10 @@ def _named(dotted: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def _target(backend: str) -> Target:
+def _target(backend: str, tf32: bool) -> Target:
     if backend not in TARGETS:
         raise DslcError(f"the {backend} backend generates no kernels; use {' or '.join(TARGETS)}")
-    target: Target = _named(TARGETS[backend])()
+    target: Target = _named(TARGETS[backend])(tf32)
     return target
 
 
@@ -103,20 +103,22 @@ def _sources(graphs: Mapping[str, Graph], target: Target) -> Sources:
     return print_sources({n: target.adapt(compile_graph(g)) for n, g in graphs.items()}, target)
 
 
-def generate(graphs: Mapping[str, Graph], backend: str) -> dict[str, bytes]:
+def generate(graphs: Mapping[str, Graph], backend: str, tf32: bool = False) -> dict[str, bytes]:
     """The files that hold these programs in an emitted project."""
-    sources = _sources(graphs, _target(backend))
+    sources = _sources(graphs, _target(backend, tf32))
     files = {"model.py": sources.model.encode(), "kernels.py": sources.kernels.encode()}
     if sources.constants:
         files[CONSTANTS_FILE] = tensor_bytes(sources.constants)
     return files
 
 
-def make_engine(build: Callable[[str], Graph], backend: str, threads: int | None = None) -> Engine:
+def make_engine(
+    build: Callable[[str], Graph], backend: str, threads: int | None = None, tf32: bool = False
+) -> Engine:
     """An engine that builds and compiles each program when it is first needed."""
     if backend == "reference":
         return ReferenceEngine(build)
-    target = _target(backend)
+    target = _target(backend, tf32)
 
     def load(name: str) -> Runnable:
         sources = _sources({name: build(name)}, target)

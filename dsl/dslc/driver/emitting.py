@@ -47,9 +47,9 @@ def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int
         entries={split: _tensors(entries) for split, entries in feeds.items()},
     )
 
-    files = project_files(project, backend) | pipeline.generate(programs, backend)
+    files = project_files(project, backend) | pipeline.generate(programs, backend, model.tf32)
     if parallel:
-        generated = pipeline.generate(parallel, backend)
+        generated = pipeline.generate(parallel, backend, model.tf32)
         files |= {f"{scripts.RANKS}/{name}": content for name, content in generated.items()}
     files[scripts.PREPROCESSING] = json_text(model.preprocessing.to_json()).encode()
     weights = model.read_weights()

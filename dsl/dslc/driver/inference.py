@@ -25,13 +25,13 @@ class Backend:
     threads: int | None = None
     device: str | None = None  # OpenVINO's
 
-    def engine(self, build: Callable[[str], Graph]) -> Engine:
+    def engine(self, build: Callable[[str], Graph], tf32: bool = False) -> Engine:
         threads = self.threads or world().threads()
         if self.name == "openvino":
             from dslc.onnx.openvino import OpenVinoEngine
 
             return OpenVinoEngine(build, self.device, threads)
-        return pipeline.make_engine(build, self.name, threads)
+        return pipeline.make_engine(build, self.name, threads, tf32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,7 @@ class Inference:
     index_limits: Sequence[IndexLimit]
     read_weights: Callable[[], dict[str, Array]]
     aliases: Mapping[str, str] = field(default_factory=dict)  # the other names of shared weights
+    tf32: bool = False
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -91,7 +92,7 @@ class Inference:
 
     def engine(self, backend: Backend) -> Engine:
         """An engine that holds the weights."""
-        return holding(backend.engine(self.graph), self.read_weights())
+        return holding(backend.engine(self.graph, self.tf32), self.read_weights())
 
 
 def holding(engine: Engine, weights: Mapping[str, Array]) -> Engine:

@@ -74,7 +74,7 @@ class Job:
 
     def start(self, backend: Backend, console: Console) -> Run:
         run = Run(
-            backend.engine(self.graph),
+            backend.engine(self.graph, self.spec.tf32),
             self.inference.network.name,
             self.plan,
             self.dataset,

@@ -135,6 +135,7 @@ class SpecSource:
             index_limits=model.index_limits,
             read_weights=partial(self._read_weights, model),
             aliases=model.aliases,
+            tf32=self.spec.tf32,
         )
 
     def filled_in(self) -> dict[str, Any]:

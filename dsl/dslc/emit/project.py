@@ -21,7 +21,12 @@ REQUIREMENTS = (
     "safetensors>=0.8",
     "tqdm>=4.66",
 )
-CUDA_REQUIREMENTS = ("numba-cuda[cu13]",)
+CUDA_REQUIREMENTS = (
+    "numba-cuda[cu13]>=0.30,<0.31",
+    "cuda-toolkit[nvcc]==13.0.*",
+    "cuda-core>=1.3",
+    "numpy<2.5",
+)
 
 
 def project_files(project: Project, backend: str) -> dict[str, bytes]:

@@ -27,10 +27,10 @@ def _merge(kernel: Kernel, slow: int, fast: int) -> Kernel:
     sizes = [kernel.sizes[loop] * (kernel.sizes[slow] if loop == fast else 1) for loop in kept]
     inner = tuple(kept.index(loop) for loop in kernel.inner if loop != slow)
     merged = replace(kernel, sizes=tuple(sizes), inner=inner)
-    return _map_indices(merged, lambda index: index.substitute(renumbered))
+    return map_indices(merged, lambda index: index.substitute(renumbered))
 
 
-def _map_indices(kernel: Kernel, change: Callable[[Affine], Affine]) -> Kernel:
+def map_indices(kernel: Kernel, change: Callable[[Affine], Affine]) -> Kernel:
     def in_address(address: Address) -> Address:
         return replace(address, offset=change(address.offset))
 

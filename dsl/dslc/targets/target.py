@@ -8,6 +8,8 @@ from dslc.kernels.program import Program
 
 
 class Target(Protocol):
+    """Made with `tf32`: whether products may round their operands to TensorFloat-32."""
+
     engine: str  # the dotted name of its Engine class, made with `(load, threads)`
 
     @property

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.product import find_product
@@ -21,7 +22,10 @@ WORDS = frozenset(
 )
 
 
+@dataclass(frozen=True)
 class CpuTarget:
+    tf32: bool = False  # a CPU gains nothing from it
+
     engine = "dslc_runtime.cpu.engine.CpuEngine"
     reserved = WORDS | LOCAL_NAMES | {"kernel", "range"}
 

@@ -1,0 +1,41 @@
+"""Kernels for NVIDIA GPUs, in the words of `dslc_runtime.cuda.language`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dslc.kernels.kernel import Kernel
+from dslc.kernels.program import Program
+from dslc.targets.cuda.function import LOCAL_NAMES, Function
+from dslc.targets.cuda.grouping import merge_launches
+from dslc.targets.cuda.products import write_nest
+from dslc.targets.cuda.writer import Window, Writer
+from dslc_runtime.cuda import language
+
+WORDS = frozenset(
+    name
+    for name, value in vars(language).items()
+    if isinstance(value, language.Word | float) or getattr(value, "__module__", "") == "numpy"
+)
+
+
+@dataclass(frozen=True)
+class CudaTarget:
+    tf32: bool = False
+
+    engine = "dslc_runtime.cuda.engine.CudaEngine"
+    reserved = WORDS | LOCAL_NAMES | {"kernel", "range"}
+
+    def adapt(self, program: Program) -> Program:
+        return merge_launches(program, self.tf32)
+
+    def kernel_source(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> str:
+        function = Function(self.tf32)
+        write_nest(Writer(kernel, list(map(Window, buffers)), function, function.body))
+        typed = list(zip(buffers, kernel.buffers, strict=True))
+        return function.source(name, typed, kernel.flops, kernel.bytes_moved)
+
+    def imports(self, source: str) -> str:
+        used = "".join(f"    {word},\n" for word in sorted(WORDS & {*re.findall(r"\w+", source)}))
+        words = f"from dslc_runtime.cuda.language import (\n{used})\n" if used else ""
+        return "from dslc_runtime.cuda.kernel import kernel\n" + words

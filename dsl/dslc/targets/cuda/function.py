@@ -1,0 +1,58 @@
+"""One CUDA kernel's source, while it is being written."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from dslc.ir.types import DType
+from dslc.targets.source import Block
+from dslc_runtime.cuda.kernel import stored_as
+
+LOCAL_NAMES = frozenset(
+    {"thread", "block", "times", "turn", "task", "lane", "owner", "first", "place", "start", "n"}
+    | {"top", "left", "row", "column", "deep", "sums", "ahead", "scratch", "wide_scratch"}
+)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()
+
+
+@dataclass
+class Function:
+    """Unless it is `staged`, it holds one nest of loops, which chooses `threads` and `blocks`.
+
+    The stages of a staged one find them fixed, and each block takes its share in turns.
+    """
+
+    tf32: bool
+    staged: bool = False
+    blocks: int = 1
+    threads: int = 1
+    body: Block = field(default_factory=Block)
+    shared: dict[str, tuple[DType, int]] = field(default_factory=dict)
+    variables: Iterator[int] = field(default_factory=lambda: count(1))
+
+    def scratch(self, dtype: DType, size: int) -> str:
+        """Shared memory for floats, which the next stage may use again."""
+        name = "wide_scratch" if dtype == "float64" else "scratch"
+        self.shared[name] = dtype, max(size, self.shared.get(name, (dtype, 0))[1])
+        return name
+
+    def source(
+        self,
+        name: str,
+        buffers: Sequence[tuple[str, DType]],
+        flops: int,
+        bytes_moved: int,
+        repeats: bool = False,
+    ) -> str:
+        parameters = [f"{buffer}: {stored_as(dtype)}" for buffer, dtype in buffers]
+        function = Block(f"def {name}({', '.join(parameters + ['times'] * repeats)})")
+        function.lines.append("thread, block = thread_index(), block_index()")
+        for array, (dtype, size) in self.shared.items():
+            function.lines.append(f"{array} = shared({stored_as(dtype)}, {size})")
+        function.lines.append(Block("for _ in range(times)", [self.body]) if repeats else self.body)
+        grid = f"blocks={self.blocks}, threads={self.threads}{', repeats=True' * repeats}"
+        decorator = f"@kernel({grid}, flops={flops}, bytes_moved={bytes_moved})"
+        return "\n".join([decorator, *function.render()]) + "\n"

@@ -1,0 +1,95 @@
+"""A kernel of several stages, in which each block works alone on its own share of the data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from dslc.ir.types import DType
+from dslc.kernels.kernel import Kernel
+from dslc.targets.cuda.function import Function, power_of_two
+from dslc.targets.cuda.products import write_nest
+from dslc.targets.cuda.writer import Window, Writer
+from dslc.targets.source import Block
+from dslc_runtime.cuda.language import MOST_THREADS, WARP
+
+STEPS_PER_THREAD = 4  # of the largest stage's loops, that make another thread worthwhile
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A buffer of the staged kernel, and how far it moves with the Repeat at each depth."""
+
+    buffer: int
+    strides: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The block's number gives the position along the `grid` loops."""
+
+    kernel: Kernel
+    grid: tuple[int, ...]
+    slots: tuple[Slot, ...]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    length: int
+    reverse: bool
+    steps: tuple[Stage | Repeat, ...]
+
+
+@dataclass(frozen=True)
+class StagedKernel:
+    """Its buffers are its `arguments`, and then the `private` ones, which are in shared memory."""
+
+    kind: str
+    blocks: int
+    steps: tuple[Stage | Repeat, ...]
+    arguments: tuple[DType, ...]
+    private: tuple[tuple[DType, int], ...]
+    flops: int
+    bytes_moved: int
+    tf32: bool
+
+    def source(self, name: str, buffers: Sequence[str]) -> str:
+        function = Function(self.tf32, staged=True, blocks=self.blocks, threads=self._threads)
+        private = [f"v{next(function.variables)}" for _ in self.private]
+        function.shared |= zip(private, self.private, strict=True)
+        _write(self.steps, function, function.body, [*buffers, *private], 0)
+        typed = list(zip(buffers, self.arguments, strict=True))
+        return function.source(name, typed, self.flops, self.bytes_moved, self.kind == "program")
+
+    @property
+    def _threads(self) -> int:
+        kernels = [stage.kernel for stage in _stages(self.steps)]
+        steps = max(kernel.extent(range(len(kernel.sizes))) for kernel in kernels)
+        tasks = max(kernel.extent(kernel.outer) for kernel in kernels)
+        wanted = max(tasks, steps // STEPS_PER_THREAD) // self.blocks
+        return min(MOST_THREADS, max(WARP, power_of_two(wanted)))
+
+
+def _stages(steps: Sequence[Stage | Repeat]) -> Iterator[Stage]:
+    for step in steps:
+        yield from _stages(step.steps) if isinstance(step, Repeat) else [step]
+
+
+def _write(
+    steps: Sequence[Stage | Repeat], function: Function, block: Block, names: list[str], depth: int
+) -> None:
+    for step in steps:
+        if isinstance(step, Repeat):
+            times = f"{step.length - 1}, -1, -1" if step.reverse else step.length
+            block.lines.append(loop := Block(f"for t{depth} in range({times})"))
+            _write(step.steps, function, loop, names, depth + 1)
+            loop.lines = loop.lines or ["pass"]
+            continue
+        windows = [
+            Window(names[slot.buffer], " + ".join(f"t{d} * {stride}" for d, stride in slot.strides))
+            for slot in step.slots
+        ]
+        writer = Writer(step.kernel, windows, function, block, step.grid)
+        writer.unravel("block", writer.axes(step.grid))
+        write_nest(writer)
+        writer.line("barrier()")

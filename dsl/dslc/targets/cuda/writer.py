@@ -1,0 +1,168 @@
+"""Writes a kernel's values and stores for one thread, and the loops that threads share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from dslc.ir.affine import Affine
+from dslc.ir.types import BOOL, FLOAT32, DType, Scalar
+from dslc.kernels.kernel import Address, Apply, Kernel, Literal, Load, Position, Store, ValueId
+from dslc.targets.cuda.function import Function
+from dslc.targets.source import Block
+from dslc.targets.writer import ValueWriter, element_name, grouped, number
+
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_TESTS = {
+    **{"logical_and": "&", "logical_or": "|"},
+    **{"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="},
+}
+_WORDS = {"abs": "absolute", "pow": "power"}
+_HALVES = ("float16", "bfloat16")
+
+
+def literal(value: Scalar, dtype: DType) -> str:
+    if dtype.name in _HALVES:
+        return f"uint16({np.array(value, dtype).view(np.uint16)})"
+    return str(bool(value)) if dtype == BOOL else f"{dtype.name}({number(value, dtype)})"
+
+
+def applied(function: str, dtype: DType, *operands: str) -> str:
+    """`dtype` is the result's."""
+    if function in _TESTS:
+        return f" {_TESTS[function]} ".join(map(grouped, operands))
+    if function == "logical_not":
+        return f"not {grouped(operands[0])}"
+    if function == "div" and dtype.kind != "f":
+        function = "quotient"
+    if function == "neg":
+        text = f"-{grouped(operands[0])}"
+    elif function in _ARITHMETIC:
+        text = f" {_ARITHMETIC[function]} ".join(map(grouped, operands))
+    else:
+        return f"{_WORDS.get(function, function)}({', '.join(operands)})"
+    return text if dtype.kind == "f" or dtype == "int64" else f"cast({text}, {dtype.name})"
+
+
+def converted(text: str, source: DType, target: DType) -> str:
+    if source.name in _HALVES:
+        text, source = f"from_{source.name}({text})", FLOAT32
+    if target.name in _HALVES:
+        return f"to_{target.name}({converted(text, source, FLOAT32)})"
+    if target == BOOL:
+        return f"{grouped(text)} != {literal(0, source)}"
+    return text if source == target else f"cast({text}, {element_name(target)})"
+
+
+@dataclass(frozen=True)
+class Window:
+    """One of a kernel's buffers: an array of the function, from the element `start` on."""
+
+    name: str
+    start: str = ""
+
+
+class Writer(ValueWriter):
+    """The position along the `given` loops is the same in all of a block, and is already known."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        windows: Sequence[Window],
+        function: Function,
+        block: Block,
+        given: Sequence[int] = (),
+    ) -> None:
+        super().__init__(kernel, [window.name for window in windows], block)
+        self.windows, self.function, self.given = windows, function, given
+
+    def variable(self) -> str:
+        return f"v{next(self.function.variables)}"
+
+    def open_loops(self, loops: Sequence[int]) -> list[int]:
+        return [loop for loop in loops if loop not in self.given]
+
+    @contextmanager
+    def turns(self, count: int) -> Iterator[str]:
+        """Work that a whole block does at a time. Gives the name of its number."""
+        if not self.function.staged:
+            self.function.blocks = count
+        in_turns = self.function.staged and count > 1
+        with self.block(f"for turn in range({count})" * in_turns, *self.given):
+            yield "turn" if in_turns else "block" if count > 1 else "0"
+
+    @contextmanager
+    def only_if(self, conditions: Sequence[str], *loops: int) -> Iterator[None]:
+        """Inside, the position along `loops` is known. Nothing is loaded unless all are true."""
+        header = f"if {' and '.join(conditions)}" if conditions else ""
+        with self.block(header, *loops, sealed=True) if header or loops else nullcontext():
+            yield
+
+    @contextmanager
+    def spread(self, count: int, member: str, members: int) -> Iterator[list[str]]:
+        """Deals out `range(count)` as `place`. Gives the condition that it is inside, if any."""
+        rounds = -(-count // members)
+        with self.block(f"for n in range({rounds})" * (rounds > 1)):
+            self.line(f"place = {f'n * {members} + ' * (rounds > 1)}{member}")
+            yield [f"place < {count}"] * bool(count % members)
+
+    def unravel(self, index: str, axes: Sequence[tuple[str, int]]) -> None:
+        """Names the position along each of some axes, which are `(name, size)`."""
+        if len(axes) == 1:
+            self.line(f"{axes[0][0]} = {index}")
+        elif axes:
+            names, sizes = zip(*axes, strict=True)
+            self.line(f"{', '.join(names)} = unravel({index}, {sizes})")
+
+    def axes(self, loops: Sequence[int]) -> list[tuple[str, int]]:
+        return [(self.counters[loop], self.kernel.sizes[loop]) for loop in loops]
+
+    def _expression(self, number_: ValueId, home: int) -> str:
+        match value := self.kernel.values[number_]:
+            case Literal(dtype, constant):
+                return literal(constant, dtype)
+            case Position(dtype, index):
+                return f"cast({index.format(self.counters)}, {dtype.name})"
+            case Load(dtype, address, guard):
+                loaded = self._element(address, home) + " != 0" * (dtype == BOOL)
+                if guard is None:
+                    return loaded
+                return f"{loaded} if {grouped(self.value(guard, home))} else {literal(0, dtype)}"
+            case Apply(dtype, "cast", (operand,)):
+                source = self.kernel.values[operand].dtype
+                return converted(self.value(operand, home), source, dtype)
+            case Apply(dtype, function, operands):
+                return applied(function, dtype, *(self.value(x, home) for x in operands))
+        raise AssertionError(f"{value} is needed before it is computed")
+
+    def value(self, value: ValueId, depth: int | None = None) -> str:
+        constant = self.kernel.values[value]
+        if isinstance(constant, Literal):
+            return literal(constant.number, constant.dtype)
+        return super().value(value, depth)
+
+    def row(self, index: ValueId, home: int | None = None) -> str:
+        """An index that comes from data, as int64."""
+        return converted(self.value(index, home), self.kernel.values[index].dtype, np.dtype("i8"))
+
+    def _element(self, address: Address, home: int | None) -> str:
+        window = self.windows[address.buffer]
+        terms = [window.start] * bool(window.start)
+        for index, stride in address.indirect:
+            terms.append(grouped(self.row(index, home)) + f" * {stride}" * (stride != 1))
+        if address.offset != Affine() or not terms:
+            terms.append(address.offset.format(self.counters))
+        return f"{window.name}[{' + '.join(terms)}]"
+
+    def stores(self, stores: Sequence[Store]) -> None:
+        """All values are computed first, as a store may overwrite what another's value reads."""
+        values = [self.value(store.value, None if len(stores) == 1 else -1) for store in stores]
+        for store, value in zip(stores, values, strict=True):
+            element, dtype = (
+                self._element(store.address, None),
+                self.kernel.values[store.value].dtype,
+            )
+            if store.combine:
+                value = applied(store.combine, dtype, element + " != 0" * (dtype == BOOL), value)
+            self.line(f"{element} = {f'cast({value}, uint8)' if dtype == BOOL else value}")

@@ -1,0 +1,181 @@
+"""The `cuda` backend: records each program once, and replays the record as CUDA graphs."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from dslc_runtime.cuda.device import Buffer, Device
+from dslc_runtime.cuda.kernel import Launch, recorder
+from dslc_runtime.cuda.state import DeviceState
+from dslc_runtime.engine import Array, KernelTime
+from dslc_runtime.program import Program, Shape
+from dslc_runtime.state import dtype_named
+
+PROFILE_ROUNDS = 3
+MOST_REPEATS = 10_000  # in one launch; a GPU that drives a display stops a kernel after seconds
+BYTE = np.dtype(np.uint8)
+
+Action = Callable[[], None]
+
+
+def open_device() -> Device:
+    """An error says what is missing."""
+    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"):
+        from dslc_runtime.cuda.simulator import Simulator
+
+        return Simulator()
+    from dslc_runtime.cuda.gpu import Gpu
+
+    return Gpu()
+
+
+@dataclass
+class DeviceMemory:
+    """A program's buffers. Pass one to a program's function to run it a kernel at a time."""
+
+    held: DeviceState
+    arena: Buffer
+    constant: Callable[[str], Buffer]
+    outputs: dict[str, Buffer] = field(default_factory=dict)
+    state_names: set[str] = field(default_factory=set)
+    record: list[Launch | Action] | None = None
+
+    def state(self, name: str, dtype: str, shape: Shape, any_rows: bool = False) -> Buffer:
+        self.state_names.add(name)
+        return self.held.claim(name, shape, dtype_named(dtype), any_rows)
+
+    def output(self, name: str, dtype: str, shape: Shape) -> Buffer:
+        if name not in self.outputs:
+            self.outputs[name] = self.held.zeros(shape, dtype_named(dtype), repr(name))
+        return self.outputs[name]
+
+    def temporary(self, offset: int, dtype: str, shape: Shape) -> Buffer:
+        return Buffer(self.arena.allocation, dtype_named(dtype), shape, offset)
+
+    def on_host(self, function: Callable[..., None], *arguments: Any) -> None:
+        if self.record is None:
+            _call_on_copies(function, arguments)
+        else:
+            self.record.append(partial(_call_on_copies, function, arguments))
+
+
+def _call_on_copies(function: Callable[..., None], arguments: Sequence[Any]) -> None:
+    copies = {x: x.read() for x in arguments if isinstance(x, Buffer)}
+    function(*(copies[x] if isinstance(x, Buffer) else x for x in arguments))
+    for buffer, values in copies.items():
+        buffer.write(values)
+
+
+@dataclass
+class _Recording:
+    outputs: dict[str, Buffer]
+    state_names: set[str]
+    record: list[Launch | Action]
+    run: Callable[[int], None]
+
+
+class CudaEngine(DeviceState):
+    def __init__(self, load: Callable[[str], Program], threads: int | None = None) -> None:
+        """`threads` is for the CPU, and has no effect here."""
+        super().__init__(open_device())
+        self._program = cache(load)
+        self._arena: Buffer | None = None  # one for all programs, as only one runs at a time
+        self._constants: dict[int, Buffer] = {}  # by the array's identity
+        self._recordings: dict[str, _Recording] = {}
+
+    def _drop_recordings(self) -> None:
+        self._recordings.clear()
+
+    def memory(self, name: str) -> DeviceMemory:
+        program = self._program(name)
+        arena = self._reserve(program.arena_bytes)
+        return DeviceMemory(self, arena, lambda name: self._constant(program.constants[name]))
+
+    def _reserve(self, arena_bytes: int) -> Buffer:
+        if self._arena is None or arena_bytes > self._arena.nbytes:
+            self._arena = None
+            self._drop_recordings()
+            self._arena = self.zeros((arena_bytes,), BYTE, "the intermediate values of a step")
+        return self._arena
+
+    def _constant(self, values: Array) -> Buffer:
+        if id(values) not in self._constants:
+            self._constants[id(values)] = self.zeros(values.shape, values.dtype, "a constant")
+            self._constants[id(values)].write(values)
+        return self._constants[id(values)]
+
+    def prepare(self, *programs: str) -> None:
+        """All memory is allocated first, so that a lack of it is found before any compiling."""
+        self._reserve(max((self._program(name).arena_bytes for name in programs), default=0))
+        memories = {name: self._record(name) for name in programs if name not in self._recordings}
+        for name, memory in memories.items():
+            record = memory.record or []
+            self.device.load(step.kernel for step in record if isinstance(step, Launch))
+            run = _replay(self.device, record)
+            self._recordings[name] = _Recording(memory.outputs, memory.state_names, record, run)
+
+    def _record(self, name: str) -> DeviceMemory:
+        memory = self.memory(name)
+        memory.record = []
+        token = recorder.set(memory.record.append)
+        try:
+            self._program(name).launch(memory)
+        finally:
+            recorder.reset(token)
+        return memory
+
+    def _recording(self, program: str) -> _Recording:
+        if program not in self._recordings:
+            self.prepare(program)
+        return self._recordings[program]
+
+    def run(self, program: str, times: int = 1) -> dict[str, Array]:
+        recording = self._recording(program)
+        recording.run(times)
+        return {name: buffer.read() for name, buffer in recording.outputs.items()}
+
+    def profile(self, program: str) -> list[KernelTime]:
+        recording = self._recording(program)
+        launches = [step for step in recording.record if isinstance(step, Launch)]
+        saved = {name: self.read(name) for name in recording.state_names - self.bound.keys()}
+        rounds = []
+        for _ in range(PROFILE_ROUNDS):
+            rounds.append([self.device.seconds(launch) for launch in launches])
+            for name, values in saved.items():
+                self.write(name, values)
+        lines: dict[tuple[Any, ...], list[float]] = {}
+        for launch, seconds in zip(launches, np.min(rounds, axis=0), strict=True):
+            lines.setdefault((launch.kernel, launch.layers), []).append(float(seconds))
+        return [
+            KernelTime(k.name, layers, sum(each), k.flops * len(each), k.bytes_moved * len(each))
+            for (k, layers), each in lines.items()
+        ]
+
+
+def _replay(device: Device, record: list[Launch | Action]) -> Callable[[int], None]:
+    """A function that runs the record some number of times."""
+    match record:
+        case [Launch() as whole] if whole.kernel.repeats:
+
+            def repeat(times: int) -> None:
+                for done in range(0, times, MOST_REPEATS):
+                    device.launch(whole, min(MOST_REPEATS, times - done))
+
+            return repeat
+
+    stretches: list[Action] = []
+    for on_device, steps in groupby(record, lambda step: isinstance(step, Launch)):
+        some: list[Any] = list(steps)
+        stretches += [device.capture(some)] if on_device else some
+
+    def replay(times: int) -> None:
+        for _ in range(times):
+            for stretch in stretches:
+                stretch()
+
+    return replay

@@ -1,0 +1,217 @@
+"""The words that CUDA kernels are written in, with their meaning in the simulator.
+
+A kernel is what one thread does. Its arguments are flat buffers, and its values are single numbers.
+Numba widens integers and bare literals, so kernels give each literal its type and `cast` each
+integer result. Booleans are stored as uint8, and 16-bit floats as uint16.
+What the words compile to is in `native`.
+"""
+
+import math
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from dslc_runtime.engine import Array
+from dslc_runtime.hashing import uniform_from_counter
+from dslc_runtime.state import dtype_named
+
+WARP = 32
+MOST_THREADS = 256  # in a block
+EXCHANGE_BYTES = 8 * MOST_THREADS  # the shared memory of the `group_` words
+PADDING = 4  # after each row of a panel, so that a column's elements fall in different banks
+
+inf, nan = math.inf, math.nan
+boolean, float32, float64 = np.bool_, np.float32, np.float64
+int8, int16, int32, int64 = np.int8, np.int16, np.int32, np.int64
+uint8, uint16, uint32, uint64 = np.uint8, np.uint16, np.uint32, np.uint64
+
+
+@dataclass(frozen=True)
+class Word:
+    """A routine for kernels. Calling it in Python gives what the GPU would."""
+
+    name: str
+    meaning: Callable[..., Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.meaning(*arguments)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def word(meaning: Callable[..., Any]) -> Word:
+    return Word(meaning.__name__, meaning)
+
+
+@dataclass
+class SimulatedThread:
+    index: int
+    block: int
+    barrier: Callable[[], None]
+    shared: dict[int, Array]  # the block's arrays, in the order that a kernel asks for them
+    exchange: dict[int, Any]  # the block's, by thread
+    declared: int = 0
+
+
+running: ContextVar[SimulatedThread] = ContextVar("running")
+
+
+@word
+def thread_index() -> int:
+    return running.get().index
+
+
+@word
+def block_index() -> int:
+    return running.get().block
+
+
+@word
+def barrier() -> None:
+    """Waits for all of the block's threads, and for what they have stored."""
+    running.get().barrier()
+
+
+@word
+def registers(dtype: Any, count: int) -> Array:
+    """A thread's own buffer. It starts as junk."""
+    return np.full(count * np.dtype(dtype).itemsize, 0xFF, np.uint8).view(dtype)
+
+
+@word
+def shared(dtype: Any, count: int) -> Array:
+    """A block's buffer, declared outside any loop. It starts as junk."""
+    thread = running.get()
+    thread.declared += 1
+    return thread.shared.setdefault(thread.declared, registers(dtype, count))
+
+
+@word
+def unravel(index: int, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """The position along each axis, of which the last is the fastest. The first may be past its end."""
+    positions = []
+    for size in reversed(sizes[1:]):
+        index, position = divmod(index, size)
+        positions.append(position)
+    return index, *reversed(positions)
+
+
+def _group(function: np.ufunc, value: Any, lanes: int, stride: int) -> Any:
+    thread = running.get()
+    thread.exchange[thread.index] = value
+    thread.barrier()
+    first = thread.index - thread.index // stride % lanes * stride
+    total = reduce(function, (thread.exchange[first + lane * stride] for lane in range(lanes)))
+    thread.barrier()
+    return total
+
+
+# group_sum(value, lanes, stride): over `lanes` threads that are `stride` apart, both powers of two.
+# All of the block's threads must call it, and each gets its group's total.
+group_sum = Word("group_sum", partial(_group, np.add))
+group_product = Word("group_product", partial(_group, np.multiply))
+group_maximum = Word("group_maximum", partial(_group, np.maximum))
+group_minimum = Word("group_minimum", partial(_group, np.minimum))
+
+
+@word
+def tile(dtype: Any, count: int) -> Array:
+    """This thread's part of a tile of sums, in registers. Which part is up to `multiply`."""
+    return np.zeros(count, dtype)
+
+
+@word
+def multiply(sums: Array, panels: Array, rows: int, columns: int, depth: int) -> Array:
+    """Adds the product of two panels: `[depth, rows + PADDING]`, `[depth, columns + PADDING]`."""
+    middle = depth * (rows + PADDING)
+    left = panels[:middle].reshape(depth, -1)
+    right = panels[middle : middle + depth * (columns + PADDING)].reshape(depth, -1)
+    row, column = np.divmod(thread_index() * len(sums) + np.arange(len(sums)), columns)
+    added: Array = sums + (left[:, row] * right[:, column]).sum(0)
+    return added
+
+
+@word
+def spill(sums: Array, done: Array, rows: int, columns: int) -> None:
+    """Stores the tile row after row."""
+    done[: rows * columns].reshape(-1, len(sums))[thread_index()] = sums
+
+
+@word
+def multiply_tf32(sums: Array, panels: Array, rows: int, columns: int, depth: int) -> Any:
+    """On tensor cores, with operands rounded to 10 bits of fraction. `spill_tf32` goes with it."""
+    rounded = (panels.view(np.uint32) + 0x1000) & 0xFFFFE000
+    operands = np.where(np.isnan(panels), panels, rounded.view(np.float32))
+    return multiply(sums, operands, rows, columns, depth)
+
+
+spill_tf32 = Word("spill_tf32", spill)
+
+
+@word
+def cast(value: Any, dtype: Any) -> Any:
+    return np.asarray(value).astype(dtype)[()]
+
+
+def _from_bits(name: str, bits: Any) -> Any:
+    return np.asarray(bits).view(dtype_named(name)).astype(np.float32)[()]
+
+
+def _to_bits(name: str, value: Any) -> Any:
+    return np.asarray(value).astype(dtype_named(name)).view(np.uint16)[()]
+
+
+# Between float32 and the bits of a 16-bit float.
+from_float16 = Word("from_float16", partial(_from_bits, "float16"))
+from_bfloat16 = Word("from_bfloat16", partial(_from_bits, "bfloat16"))
+to_float16 = Word("to_float16", partial(_to_bits, "float16"))
+to_bfloat16 = Word("to_bfloat16", partial(_to_bits, "bfloat16"))
+
+
+@word
+def where(condition: Any, if_true: Any, if_false: Any) -> Any:
+    return if_true if condition else if_false
+
+
+@word
+def quotient(a: Any, b: Any) -> Any:
+    """Of integers: towards zero, and by zero to zero."""
+    return (a - np.fmod(a, b)) // b
+
+
+@word
+def relu(x: Any) -> Any:
+    return np.maximum(x, 0)
+
+
+@word
+def sigmoid(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+@word
+def erf(x: Any) -> Any:
+    return x.dtype.type(math.erf(x))
+
+
+@word
+def uniform(key: Any, salt: Any, index: Any) -> Any:
+    """See `dslc_runtime.hashing`."""
+    return uniform_from_counter(key, salt, index)
+
+
+def _as_in_numpy(*names: str) -> list[Word]:
+    return [Word(name, getattr(np, name)) for name in names]
+
+
+maximum, minimum, absolute = _as_in_numpy("maximum", "minimum", "absolute")
+sqrt, floor, rint, fmod, power = _as_in_numpy("sqrt", "floor", "rint", "fmod", "power")
+exp, expm1, log, log1p = _as_in_numpy("exp", "expm1", "log", "log1p")
+sin, cos, tan, asin, acos, atan = _as_in_numpy("sin", "cos", "tan", "asin", "acos", "atan")
+sinh, cosh, tanh = _as_in_numpy("sinh", "cosh", "tanh")
+asinh, acosh, atanh = _as_in_numpy("asinh", "acosh", "atanh")

@@ -1,0 +1,148 @@
+"""The words for a tile of a matrix product. They are unrolled, so its sums stay in registers."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+from llvmlite import ir
+from numba.cuda import cgutils, types
+
+from dslc_runtime.cuda import language
+from dslc_runtime.cuda.language import PADDING, WARP
+from dslc_runtime.cuda.native.binding import I32, Site, assembly, call, first, native, nothing
+from dslc_runtime.cuda.native.maths import F32
+from dslc_runtime.cuda.native.threads import VECTOR_BYTES, thread_of
+
+MMA = (
+    "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+    "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
+)
+MMA_ROWS, MMA_COLUMNS, MMA_DEPTH = 16, 8, 8
+
+
+@native(language.tile, lambda dtype, n: types.UniTuple(dtype.dtype, n.literal_value), literal=True)
+def _tile(site: Site, dtype: Any, count: Any) -> Any:
+    return site.context.get_value_type(site.result)(None)
+
+
+def _patch(builder: Any, owner: Any, count: int, rows: int, columns: int) -> tuple[Any, ...]:
+    """Cuts a tile into patches of `count`: the owner's top and left, and their height and width."""
+    width = max(count // rows, min(columns, 4, 2 ** math.ceil(math.log2(count) / 2)))
+    height, across = count // width, I32(columns // width)
+    top = builder.mul(builder.udiv(owner, across), I32(height))
+    return top, builder.mul(builder.urem(owner, across), I32(width)), height, width
+
+
+def _run(builder: Any, buffer: Any, start: Any, offset: int, count: int) -> Iterator[Any]:
+    """Pointers to vectors that cover `count` elements, which are aligned to that many."""
+    element = buffer.type.pointee
+    size = 4 if element == F32 else 8
+    lanes = min(count, VECTOR_BYTES // size)
+    for at in range(offset, offset + count, lanes):
+        pointer = builder.gep(builder.gep(buffer, [start]), [I32(at)])
+        yield builder.bitcast(pointer, ir.VectorType(element, lanes).as_pointer()), lanes * size
+
+
+def _load_run(builder: Any, buffer: Any, start: Any, offset: int, count: int) -> list[Any]:
+    pointers = _run(builder, buffer, start, offset, count)
+    vectors = [builder.load(pointer, align=align) for pointer, align in pointers]
+    return [builder.extract_element(v, I32(n)) for v in vectors for n in range(v.type.count)]
+
+
+def _store_run(builder: Any, buffer: Any, start: Any, offset: int, values: list[Any]) -> None:
+    remaining = iter(values)
+    for pointer, align in _run(builder, buffer, start, offset, len(values)):
+        vector = pointer.type.pointee(ir.Undefined)
+        for lane in range(vector.type.count):
+            vector = builder.insert_element(vector, next(remaining), I32(lane))
+        builder.store(vector, pointer, align=align)
+
+
+@native(language.multiply, first, literal=True)
+def _multiply(site: Site, sums: Any, panels: Any, m: Any, n: Any, k: Any) -> Any:
+    builder, (rows, columns, depth) = site.builder, site.literals(2)
+    totals = cgutils.unpack_tuple(builder, sums)
+    top, left, height, width = _patch(builder, thread_of(builder), len(totals), rows, columns)
+    fma = "llvm.fma.f32" if totals[0].type == F32 else "llvm.fma.f64"
+    right_panel = depth * (rows + PADDING)
+    for step in range(depth):
+        down = _load_run(builder, panels, top, step * (rows + PADDING), height)
+        along = _load_run(builder, panels, left, right_panel + step * (columns + PADDING), width)
+        terms = zip(product(down, along), totals, strict=True)
+        totals = [call(builder, fma, total.type, a, b, total) for (a, b), total in terms]
+    return site.context.make_tuple(builder, site.result, totals)
+
+
+@native(language.spill, nothing, literal=True)
+def _spill(site: Site, sums: Any, done: Any, m: Any, n: Any) -> None:
+    builder, (rows, columns) = site.builder, site.literals(2)
+    totals = cgutils.unpack_tuple(builder, sums)
+    top, left, height, width = _patch(builder, thread_of(builder), len(totals), rows, columns)
+    corner = builder.add(builder.mul(top, I32(columns)), left)
+    for row in range(height):
+        _store_run(builder, done, corner, row * columns, totals[row * width :][:width])
+
+
+class _WarpPatch:
+    """A warp's part of a tile, in fragments of 16 × 8 of which each thread holds four sums.
+
+    Thread 4g + t holds rows g and g + 8, and columns 2t and 2t + 1. Of the operands it holds
+    the same rows, column g, and depths t and t + 4.
+    """
+
+    def __init__(self, builder: Any, sums: int, rows: int, columns: int) -> None:
+        thread = thread_of(builder)
+        warp, lane = builder.udiv(thread, I32(WARP)), builder.urem(thread, I32(WARP))
+        shape = rows // MMA_ROWS, columns // MMA_COLUMNS
+        top, left, self.height, self.width = _patch(builder, warp, sums // 4, *shape)
+        self.g, self.t = builder.udiv(lane, I32(4)), builder.urem(lane, I32(4))
+        self.row = builder.add(builder.mul(top, I32(MMA_ROWS)), self.g)
+        self.left = builder.mul(left, I32(MMA_COLUMNS))
+
+
+@native(language.multiply_tf32, first, literal=True)
+def _multiply_tf32(site: Site, sums: Any, panels: Any, m: Any, n: Any, k: Any) -> Any:
+    builder, (rows, columns, depth) = site.builder, site.literals(2)
+    totals = cgutils.unpack_tuple(builder, sums)
+    patch = _WarpPatch(builder, len(totals), rows, columns)
+
+    def fragment(start: Any, stride: int, offset: int, places: list[int]) -> list[Any]:
+        own = builder.gep(panels, [builder.add(start, builder.mul(patch.t, I32(stride)))])
+        pointers = (
+            builder.gep(own, [I32(offset + d * stride + p)]) for d in (0, 4) for p in places
+        )
+        rounding = "cvt.rna.tf32.f32 $0, $1;"
+        return [assembly(builder, rounding, "=r,f", I32, builder.load(p)) for p in pointers]
+
+    column, four = builder.add(patch.left, patch.g), ir.LiteralStructType([F32] * 4)
+    registers = ",".join(["=f"] * 4 + ["r"] * 6 + ["f"] * 4)
+    left_stride, right_stride = rows + PADDING, columns + PADDING
+    for step in range(0, depth, MMA_DEPTH):
+        left, right = step * left_stride, depth * left_stride + step * right_stride
+        down = [
+            fragment(patch.row, left_stride, left + row * MMA_ROWS, [0, 8])
+            for row in range(patch.height)
+        ]
+        along = [
+            fragment(column, right_stride, right + at * MMA_COLUMNS, [0])
+            for at in range(patch.width)
+        ]
+        for number, (a, b) in enumerate(product(down, along)):
+            own = slice(4 * number, 4 * number + 4)
+            added = assembly(builder, MMA, registers, four, *a, *b, *totals[own])
+            totals[own] = [builder.extract_value(added, at) for at in range(4)]
+    return site.context.make_tuple(builder, site.result, totals)
+
+
+@native(language.spill_tf32, nothing, literal=True)
+def _spill_tf32(site: Site, sums: Any, done: Any, m: Any, n: Any) -> None:
+    builder, (rows, columns) = site.builder, site.literals(2)
+    totals = cgutils.unpack_tuple(builder, sums)
+    patch = _WarpPatch(builder, len(totals), rows, columns)
+    column = builder.add(patch.left, builder.mul(patch.t, I32(2)))
+    corner = builder.add(builder.mul(patch.row, I32(columns)), column)
+    places = product(range(patch.height), range(patch.width), (0, 8))
+    for pair, (row, at, below) in enumerate(places):
+        offset = (row * MMA_ROWS + below) * columns + at * MMA_COLUMNS
+        _store_run(builder, done, corner, offset, totals[2 * pair :][:2])
