@@ -25,6 +25,7 @@ from dslc.passes.common_subexpressions import eliminate_common_subexpressions
 from dslc.passes.dead_code import eliminate_dead_code
 from dslc.passes.long_sums import split_long_sum
 from dslc.passes.views import VIEW_RULES, as_view, is_padded, reorder, splitting_index, strides
+from dslc_runtime.state import ALIGNMENT
 
 LANES = 8  # a typical vector's length: enough to rank the choices on any target
 
@@ -178,12 +179,19 @@ def _with_columns_last(node: Node, copy: Callable[[Node, list[int]], Node | None
     return op(*(column if operand is x else operand for operand in node.operands))
 
 
+def _aligned(x: Node, order: list[int]) -> Node:
+    """Permuted, with long rows padded to an odd number of cache lines, so as to use all sets."""
+    x, line = ops.permute(x, order), ALIGNMENT // x.dtype.itemsize
+    lines = math.ceil(x.shape[-1] / line)
+    return ops.pad(x, [(0, (lines | 1) * line - x.shape[-1])]) if lines > 4 else x
+
+
 def _transpose_fixed_operands(node: Node) -> Node | None:
     """Transposes once what a product would transpose each time: constants, and a scan's weights."""
 
     def copy_constant(base: Node, order: list[int]) -> Node | None:
         if isinstance(base.op, Constant):
-            return ops.constant(np.ascontiguousarray(base.op.values.transpose(order)))
+            return ops.constant(np.array(ops.evaluate_constant(_aligned(base, order)), order="C"))
         return None
 
     if not isinstance(op := node.op, Scan):
@@ -195,7 +203,7 @@ def _transpose_fixed_operands(node: Node) -> Node | None:
         if not isinstance(base.op, Input) or base.op.name not in fixed:
             return None
         name = f"{base.op.name}_{''.join(map(str, order))}"
-        operands[name] = ops.permute(operands[base.op.name], order)
+        operands[name] = _aligned(operands[base.op.name], order)
         return ops.input(name, operands[name].shape, base.dtype)
 
     body = rebuild(op.body, lambda _, new: _with_columns_last(new, copy_outside) or new)

@@ -17,6 +17,8 @@ from dslc_runtime.cpu.native import threading_words, words  # noqa: F401  (they 
 from dslc_runtime.cpu.native.kinds import BufferKind, TeamKind
 from dslc_runtime.cpu.native.vector import I32, I64
 
+LONGEST_VERSIONED = 1000  # instructions between two accesses
+
 
 class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
     """Links a kernel with the Numba functions that it calls, and stops there."""
@@ -66,6 +68,12 @@ def optimised_module(function: Callable[..., Any], dtypes: Sequence[str], symbol
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     options.loop_unrolling = False
     passes = llvm.create_pass_builder(_machine(), options)
+    # Each access to a ragged axis branches on one test. Threading those branches leaves a body for
+    # full vectors and a body for the last one.
+    versioning = llvm.create_new_module_pass_manager()
+    versioning.add_sroa_pass()
+    versioning.add_jump_threading_pass(LONGEST_VERSIONED)
+    versioning.run(module, passes)
     passes.getModulePassManager().run(module, passes)
     return module
 

@@ -134,6 +134,8 @@ class Vector:
                 bits.like(0x7FC00000), bits + 0x7FFF + (bits >> 16 & 1)
             )
             return self._with((rounded >> 16).cast("uint16").value, dtype)
+        if "float16" in (self.dtype, dtype) and "float32" not in (self.dtype, dtype):
+            return self.cast("float32").cast(dtype)  # the only such conversion in hardware
         if dtype == "bool":
             return self.differs(0)
         kind = vector_type(element_type(dtype), self.width)
