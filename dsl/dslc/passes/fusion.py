@@ -109,7 +109,7 @@ class _Grouping:
         groups = sorted(producers, key=lambda group: -group.turn)
         # Unconnected neighbours of one size share a loop too: a cell's gates, a step's scalars.
         sibling = self._latest.get(sizes)
-        if sibling is not None and not sibling.inner and (sibling is self._newest or not sizes):
+        if sibling is not None and (sibling is self._newest or not sizes):
             groups.append(sibling)
         return [g for g in groups if len(g.members) < MOST_MEMBERS and not g.has(Scatter)]
 
