@@ -1,5 +1,6 @@
 """The `dslc` command."""
 
+import gc
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -10,6 +11,7 @@ from dslc_runtime.errors import DslcError
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
+    gc.set_threshold(200_000)  # starting up makes many objects, and almost no garbage
     arguments = parse(argv)
 
     def command(console: Console) -> None:

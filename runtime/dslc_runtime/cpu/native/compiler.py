@@ -10,7 +10,16 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core import codegen, compiler, compiler_lock, registry, types
+from numba.core import (
+    codegen,
+    compiler,
+    compiler_lock,
+    compiler_machinery,
+    registry,
+    typed_passes,
+    types,
+    untyped_passes,
+)
 
 from dslc_runtime.cpu.host import host
 from dslc_runtime.cpu.native import threading_words, words  # noqa: F401  (they define the words)
@@ -31,6 +40,26 @@ class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _Compiler(compiler.CompilerBase):  # type: ignore[misc]
+    """Numba's pipeline, less its rewrites of arrays, closures and literals: kernels have none."""
+
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler_machinery.PassManager("kernel")
+        for stage in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            untyped_passes.ReconstructSSA,
+            typed_passes.NopythonTypeInference,
+            typed_passes.PreLowerStripPhis,
+            typed_passes.NativeLowering,
+            typed_passes.NoPythonBackend,
+        ):
+            pipeline.add_pass(stage)
+        pipeline.finalize()
+        return [pipeline]
 
 
 @cache
@@ -56,7 +85,7 @@ def optimised_module(function: Callable[..., Any], dtypes: Sequence[str], symbol
     with compiler_lock.global_compiler_lock:
         library = _Library(target.codegen(), symbol)
         result = compiler.compile_extra(
-            typing, target, function, kinds, types.none, flags, {}, library
+            typing, target, function, kinds, types.none, flags, {}, library, _Compiler
         )
         library.add_ir_module(_entry_point(library, result, kinds, symbol))
         library.finalize()
