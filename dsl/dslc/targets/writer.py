@@ -29,7 +29,7 @@ def number(value: Scalar, dtype: DType) -> str:
 def grouped(text: str) -> str:
     depth = 0
     for character in text:
-        depth += (character == "(") - (character == ")")
+        depth += (character in "([") - (character in ")]")
         if character == " " and depth == 0:
             return f"({text})"
     return text
