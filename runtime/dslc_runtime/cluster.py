@@ -39,11 +39,11 @@ class Cluster:
         return value
 
     def all_reduce(self, values: Array, out: Array, function: str) -> None:
-        np.copyto(out, values)
+        np.copyto(out, values.reshape(out.shape))
 
     def all_gather(self, values: Array, out: Array) -> None:
         """`out` has a leading axis of one entry for each rank."""
-        np.copyto(out, values)
+        np.copyto(out, values.reshape(out.shape))
 
     def exit(self, status: int) -> NoReturn:
         """End the whole job."""
