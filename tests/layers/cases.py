@@ -144,7 +144,8 @@ CASES = [
     one("batch_norm_frozen", "batch_norm", TABLE, trainable=False),
 
     one("conv1d", "conv1d", SIGNAL, True,
-        out_channels=6, kernel_size=3, stride=2, padding=2, dilation=2, groups=2, activation="tanh"),
+        out_channels=6, kernel_size=3, stride=2, padding=2, dilation=2, groups=2,
+        activation="tanh"),
     one("conv1d_same", "conv1d", SIGNAL, out_channels=3, kernel_size=4, padding="same"),
     one("conv1d_circular", "conv1d", SIGNAL,
         out_channels=3, kernel_size=3, padding=2, padding_mode="circular"),
@@ -183,8 +184,8 @@ CASES = [
     one("multihead_attention", "multihead_attention", SERIES, True, num_heads=2, causal=True),
     one("multihead_attention_memory", "multihead_attention", {"q": ["batch", 3, 6], **PADDED},
         num_heads=3),
-    one("multihead_attention_other_width", "multihead_attention", {"q": ["batch", 3, 9], "x": SERIES},
-        num_heads=3, bias=False),
+    one("multihead_attention_other_width", "multihead_attention",
+        {"q": ["batch", 3, 9], "x": SERIES}, num_heads=3, bias=False),
     one("transformer_encoder", "transformer_encoder", SERIES, num_heads=2, dim_feedforward=11),
     one("transformer_encoder_causal", "transformer_encoder", PADDED, num_heads=3,
         dim_feedforward=7, norm_first=True, causal=True, ffn_activation="gelu"),
@@ -227,7 +228,8 @@ CASES = [
         {"kind": "concat", "inputs": ["x", "t"], "dim": -1},
         linear("h", 5, activation="tanh"),
         linear("u", 1),
-        {"kind": "formula", "formula": "d(u, t) + u * d(u, x) - 0.3 * d(u, x, 2) + d(d(u, t), x)"}]),
+        {"kind": "formula",
+         "formula": "d(u, t) + u * d(u, x) - 0.3 * d(u, x, 2) + d(d(u, t), x)"}]),
 
     Case("blocks", {"x": TABLE, "z": TABLE}, [
         {"name": "body", **REPEATED, "inputs": ["x", "z"], "activation": "tanh"},

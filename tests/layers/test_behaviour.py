@@ -170,6 +170,13 @@ def test_a_blocks_init_reaches_its_matrices_but_not_its_norms():
     assert [values[f"b.{index}.weight"].mean() for index in range(3)] == [0, 1, 1]
 
 
+def test_an_embeddings_padding_starts_at_zero_whatever_its_init():
+    layer = {"kind": "embedding", "num_embeddings": 3, "embedding_dim": 1, "padding_idx": 1}
+    inputs = [{"name": "x", "shape": ["batch"], "dtype": "int32"}]
+    values = model_of(network({**layer, "init": "ones"}, inputs=inputs)).initial_values(0)
+    assert values["0.weight"].tolist() == [[1], [0], [1]]
+
+
 def test_initial_values_depend_on_the_seed_and_the_name_alone():
     alone = model_of(network(linear(4, name="a")))
     second = model_of(network(linear(4, name="b"), linear(4, name="a"))).initial_values(5)

@@ -7,6 +7,7 @@ import jsonschema
 import numpy as np
 import pytest
 
+from dslc.layers import registry
 from dslc.spec import json_schema
 from dslc_runtime.errors import DslcError
 from tests.spec.generated import ROOT
@@ -23,8 +24,10 @@ def install(tmp_path, monkeypatch):
         (metadata / "METADATA").write_text("Name: my_layers\nVersion: 1\n")
         (metadata / "entry_points.txt").write_text(f"[dslc.layers]\n{entry_point}\n")
         monkeypatch.syspath_prepend(tmp_path)
+        registry._entry_points.cache_clear()
 
     yield install
+    registry._entry_points.cache_clear()
     sys.modules.pop("my_layers", None)
 
 

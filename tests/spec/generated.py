@@ -12,7 +12,12 @@ from dslc.layers.registry import built_in_kinds
 from dslc.spec import json_schema
 
 ROOT = Path(__file__).parents[2]
-FAMILY_TITLES = {"dense": "Dense", "shapes": "Shapes and joins", "state_space": "State space"}
+FAMILY_TITLES = {
+    "dense": "Dense",
+    "shapes": "Shapes and joins",
+    "state_space": "State space",
+    "formula": "Formulas",
+}
 TYPE_NAMES = {"integer": "whole number", "string": "text", "boolean": "true or false"}
 INTRODUCTION = """\
 # Layers
@@ -21,7 +26,7 @@ INTRODUCTION = """\
 
 Every `kind` of layer. [The language](language.md) says how layers are joined. A *size* is a number,
 or a name from `model.dims` or the data. Input widths are never written: they are inferred.
-Parameters have PyTorch's names, layouts and initial distributions.
+Where PyTorch has the layer, its parameters have the same names, layouts and initial distributions.
 """
 
 
@@ -73,8 +78,7 @@ def layers_page():
     common = options_table(Layer, [key for key in Layer.known_keys() if key != "kind"])
     parts = [INTRODUCTION.strip(), "\n".join(index), "## Options of every layer", common]
     for title, kinds in families.items():
-        parts += [f"## {title} layers" if title in ("Formula", "Dense") else f"## {title}"]
-        parts += [entry(kind, layer) for kind, layer in kinds.items()]
+        parts += [f"## {title}", *(entry(kind, layer) for kind, layer in kinds.items())]
     return "\n\n".join(parts) + "\n"
 
 

@@ -16,6 +16,7 @@ from dslc.layers.wiring import Step, Wiring
 from dslc.nn.activations import ACTIVATIONS
 from dslc.nn.network import LayerSummary, Mode, Parameter
 from dslc.options import JsonPath, OptionError, Problem, SpecError
+from dslc.options.problems import MOST_PROBLEMS
 
 MOST_ELEMENTS = 2**31 - 1  # of one tensor
 
@@ -109,7 +110,7 @@ class Builder:
         for step in wiring.steps:
             scope = scopes[step.name] = self._scope_of(step, parent, scopes, values)
             full_names[step.name] = scope.layer
-            if only is not None and step.name not in only:
+            if (only is not None and step.name not in only) or len(problems) >= MOST_PROBLEMS:
                 continue
             after_a_failure = problems and step.layer.share and step.layer.share not in values
             if after_a_failure or any(name not in values for name in step.reads):

@@ -60,12 +60,14 @@ class Embedding(Layer):
     def build(self, scope: Scope, indices: Node) -> Node:
         rows = scope.size(self.num_embeddings, "num_embeddings")
         width = scope.size(self.embedding_dim, "embedding_dim")
-        start = initializers.normal(1.0)
+        start = scope.drawn_by((rows, width), default=initializers.normal(1.0))
         if self.padding_idx is not None:
             if not -rows <= self.padding_idx < rows:
                 raise OptionError(f"there is no such row among {rows}", "padding_idx")
             start = initializers.with_zero_row(start, self.padding_idx)
-        y = ops.gather(scope.weight("weight", [rows, width], start), scope.indices(indices, rows))
+        y = ops.gather(
+            scope.parameter("weight", [rows, width], start), scope.indices(indices, rows)
+        )
         if self.padding_idx is None:
             return y
         return ops.where(ops.equal(indices, self.padding_idx % rows)[..., None], ops.detach(y), y)

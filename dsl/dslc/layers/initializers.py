@@ -46,7 +46,7 @@ def fan_in_uniform(fan_in: int) -> Initializer:
 
 def with_zero_row(start: Initializer, row: int) -> Initializer:
     def draw(random: np.random.Generator, shape: Shape) -> Array:
-        values = start(random, shape)
+        values = np.array(start(random, shape))
         values[row] = 0
         return values
 

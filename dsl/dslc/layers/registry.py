@@ -17,6 +17,8 @@ FAMILIES = (
     "dense",
     "activations",
     "shapes",
+    "formula",
+    "blocks",
     "normalization",
     "convolution",
     "pooling",
@@ -27,21 +29,11 @@ FAMILIES = (
     "state_space",
     "spiking",
     "graphs",
-    "formula",
-    "blocks",
 )
 
 
-@functools.cache
 def built_in_kinds() -> Mapping[str, type[Layer]]:
-    modules = [importlib.import_module(f"dslc.layers.{family}") for family in FAMILIES]
-    return {
-        kind: member
-        for module in modules
-        for member in vars(module).values()
-        if _is_layer(member) and member.__module__ == module.__name__
-        for kind in member.kinds()
-    }
+    return {kind: layer for family in FAMILIES for kind, layer in _kinds_of(family).items()}
 
 
 def all_kinds() -> Mapping[str, type[Layer]]:
@@ -50,8 +42,9 @@ def all_kinds() -> Mapping[str, type[Layer]]:
 
 
 def layer_class(kind: str) -> type[Layer]:
-    if kind in built_in_kinds():
-        return built_in_kinds()[kind]
+    for family in FAMILIES:  # one at a time, since each takes a while to import
+        if kind in _kinds_of(family):
+            return _kinds_of(family)[kind]
     points = {point.name: point for point in _entry_points()}
     if kind not in points:
         hint = did_you_mean(kind, [*built_in_kinds(), *points])
@@ -67,6 +60,18 @@ def parse_layer(value: Any) -> Layer:
     return layer_class(value["kind"]).model_validate(value)
 
 
+@functools.cache
+def _kinds_of(family: str) -> Mapping[str, type[Layer]]:
+    module = importlib.import_module(f"dslc.layers.{family}")
+    return {
+        kind: member
+        for member in vars(module).values()
+        if _is_layer(member) and member.__module__ == module.__name__
+        for kind in member.kinds()
+    }
+
+
+@functools.cache
 def _entry_points() -> Any:
     from importlib.metadata import entry_points  # slow, and most specs never need it
 

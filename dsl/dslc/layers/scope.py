@@ -65,13 +65,17 @@ class Scope:
 
     def weight(self, name: str, shape: Sequence[int], start: Initializer) -> Node:
         """A parameter that `init` draws, if it is set."""
-        if self.init:
-            if len(shape) < 2 and self.init not in initializers.FOR_ANY_SHAPE:
-                choices = ", ".join(initializers.FOR_ANY_SHAPE)
-                raise OptionError(f"needs a matrix; for {list(shape)} use {choices}", "init")
-            self.builder.weights_redrawn += 1
-            start = initializers.BY_NAME[self.init]
-        return self.parameter(name, shape, start)
+        return self.parameter(name, shape, self.drawn_by(shape, default=start))
+
+    def drawn_by(self, shape: Sequence[int], default: Initializer) -> Initializer:
+        """What draws a weight: the `init` option, if it is set."""
+        if not self.init:
+            return default
+        if len(shape) < 2 and self.init not in initializers.FOR_ANY_SHAPE:
+            choices = ", ".join(initializers.FOR_ANY_SHAPE)
+            raise OptionError(f"needs a matrix; for {list(shape)} use {choices}", "init")
+        self.builder.weights_redrawn += 1
+        return initializers.BY_NAME[self.init]
 
     def bias(self, name: str, shape: Sequence[int], start: Initializer) -> Node:
         """A parameter that starts at zero, if `init` is set."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from dslc.layers.base import Layer
 from dslc.layers.blocks import Block
 from dslc.options import JsonPath, Problem, did_you_mean
+from dslc.options.problems import MOST_PROBLEMS
 
 MOST_LAYERS = 10_000  # once blocks are repeated
 MOST_NESTED_BLOCKS = 16
@@ -99,7 +100,7 @@ class _Wirer:
         self._earlier[name] = layer
 
     def _look_up(self, name: str, path: JsonPath) -> None:
-        if name in self._earlier or len(self._problems) > 100:  # suggestions take time
+        if name in self._earlier or len(self._problems) >= MOST_PROBLEMS:
             return
         if name in self._names:
             self._refuse(path, f"{name!r} is not defined until here or later; move it above")

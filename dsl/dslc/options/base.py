@@ -13,7 +13,7 @@ from pydantic import (
 from pydantic_core import CoreSchema, ErrorDetails, InitErrorDetails, PydanticCustomError
 from pydantic_core import core_schema as core
 
-from dslc.options.problems import OptionError, did_you_mean
+from dslc.options.problems import MOST_PROBLEMS, OptionError, did_you_mean
 
 T = TypeVar("T")
 
@@ -59,7 +59,8 @@ class Options(BaseModel):
         try:
             return validate(data)
         except ValidationError as failure:
-            errors = [cls._reworded(error) for error in failure.errors(include_url=False)]
+            found = failure.errors(include_url=False)[:MOST_PROBLEMS]
+            errors = [cls._reworded(error) for error in found]
             raise ValidationError.from_exception_data(cls.__name__, errors) from None
 
     @classmethod

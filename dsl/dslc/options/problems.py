@@ -9,7 +9,7 @@ from dslc_runtime.errors import DslcError
 
 JsonPath = tuple[str | int, ...]
 
-MOST_PROBLEMS_SHOWN = 50
+MOST_PROBLEMS = 200  # past this, checking stops
 
 
 class OptionError(DslcError, ValueError):
@@ -37,9 +37,9 @@ class SpecError(DslcError):
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(dict.fromkeys(problems))
-        lines = [str(problem) for problem in self.problems[:MOST_PROBLEMS_SHOWN]]
-        if hidden := len(self.problems) - len(lines):
-            lines.append(f"and {hidden} more")
+        lines = [str(problem) for problem in self.problems[:MOST_PROBLEMS]]
+        if len(lines) == MOST_PROBLEMS:
+            lines.append("and perhaps more")
         super().__init__("\n".join(lines))
 
 

@@ -10,9 +10,19 @@ from pydantic import Field, ValidationError, field_validator
 from dslc.layers import AnyLayer, Layer
 from dslc.layers.blocks import Block
 from dslc.layers.registry import parse_layer
-from dslc.layers.wiring import Body, Unreadable, Wiring, wire
+from dslc.layers.wiring import MOST_LAYERS, Body, Unreadable, Wiring, wire
 from dslc.nn.network import BATCH
-from dslc.options import Count, Name, OneOrMany, OptionError, Options, Problem, did_you_mean
+from dslc.options import (
+    Count,
+    Name,
+    OneOrMany,
+    OptionError,
+    Options,
+    Problem,
+    SpecError,
+    did_you_mean,
+)
+from dslc.options.problems import MOST_PROBLEMS
 from dslc.spec.data import DataSpec, InputSpec
 from dslc.spec.document import Document, child
 from dslc.spec.spec import Spec, Weights
@@ -65,12 +75,17 @@ class SpecV1(Options):
 
 
 def read(document: Document) -> Spec:
+    if _layers_written(document.root) > MOST_LAYERS:
+        message = f"there are over {MOST_LAYERS:,} layers"
+        raise SpecError([Problem(("layers",), message, str(document.file or ""))])
     problems = document.repeated_keys()
     try:
         source = SpecV1.model_validate(document.root)
     except ValidationError as failure:
         problems += problems_of(failure, document.root)
-        raise document.error([*problems, *_wiring_problems(document.root)]) from None
+        if len(problems) < MOST_PROBLEMS:
+            problems += _wiring_problems(document.root)
+        raise document.error(problems) from None
 
     wiring = wire(
         Body([each.name for each in source.inputs], source.layers),
@@ -193,6 +208,12 @@ def _salvage(inputs: list[Any], layers: Any) -> Body:
 
     named = all(isinstance(name, str) for name in inputs)
     return Body(inputs if named else [], [layer(value) for value in _listed(layers)])
+
+
+def _layers_written(root: dict[str, Any]) -> int:
+    blocks = root.get("blocks")
+    bodies = [root, *(blocks.values() if isinstance(blocks, dict) else ())]
+    return sum(len(_listed(child(body, "layers"))) for body in bodies)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,13 +1,13 @@
 """Pydantic's errors, retold in JSON's terms and at the paths that the user wrote."""
 
 import json
+import re
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from dslc.options import JsonPath, Problem, did_you_mean
-from dslc.options.problems import MOST_PROBLEMS_SHOWN
 from dslc.spec.document import child
 
 _EXPECTED = {
@@ -48,7 +48,7 @@ def problems_of(failure: ValidationError, root: Any) -> list[Problem]:
 
 def _of_the_right_shape(errors: list[ErrorDetails], root: Any) -> list[ErrorDetails]:
     """Where some alternatives have a `kind` and others do not, the object shows which is meant."""
-    for error in errors[:MOST_PROBLEMS_SHOWN]:
+    for error in list(errors):
         location = error["loc"]
         if error["type"] == "unknown_key" and location[-1] == "kind":
             location = location[:-1]
@@ -122,7 +122,7 @@ def _specific(path: JsonPath, error: ErrorDetails) -> Problem:
     if kind in ("too_short", "string_too_short") and context["min_length"] == 1:
         return Problem(path, "must not be empty")
     message = error["msg"].removeprefix("Value error, ").replace(" after validation", "")
-    return Problem(path, message.replace("Input should", "must").replace("List should", "must"))
+    return Problem(path, re.sub(r"^(Input|List|String) should", "must", message))
 
 
 def _shown(value: Any) -> str:

@@ -1,0 +1,51 @@
+"""Simple predictors, fitted to an example's training rows and scored on its test rows."""
+
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+
+from tests.spec.helpers import TESTDATA
+
+DATA = TESTDATA / "examples/data"
+
+
+def split(task, name):
+    """Inputs as one row of numbers each, with tokens one-hot; and the target."""
+    arrays = dict(np.load(DATA / f"{task}-{name}.npz"))
+    if "tokens" in arrays:
+        arrays["tokens"] = np.eye(8)[arrays["tokens"]]
+    target, rows = arrays["target"], arrays.get("counted", np.ones(len(arrays["target"]))) != 0
+    inputs = [arrays[key] for key in ("f", "x", "t", "tokens", "spikes", "image") if key in arrays]
+    x = np.hstack([np.ones((len(target), 1)), *(each.reshape(len(target), -1) for each in inputs)])
+    return x[rows], target[rows]
+
+
+def score(metric, predicted, actual):
+    if metric == "accuracy":
+        return np.mean(predicted.argmax(1) == actual)
+    errors = predicted - actual.reshape(len(actual), -1)
+    scale = np.linalg.norm(actual) if metric == "relative_l2" else np.sqrt(actual.size)
+    return np.linalg.norm(errors) / scale
+
+
+def least_squares(task, metric):
+    (x, y), (test_x, test_y) = split(task, "train"), split(task, "test")
+    wanted = np.eye(y.max() + 1)[y] if metric == "accuracy" else y.reshape(len(y), -1)
+    return score(metric, test_x @ np.linalg.lstsq(x, wanted, rcond=1e-4)[0], test_y)
+
+
+def two_components(task, metric):
+    """Principal components: the best linear code of the autoencoder's size."""
+    train, test = (split(task, name)[1].reshape(-1, 64) for name in ("train", "test"))
+    mean = train.mean(0)
+    basis = np.linalg.svd(train - mean, full_matrices=False)[2][:2]
+    return score(metric, (test - mean) @ basis.T @ basis + mean, test)
+
+
+def bigrams(task, _):
+    """The perplexity of counting which character follows which."""
+    train, test = ((DATA / f"{task}-{name}.txt").read_text() for name in ("train", "test"))
+    pairs, singles, alphabet = Counter(pairwise(train)), Counter(train[:-1]), len(set(train))
+    chances = [(pairs[a, b] + 0.01) / (singles[a] + 0.01 * alphabet) for a, b in pairwise(test)]
+    return np.exp(-np.mean(np.log(chances)))
