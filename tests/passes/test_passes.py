@@ -133,3 +133,11 @@ def test_live_blocks_of_the_arena_never_overlap():
         assert all(
             e <= s for e, s in zip(ends, [s for s, _ in live[1:]] + [arena.size], strict=False)
         )
+
+
+def test_a_very_long_chain_of_functions_is_cut_into_kernels_of_bounded_length():
+    x = tensor("x", 7)
+    for _ in range(3000):
+        x = ops.tanh(x)
+    program = pipeline.compile_graph(Graph({"y": x}))
+    assert max(len(launch.kernel.values) for launch in program.launches) < 200

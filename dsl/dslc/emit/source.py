@@ -8,6 +8,7 @@ from functools import partial
 from dslc.emit.identifiers import Identifiers
 from dslc.ir.primitives.collective import AllReduce
 from dslc.kernels.kernel import Kernel
+from dslc.kernels.phases import is_scatter
 from dslc.kernels.product import find_product
 from dslc.kernels.program import (
     Argument,
@@ -20,11 +21,10 @@ from dslc.kernels.program import (
     Program,
 )
 from dslc.passes.memory_planning import Place
-from dslc.targets.source import Block
+from dslc.targets.source import LINE_LENGTH, Block, call_lines
 from dslc.targets.target import Target
 from dslc_runtime.engine import Array
 
-LINE_LENGTH = 100
 CONSTANTS_FILE = "constants.safetensors"
 
 _MODEL = '''"""The model's programs. Each names its buffers, then calls kernels on them in order.
@@ -127,19 +127,18 @@ class _Printer:
     def _steps(self, steps: tuple[Instruction, ...], block: Block, depth: int) -> None:
         for step in steps:
             if isinstance(step, Loop):
-                times = (
-                    f"reversed(range({step.length}))" if step.reverse else f"range({step.length})"
-                )
-                block.lines.append(
-                    loop := Block(f"for t{depth} in {times}", [] if step.steps else ["pass"])
-                )
+                times = f"range({step.length})"
+                loop = Block(f"for t{depth} in {f'reversed({times})' if step.reverse else times}")
+                block.lines.append(loop)
+                loop.lines += [] if step.steps else ["pass"]
                 self._steps(step.steps, loop, depth + 1)
             elif isinstance(step, Communicate):
                 block.lines.append(self._communicate(step))
             else:
                 arguments = [*map(self._argument, step.arguments)]
                 arguments += [f"layers={step.layers!r}"] * bool(step.layers)
-                block.lines += _call(f"kernels.{self._kernel(step)}", arguments, 4 * (depth + 1))
+                function = f"kernels.{self._kernel(step)}"
+                block.lines += call_lines(function, arguments, indent=4 * (depth + 1))
 
     def _communicate(self, step: Communicate) -> str:
         buffers = f"{self._argument(step.source)}, {self._argument(step.result)}"
@@ -162,10 +161,8 @@ class _Printer:
             if isinstance(launch, Compound):
                 kind, write = launch.kernel.kind, launch.kernel.source
             else:
-                kind, write = (
-                    _kind(launch.kernel),
-                    partial(self.target.kernel_source, launch.kernel),
-                )
+                kind = _kind(launch.kernel)
+                write = partial(self.target.kernel_source, launch.kernel)
             name = self._kernel_names.fresh(" ".join([*launch.layers[:1], kind]), "layer")
             parameters = Identifiers(self.target.reserved)
             buffers = [parameters.fresh(self._buffers[x.place], "buffer") for x in launch.arguments]
@@ -182,11 +179,6 @@ class _Printer:
 
 
 def _kind(kernel: Kernel) -> str:
-    return "product" if find_product(kernel) else "reduce" if kernel.inner else "map"
-
-
-def _call(function: str, arguments: list[str], indent: int) -> list[str | Block]:
-    line = f"{function}({', '.join(arguments)})"
-    if indent + len(line) <= LINE_LENGTH:
-        return [line]
-    return [f"{function}(", *(f"    {argument}," for argument in arguments), ")"]
+    if find_product(kernel):
+        return "product"
+    return "scatter" if is_scatter(kernel) else "reduction" if kernel.inner else "elementwise"

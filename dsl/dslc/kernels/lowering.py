@@ -52,7 +52,8 @@ class _Scope:
         # State that is updated in place is one buffer, and not an input beside an output.
         first_name = {place: name for name, place in reversed(places.items())}
         kernel, names = build_kernel(op, {name: first_name[p] for name, p in places.items()})
-        layers = dict.fromkeys(node.layer for node in op.body.nodes if node.operands and node.layer)
+        computing = [step.node, *(node for node in op.body.nodes if node.operands)]
+        layers = dict.fromkeys(node.layer for node in computing if node.layer)
         return Launch(kernel, tuple(self.argument(places[name]) for name in names), tuple(layers))
 
     def _loop(self, op: Scan, step: Step) -> Loop:

@@ -1,6 +1,6 @@
 """Which elements of its operands a node reads, inside a nest of loops."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 
 from dslc.ir import Node
 from dslc.ir.affine import Affine
@@ -63,7 +63,7 @@ def operand_indices(node: Node, index: Index, inner: tuple[int, ...]) -> list[In
 
 
 def reads(
-    node: Node, index: Index, inner: tuple[int, ...], is_source: Callable[[Node], bool]
+    node: Node, index: Index, inner: tuple[int, ...], sources: Container[Node]
 ) -> Iterator[tuple[Node, Index | None]]:
     """The sources that a node's expression reads, and where. A padded read counts as unknown."""
     seen = set()
@@ -75,7 +75,7 @@ def reads(
             read = operand, None if at is None or is_padded(user) else place
             if read not in seen:
                 seen.add(read)
-                if is_source(operand):
+                if operand in sources:
                     yield read
                 else:
                     pending.append(read)

@@ -22,7 +22,7 @@ from dslc.passes.access import Index, own_loops, reads
 from dslc.passes.materialize import find_roots, is_memory
 from dslc.passes.schedule import storage_of
 
-MOST_MEMBERS = 16
+MOST_NODES = 120  # in a group; longer kernels are slow to compile
 SMALL = 4096  # elements; the order in which so few are visited does not matter
 
 Reads = list[tuple[Node, Index | None]]
@@ -34,6 +34,7 @@ class _Group:
     inner: tuple[int, ...]
     turn: int  # groups run in this order
     members: dict[Node, Index] = field(default_factory=dict)
+    nodes: int = 0
     is_read: bool = False  # until another group reads it, it can move to the end
 
     @property
@@ -47,9 +48,9 @@ class _Group:
 def fuse(graph: Graph) -> Graph:
     graph = _with_own_outputs(map_scan_bodies(graph, fuse))
     roots, stored = find_roots(graph)
-    grouping = _Grouping(roots)
+    grouping = _Grouping(roots | set(filter(is_memory, graph.nodes)))
     for turn, node in enumerate(graph.nodes):
-        if node in roots or is_memory(node):
+        if node in grouping.sources:
             grouping.place(node, turn)
     return _outline(graph, grouping, stored | grouping.exported)
 
@@ -66,15 +67,12 @@ def _with_own_outputs(graph: Graph) -> Graph:
 
 
 class _Grouping:
-    def __init__(self, roots: set[Node]) -> None:
-        self.roots = roots
+    def __init__(self, sources: set[Node]) -> None:
+        self.sources = sources  # the roots, and what is in memory anyway
         self.group_of: dict[Node, _Group] = {}
         self.exported: set[Node] = set()
         self._latest: dict[Shape, _Group] = {}  # by loop sizes
         self._newest: _Group | None = None
-
-    def is_source(self, node: Node) -> bool:
-        return node in self.roots or is_memory(node)
 
     def place(self, node: Node, turn: int) -> None:
         if is_memory(node):
@@ -82,17 +80,14 @@ class _Grouping:
                 self._enter(_Group((), (), turn), node, (), [(x, None) for x in node.operands])
             return
         sizes, inner, index = own_loops(node)
-        read = [
-            (x, at) for x, at in reads(node, index, inner, self.is_source) if x in self.group_of
-        ]
+        found = reads(node, index, inner, self.sources)
+        read = [(x, at) for x, at in found if x in self.group_of]
         for group in self._candidates(node, sizes, read):
             loops = _match_loops(node, sizes, inner, read, group)
             if loops is None:
                 continue
-            latest = max(
-                (g.turn for x, _ in read if (g := self.group_of[x]) is not group), default=0
-            )
-            if latest > group.turn:
+            others = {self.group_of[x] for x, _ in read} - {group}
+            if any(other.turn > group.turn for other in others):
                 if group.is_read:
                     continue
                 group.turn = turn
@@ -105,16 +100,17 @@ class _Grouping:
     def _candidates(self, node: Node, sizes: Shape, read: Reads) -> list[_Group]:
         if isinstance(node.op, Contract | Scatter):
             return []
-        producers = {self.group_of[x] for x, _ in read if x in self.roots}
+        producers = {self.group_of[x] for x, _ in read if not is_memory(x)}
         groups = sorted(producers, key=lambda group: -group.turn)
         # Unconnected neighbours of one size share a loop too: a cell's gates, a step's scalars.
         sibling = self._latest.get(sizes)
         if sibling is not None and (sibling is self._newest or not sizes):
             groups.append(sibling)
-        return [g for g in groups if len(g.members) < MOST_MEMBERS and not g.has(Scatter)]
+        return [g for g in groups if g.nodes < MOST_NODES and not g.has(Scatter)]
 
     def _enter(self, group: _Group, node: Node, index: Index, read: Reads) -> None:
         group.members[node] = index
+        group.nodes += 1 + len(postorder(node.operands, known=self.sources))
         self.group_of[node] = group
         for source, _ in read:
             if self.group_of.get(source, group) is not group:
@@ -166,7 +162,7 @@ def _outline(graph: Graph, grouping: _Grouping, stored: set[Node]) -> Graph:
             heirs[first] = first.with_operands(heirs.get(x, x) for x in first.operands)
             continue
         outputs = {f"y{n}": x for n, x in enumerate(x for x in group.members if x in stored)}
-        body, operands = _body(outputs, _Outside(grouping, group))
+        body, operands = _body(outputs, group, grouping.sources)
         indices = tuple(group.members[x] for x in outputs.values())
         op = Fused(body, tuple(operands), group.sizes, group.inner, indices)
         with layer_scope(first.layer):
@@ -177,25 +173,17 @@ def _outline(graph: Graph, grouping: _Grouping, stored: set[Node]) -> Graph:
     return Graph({name: heirs.get(node, node) for name, node in graph.outputs.items()})
 
 
-@dataclass
-class _Outside:
-    """The nodes that a group's kernel loads."""
-
-    grouping: _Grouping
-    group: _Group
-
-    def __contains__(self, node: object) -> bool:
-        is_source = isinstance(node, Node) and self.grouping.is_source(node)
-        return is_source and node not in self.group.members
-
-
-def _body(outputs: dict[str, Node], outside: _Outside) -> tuple[Graph, dict[str, Node]]:
+def _body(
+    outputs: dict[str, Node], group: _Group, sources: set[Node]
+) -> tuple[Graph, dict[str, Node]]:
+    """The graph that a group computes, and the nodes that it loads by name."""
     copies: dict[Node, Node] = {}
     operands: dict[str, Node] = {}
-    for node in postorder(outputs.values(), known=outside):
-        for x in node.operands:
-            if x not in copies:
-                name = f"x{len(operands)}"
-                operands[name], copies[x] = x, ops.input(name, x.shape, x.dtype)
-        copies[node] = node.with_operands(copies[x] for x in node.operands)
+    for member in group.members:
+        for node in [*postorder(member.operands, known=sources), member]:
+            for x in node.operands:
+                if x not in copies:
+                    name = f"x{len(operands)}"
+                    operands[name], copies[x] = x, ops.input(name, x.shape, x.dtype)
+            copies.setdefault(node, node.with_operands(copies[x] for x in node.operands))
     return Graph({name: copies[node] for name, node in outputs.items()}), operands

@@ -183,7 +183,7 @@ def _reads_in_step(op: Fused, inputs: list[str], output: str) -> bool:
     return all(
         at is not None and offset(x, at) == written
         for name, y in op.body.outputs.items()
-        for x, at in reads(y, located[name], op.inner, watched.__contains__)
+        for x, at in reads(y, located[name], op.inner, watched)
     )
 
 

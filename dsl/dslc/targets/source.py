@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+
+LINE_LENGTH = 100
 
 
 @dataclass(eq=False)
@@ -19,3 +21,17 @@ class Block:
             indent += "    "
         for line in self.lines:
             yield from line.render(indent) if isinstance(line, Block) else [indent + line]
+
+
+def call_lines(function: str, arguments: Sequence[str], indent: int = 0) -> list[str]:
+    """`function(arguments)`, on as few lines as fit."""
+    room = LINE_LENGTH - indent - 1
+    whole = f"{function}({', '.join(arguments)})"
+    if len(whole) <= room:
+        return [whole]
+    filled: list[str] = []
+    for argument in arguments:
+        if not filled or len(filled[-1]) + len(argument) >= room:
+            filled.append("   ")
+        filled[-1] += f" {argument},"
+    return [f"{function}(", *filled, ")"]

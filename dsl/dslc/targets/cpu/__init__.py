@@ -11,7 +11,7 @@ from dslc.targets.cpu.products import write_product
 from dslc.targets.cpu.rows import write_rows
 from dslc.targets.cpu.tiling import choose_tiling
 from dslc.targets.cpu.writer import LOCAL_NAMES, Writer
-from dslc.targets.source import Block
+from dslc.targets.source import Block, call_lines
 from dslc.targets.writer import element_name
 from dslc_runtime.cpu import language
 
@@ -34,7 +34,7 @@ class CpuTarget:
 
     def kernel_source(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> str:
         typed = [f"{b}: {element_name(t)}" for b, t in zip(buffers, kernel.buffers, strict=True)]
-        function = Block(f"def {name}({', '.join(typed)}, team)")
+        function = Block("\n".join(call_lines(f"def {name}", [*typed, "team"])))
         writer = Writer(kernel, buffers, function)
         product = find_product(kernel)
         tiling = product and choose_tiling(kernel, product)

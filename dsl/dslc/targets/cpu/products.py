@@ -59,9 +59,11 @@ class _Product:
         with self._nest(private):
             if not of_block:
                 self._pack_right()
-            with writer.block(f"for task in share(team, {tasks})"):
+            task = levels[0][0] if shared == 1 else "task"
+            with writer.block(f"for {task} in share(team, {tasks})"):
                 for (name, _), digit in zip(levels, digits_of_task(counts[:shared]), strict=False):
-                    writer.line(f"{name} = {digit}")
+                    if name != task:
+                        writer.line(f"{name} = {digit}")
                 if repacks:
                     with writer.block(f"if packed != task // {strips}"):
                         writer.line(f"packed = task // {strips}")
@@ -101,8 +103,9 @@ class _Product:
             writer.line(f"first = block * {self.panels} // {tiling.blocks}")
             count = f"(block + 1) * {self.panels} // {tiling.blocks} - first"
             number = "(first + panel)"
-        with writer.block(f"for panel in range({count})", tiling.column_loop):
-            writer.line(f"{counter} = {number} * {tiling.width}")
+        is_single = self.panels == 1
+        with writer.block("" if is_single else f"for panel in range({count})", tiling.column_loop):
+            writer.line(f"{counter} = {0 if is_single else f'{number} * {tiling.width}'}")
             writer.line(f"lanes = span({counter}, {self.columns}, {tiling.width})")
             yield
 
@@ -117,6 +120,7 @@ class _Product:
         loops, panel = self.tiling.depth_loops, len(self.kernel.sizes)
         strides = row_major_strides((self.panels, *(self.kernel.sizes[k] for k in loops)))
         start = Affine.dot(map(Affine.along, [panel, *loops[:-1]]), strides[:-1])
+        start = start.without([panel] if self.panels == 1 else [])
         return f"panels, {(start * self.tiling.width).format([*self.writer.counters, 'panel'])}"
 
     def _pack_right(self) -> None:
