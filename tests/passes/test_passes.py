@@ -96,6 +96,11 @@ def test_convolutions_pass_channels_last_to_each_other():
     assert [shape[-1] for shape in temporaries[1:]] == [16] * 3
 
 
+def test_layout_settles_where_operands_want_each_others_order():
+    y = ops.permute(tensor("a", 12, 4), [1, 0]) * tensor("b", 3, 5, 1, 12)
+    assert len(pipeline.compile_graph(Graph({"y": y})).launches) == 1
+
+
 @pytest.mark.parametrize("function", [softmax, lambda x: layer_norm(x, 1e-5)])
 def test_a_row_function_and_its_gradient_are_one_kernel(function):
     x = tensor("x", 100, 70)

@@ -12,7 +12,8 @@ from dslc.passes.memory_planning import Copy, Place, Plan, Step
 
 
 def lower(plan: Plan, any_rows: frozenset[str] = frozenset()) -> Program:
-    return Program(tuple(_Scope({}, 0, 0).lower(plan)), plan.arena_bytes, any_rows)
+    steps = tuple(_Scope({}, 0, 0).lower(plan))
+    return Program(steps, plan.arena_bytes, any_rows, tuple(plan.outputs))
 
 
 class _Scope:

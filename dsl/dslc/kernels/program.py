@@ -75,6 +75,7 @@ class Program:
     steps: tuple[Instruction, ...]
     arena_bytes: int
     any_rows: frozenset[str]  # the inputs that are only gathered from
+    outputs: tuple[Place, ...] = ()  # no step touches an empty one
 
     @property
     def launches(self) -> list[Launch]:
@@ -87,7 +88,8 @@ class Program:
             (step.source, step.result) if isinstance(step, Communicate) else step.arguments
             for step in flatten(self.steps)
         )
-        return list(dict.fromkeys(argument.place for some in used for argument in some))
+        touched = (argument.place for some in used for argument in some)
+        return list(dict.fromkeys([*touched, *self.outputs]))
 
 
 def flatten(steps: tuple[Instruction, ...]) -> Iterator[Launch | Communicate | Compound]:

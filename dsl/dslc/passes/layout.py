@@ -58,18 +58,8 @@ def _follow_memory_order(node: Node) -> Node | None:
     """Computes in the order in which most operands lie, so that they are read in sequence."""
     if not (isinstance(node.op, Elementwise | Cast | Reduce) or is_padded(node)):
         return None
-    natural = tuple(range(node.operands[0].ndim))
-    if isinstance(node.op, View):
-        natural = tuple(range(node.ndim))
-        order = _padded_order(node, node.op)
-    else:
-        votes: Counter[tuple[int, ...]] = Counter()
-        for x in node.operands:
-            if (vote := _memory_order(x)) is not None:
-                base = as_view(x)[0]  # an input's order is not ours to choose, so it weighs more
-                votes[vote] += min(base.size, x.size) * (3 if isinstance(base.op, Input) else 2)
-        order = max([natural, *votes], key=lambda vote: (votes[vote], vote == natural))
-    if order == natural:
+    order = _padded_order(node, node.op) if isinstance(node.op, View) else _elect(node.operands)
+    if order == tuple(range(len(order))):
         return None
     match node.op:
         case View(_, index, fill):
@@ -81,6 +71,23 @@ def _follow_memory_order(node: Node) -> Node | None:
             reduced = ops.reduce(function, x, [order.index(axis) for axis in axes])
             return _undo(reduced, [axis for axis in order if axis not in axes])
     return _undo(node.op(*(reorder(x, order) for x in node.operands)), order)
+
+
+def _elect(operands: Sequence[Node]) -> tuple[int, ...]:
+    """The order that most of the operands' memory has, if they would still choose it once in it."""
+    natural = tuple(range(operands[0].ndim))
+
+    def winner(voters: Sequence[Node]) -> tuple[int, ...]:
+        votes: Counter[tuple[int, ...]] = Counter()
+        for x in voters:
+            if (vote := _memory_order(x)) is not None:
+                base = as_view(x)[0]  # an input's order is not ours to choose, so it weighs more
+                votes[vote] += min(base.size, x.size) * (3 if isinstance(base.op, Input) else 2)
+        return max([natural, *votes], key=lambda vote: (votes[vote], vote == natural))
+
+    order = winner(operands)
+    is_stable = order == natural or winner([reorder(x, order) for x in operands]) == natural
+    return order if is_stable else natural
 
 
 def _axes_after(order: Sequence[int]) -> list[Affine]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from dslc.ir import Graph, Node, TensorType
@@ -48,11 +48,12 @@ class Step:
     workspace: Place | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plan:
     graph: Graph
-    steps: list[Step | Copy] = field(default_factory=list)
-    arena_bytes: int = 0
+    steps: list[Step | Copy]
+    arena_bytes: int
+    outputs: list[Place]
 
 
 def plan_memory(graph: Graph, state: Collection[str]) -> Plan:
@@ -100,7 +101,7 @@ class _Planner:
                 late.append(Copy(self._place(source), self.targets[name]))
         backwards = [list(self._steps(node)) for node in reversed(order)]
         steps = [*(step for some in reversed(backwards) for step in some), *late]
-        return Plan(self.graph, steps, _allocate(steps))
+        return Plan(self.graph, steps, _allocate(steps), list(self.targets.values()))
 
     def _place(self, node: Node) -> Place:
         node = storage_of(node)

@@ -1,4 +1,4 @@
-"""Generated kernels against the interpreter, with every access guarded."""
+"""Generated kernels against the interpreter, mostly with every access guarded."""
 
 import ml_dtypes
 import numpy as np
@@ -24,7 +24,8 @@ def inputs(dtype="float32", **shapes):
 
 
 @pytest.mark.parametrize("seed", [*range(6), *(pytest.param(s, marks=slow) for s in range(6, 150))])
-def test_training_steps_of_random_graphs(seed):
+def test_training_steps_of_random_graphs(seed, monkeypatch):
+    monkeypatch.setenv("DSLC_CHECKED", str(seed // 2 % 2))  # guards change what LLVM makes of it
     dtype, tolerance = ("float64", 1e-9) if seed % 2 else ("float32", 3e-4)
     case = RandomGraph(seed, dtype=dtype)
     slopes = zip(case.inputs, gradients(case.loss, case.inputs), strict=True)
@@ -69,6 +70,18 @@ def test_long_reductions(axes):
 def test_fourier_transforms(length):
     values, x = inputs("float64", x=(3, length, 2))
     assert_matches_interpreter(Graph({"y": ops.fft(x)}), values)
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+def test_padding_just_past_a_whole_vector(width, monkeypatch):
+    monkeypatch.delenv("DSLC_CHECKED")  # guards hide it from the optimiser that once got it wrong
+    values, x = inputs(x=(8, 7, width))
+    assert_matches_interpreter(Graph({"y": ops.pad(x, [(1, 2), (0, 1)])}), values, 0)
+
+
+def test_an_empty_output_is_returned():
+    values, x = inputs(x=(3, 0))
+    assert_matches_interpreter(Graph({"empty": ops.tanh(x), "zeros": ops.sum(x, 1)}), values)
 
 
 def test_state_that_cannot_be_updated_in_place():

@@ -150,7 +150,8 @@ def apply(function: str, *operands: Operand) -> Node:
     def tensor(x: Operand) -> Node:
         if isinstance(x, Node):
             return ops.broadcast_to(x, shape)
-        require(dtype.kind == "f" or float(x).is_integer(), f"{x} does not fit a {dtype} tensor")
+        if dtype.kind != "f" and not float(x).is_integer():
+            raise IRError(f"{x} does not fit a {dtype} tensor")
         return ops.full(shape, x, dtype)
 
     return Elementwise(function)(*map(tensor, operands))

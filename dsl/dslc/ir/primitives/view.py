@@ -29,7 +29,7 @@ class View(Primitive):
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
         moved = [axis for position in self.index for axis in position.axes]
-        require(len(self.index) == len(x.shape), f"a view of {x} needs an index for each axis")
+        require(len(self.index) == len(x.shape), "a view needs an index for each axis")
         require(all(size >= 0 for size in self.shape), "a view has a negative size")
         require(all(0 <= axis < len(self.shape) for axis in moved), "a view has an unknown axis")
         require(len(set(moved)) == len(moved), "an axis of a view moves two indices")

@@ -111,7 +111,7 @@ class Buffer:
             loaded = self.builder.load(self._address(offset, count), align=self._itemsize)
             return self._vector(loaded).widen(width)
         wanted = first_lanes(self.builder, count, width)
-        mask = wanted if mask is None else wanted & mask
+        mask = wanted if mask is None else _opaque(wanted & mask)
         zeros = Vector.of(self.builder, self._stored, [0] * width).value
         arguments = self._address(offset, width, mask), I32(self._itemsize), mask.value, zeros
         name = f"llvm.masked.load.{type_suffix(zeros.type)}.p0"
@@ -146,6 +146,17 @@ class Buffer:
         call(
             self.builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_close, data
         )
+
+
+def _opaque(mask: Vector) -> Vector:
+    """The same mask, with no lane that LLVM can know.
+
+    Its x86 back end (version 22) loads lanes that it knows to be off, beside ones that it does not.
+    """
+    builder = mask.builder
+    with builder.goto_entry_block():
+        zero = builder.asm(ir.FunctionType(I32, [I32]), "", "=r,0", [I32(0)], side_effect=False)
+    return -mask.cast("int32") < Vector(builder, "int32", zero).spread(mask.width)
 
 
 def first_lanes(builder: Any, count: int, width: int) -> Vector:
