@@ -23,7 +23,7 @@ from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.rewrite import rebuild, rewrite
 from dslc.passes.common_subexpressions import eliminate_common_subexpressions
 from dslc.passes.dead_code import eliminate_dead_code
-from dslc.passes.long_sums import split_long_sum
+from dslc.passes.long_sums import split_long_sums
 from dslc.passes.views import VIEW_RULES, as_view, is_padded, reorder, splitting_index, strides
 from dslc_runtime.state import ALIGNMENT
 
@@ -34,7 +34,7 @@ def assign_layouts(graph: Graph) -> Graph:
     ordering = [_orient_product, _follow_memory_order, _merge_in_memory_order, _delay_reshape]
     graph = rewrite(graph, [*VIEW_RULES, *ordering])
     graph = rewrite(graph, [_transpose_fixed_operands, *VIEW_RULES])
-    graph = rewrite(graph, [split_long_sum, *VIEW_RULES])
+    graph = split_long_sums(graph)
     return eliminate_dead_code(eliminate_common_subexpressions(graph))
 
 
