@@ -141,5 +141,5 @@ def test_a_wrong_export_is_caught_and_not_written(tmp_path, monkeypatch):
     monkeypatch.setitem(elementwise._OPERATORS, "tanh", "Sin")
     spec = save(mlp(dtype="float32", loss=None, optimizer=None, training=None), tmp_path)
     outcome = command("--export", spec, "--out", tmp_path / "m.onnx")
-    assert (outcome.status, "ONNX Runtime gives another 'out'" in outcome.err) == (1, True)
+    assert (outcome.status, "ONNX Runtime gives other results" in outcome.err) == (1, True)
     assert not (tmp_path / "m.onnx").exists()

@@ -15,12 +15,14 @@ from tests.training.support import TESTDATA, generated, load, mlp
 
 pytestmark = pytest.mark.skipif(find_spec("openvino") is None, reason="OpenVINO is not installed")
 
+QUICK = {"selective_scan", "mamba", "conv1d_same", "transformer_encoder"}
+
 
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(case, id=case.name, marks=[pytest.mark.slow] * bool(n % 12))
-        for n, case in enumerate(CASES)
+        pytest.param(case, id=case.name, marks=[] if case.name in QUICK else [pytest.mark.slow])
+        for case in CASES
     ],
 )
 def test_each_kind_gives_the_interpreters_result(case):

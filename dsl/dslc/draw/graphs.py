@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 
+from dslc.draw.kernels import merge_light_boxes
 from dslc.draw.picture import Box, Frame, Role, dot_text, shape_text
 from dslc.draw.repeats import fold_repeats
 from dslc.ir import Graph, Node, ops
@@ -19,6 +20,8 @@ from dslc.ir.primitives.leaves import Constant, Fill, Iota
 from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.primitives.view import Reshape, View
+
+MOST_ARROWS = 4  # from a scalar
 
 _Origin = Hashable  # the key of a box, or a _Mention
 
@@ -68,19 +71,29 @@ class _Artist:
                     origins[node] = origins[node.operands[0]]
                 case Result(name):
                     origins[node] = results[node.operands[0]][name]
-                case Call(body, names):
-                    given = dict(zip(names, (origins[x] for x in node.operands), strict=True))
-                    results[node] = self.draw(body, given, (*frames, self._frame(node)), own_layer)
+                case Call(_, names):
+                    given = {
+                        name: _Mention("a shared scalar") if _is_shared(graph, x) else origins[x]
+                        for name, x in zip(names, node.operands, strict=True)
+                    }
+                    results[node] = self._draw_call(node, given, frames, own_layer)
                 case _:
                     operands = [origins[x] for x in node.operands]
                     self.boxes.append(replace(self._box(node, operands, frames), layer=own_layer))
                     origins[node] = self.boxes[-1].key
         return {name: origins[node] for name, node in graph.outputs.items()}
 
-    def _frame(self, call: Node) -> Frame:
+    def _draw_call(
+        self, call: Node, given: Mapping[str, _Origin], frames: tuple[Frame, ...], layer: str
+    ) -> dict[str, _Origin]:
+        assert isinstance(call.op, Call)
         if isinstance(call.op, Scan):
-            return Frame(next(self._keys), f"{call.layer}: {call.op.length} steps")
-        return Frame(next(self._keys), call.layer or "kernel", filled=True)
+            loop = Frame(next(self._keys), f"{call.layer}: {call.op.length} steps")
+            return self.draw(call.op.body, given, (*frames, loop), layer)
+        kernel, first = Frame(next(self._keys), call.layer or "kernel", True), len(self.boxes)
+        origins = self.draw(call.op.body, given, (*frames, kernel), layer)
+        self.boxes[first:], heirs = merge_light_boxes(self.boxes[first:])
+        return {name: heirs.get(origin, origin) for name, origin in origins.items()}
 
     def _box(self, node: Node, operands: list[_Origin], frames: tuple[Frame, ...]) -> Box:
         mentions = dict.fromkeys(x.text for x in operands if isinstance(x, _Mention))
@@ -89,6 +102,11 @@ class _Artist:
         likeness = (_title(node), node.type)
         key = next(self._keys)
         return Box(key, _title(node), details, role, tuple(operands), frames, likeness=likeness)
+
+
+def _is_shared(graph: Graph, x: Node) -> bool:
+    """Such as a learning rate, whose arrows to every update would bury all the others."""
+    return x.size == 1 and isinstance(x.op, Result) and len(graph.users[x]) > MOST_ARROWS
 
 
 def _title(node: Node) -> str:

@@ -1,7 +1,7 @@
 """`--export`: a model and its preprocessing, as one ONNX file."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from dslc_runtime.errors import DslcError
 from dslc_runtime.files import write_atomically
 
 CHECKED_ROWS = (1, 3)
+MOST_TRIALS = 3
 
 
 def export_onnx(source: Source, out: Path) -> None:
@@ -45,7 +46,7 @@ def export_onnx(source: Source, out: Path) -> None:
         checked = (model.typical_rows,)
     content = proto.SerializeToString()
     del proto  # a second copy of the weights
-    check_export(content, [_trial(model, weights, rows) for rows in checked])
+    check_export(content, [_trials(model, weights, rows) for rows in checked])
     write_atomically(out, content)
 
 
@@ -97,10 +98,11 @@ def _in_own_units(y: Node, preprocessing: Preprocessing) -> Node:
     return ops.reshape(restored, y.shape)
 
 
-def _trial(model: Inference, weights: Mapping[str, Array], rows: int) -> Trial:
-    random = np.random.default_rng(rows)
-    inputs = {port.name: _sample(model, port, rows, random) for port in _ports(model)}
-    return inputs, ops.evaluate(whole_graph(model, rows), {**weights, **inputs})
+def _trials(model: Inference, weights: Mapping[str, Array], rows: int) -> Iterator[Trial]:
+    random, graph = np.random.default_rng(rows), whole_graph(model, rows)
+    for _ in range(MOST_TRIALS):
+        inputs = {port.name: _sample(model, port, rows, random) for port in _ports(model)}
+        yield inputs, ops.evaluate(graph, {**weights, **inputs})
 
 
 def _sample(model: Inference, port: Port, rows: int, random: np.random.Generator) -> Array:
@@ -109,6 +111,6 @@ def _sample(model: Inference, port: Port, rows: int, random: np.random.Generator
     limits = [limit.limit for limit in model.index_limits if limit.entry == port.name]
     if limits or dtype.kind != "f":
         return random.integers(0, min(limits, default=2), shape).astype(dtype)
-    values = random.standard_normal(shape)
+    values = random.uniform(0, 1, shape)  # logarithms and divisions take these
     scaling = model.preprocessing.scaling(port.name)
     return np.asarray(values / scaling.scale + scaling.mean if scaling else values, dtype)

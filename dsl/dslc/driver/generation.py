@@ -10,8 +10,6 @@ from dslc.driver.inference import Backend, Inference, holding
 from dslc.driver.open_sizes import bind_sizes, open_sizes
 from dslc.driver.sources import Source
 from dslc.ir import Graph, Node, ops
-from dslc.ir.primitives.elementwise import Cast
-from dslc.ir.primitives.indexing import Gather
 from dslc.ir.rewrite import rebuild
 from dslc.nn.network import Mode
 from dslc.passes.decoding import POSITION, decoding_step, new_tokens
@@ -47,7 +45,7 @@ class Generator:
         weights = self.model.read_weights()
         self._require_causal(weights)
         self._weights = {name: _narrowest(values) for name, values in weights.items()}
-        self._engine = holding(backend.engine(self.program), self._weights)
+        self._engine = holding(backend.engine(self.program, self.model.tf32), self._weights)
         self._rewind()
 
     def prepare(self, prompt_length: int, count: int) -> None:
@@ -163,9 +161,6 @@ def _with_stored_types(graph: Graph, weights: Mapping[str, Array]) -> Graph:
     def widened(node: Node, copy: Node) -> Node:
         if isinstance(node.op, ops.Input) and (name := node.op.name) in weights:
             return ops.cast(ops.input(name, node.shape, weights[name].dtype), node.dtype)
-        if isinstance(copy.op, Gather) and isinstance(copy.operands[0].op, Cast):
-            table, *indices = copy.operands  # widen the few rows, and not the whole embedding
-            return ops.cast(ops.gather(table.operands[0], indices), node.dtype)
         return copy
 
     return rebuild(graph, widened)

@@ -10,7 +10,7 @@ import numpy as np
 from dslc.ir import Graph, Node, ops
 from dslc.ir.primitives.elementwise import Cast
 from dslc.ir.primitives.indexing import Gather, only_gathered
-from dslc.ir.rewrite import rebuild
+from dslc.ir.rewrite import map_scan_bodies, rebuild
 from dslc.onnx.export import Export, export_graph
 from dslc_runtime.engine import Array, KernelTime
 from dslc_runtime.errors import DslcError
@@ -99,7 +99,8 @@ class OpenVinoEngine(HostState):
         if any(node.dtype == np.float64 for node in rest.nodes):
             raise DslcError("OpenVINO does not compute in float64; use float32, or --backend cpu")
         weights = {name: self.arrays[name] for name in rest.inputs if name not in feeding.outputs}
-        proto = export_graph(Export(program, list(feeding.outputs), weights, {}), rest)
+        export = Export(program, list(feeding.outputs), weights, {})
+        proto = export_graph(export, map_scan_bodies(rest, _with_copied_state))
         try:
             model = self._core.read_model(proto.SerializeToString())
             compiled = self._core.compile_model(model, self._device, self._settings)
@@ -110,6 +111,16 @@ class OpenVinoEngine(HostState):
 
 def _is_weight(name: str) -> bool:
     return not name.startswith("@")
+
+
+def _with_copied_state(body: Graph) -> Graph:
+    """OpenVINO 2026.5 may compute a loop's next state in place over one of the step's inputs, and
+    then overwrite it with the next input. A padded copy has memory of its own.
+    """
+    outputs = dict(map_scan_bodies(body, _with_copied_state).outputs)
+    for name in outputs.keys() & body.inputs.keys():
+        outputs[name] = ops.pad(outputs[name][..., None], [(0, 1)])[..., 0]
+    return Graph(outputs)
 
 
 def _split(graph: Graph) -> tuple[Graph, Graph]:

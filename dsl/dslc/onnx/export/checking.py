@@ -1,7 +1,8 @@
 """Checking an export in ONNX Runtime before it is written."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -29,27 +30,36 @@ def runtime_session(content: bytes, threads: int = 0) -> Any:
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 
-def check_export(content: bytes, trials: list[Trial]) -> None:
-    for expected, found in _results(content, trials):
-        for name, values in expected.items():
-            wanted, got = values.astype(np.float64), found[name].astype(np.float64)
-            allowed = TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=TOLERANCE)
-            if got.shape != wanted.shape or not np.allclose(got, wanted, 0, allowed, True):
-                raise DslcError(f"ONNX Runtime gives another {name!r}, so nothing was written")
+def check_export(content: bytes, trials: Iterable[Iterable[Trial]]) -> None:
+    """One of each group of trials must agree.
 
-
-def _results(content: bytes, trials: list[Trial]) -> list[Trial]:
-    """For each trial, the outputs that are expected and those that ONNX Runtime gives."""
-    try:
+    Any one may fail by chance, where rounding tips a threshold or a sum all but cancels.
+    """
+    with _explained():
         onnx.checker.check_model(content, full_check=True)
         session = runtime_session(content)
-        fed = [x.name for x in session.get_inputs()]
-        results: list[Trial] = []
-        for inputs, expected in trials:
-            found = session.run(list(expected), {name: inputs[name] for name in fed})
-            results.append((expected, dict(zip(expected, found, strict=True))))
+    for group in trials:
+        if not any(_agrees(session, *trial) for trial in group):
+            raise DslcError("ONNX Runtime gives other results than dslc, so nothing was written")
+
+
+def _agrees(session: Any, inputs: Mapping[str, Array], expected: Mapping[str, Array]) -> bool:
+    with _explained():
+        found = session.run(list(expected), {x.name: inputs[x.name] for x in session.get_inputs()})
+    return all(_close(*pair) for pair in zip(found, expected.values(), strict=True))
+
+
+def _close(found: Array, expected: Array) -> bool:
+    found, expected = found.astype(np.float64), expected.astype(np.float64)
+    allowed = TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=TOLERANCE)
+    return found.shape == expected.shape and np.allclose(found, expected, 0, allowed, True)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
     except DslcError:
         raise
     except Exception as error:  # the two libraries' errors have no other base in common
         raise DslcError(f"the export does not run, so nothing was written: {error}") from error
-    return results

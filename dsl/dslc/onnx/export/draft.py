@@ -58,16 +58,20 @@ class Body:
 
 
 class Draft:
-    def __init__(self, reserved: Collection[str]) -> None:
+    def __init__(self, weights: Collection[str], reserved: Collection[str]) -> None:
         self.steps: list[Step] = []
         self.constants: dict[str, Array] = {}
         self.layer = ""  # starts the names of new values
-        self._reserved = reserved
+        self._weights, self._reserved = weights, {*weights, *reserved}
         self._numbers = count()
 
     def fresh_name(self, hint: str) -> str:
         names = (f"{self.layer}/{hint}_{number}" for number in self._numbers)
         return next(name for name in names if name not in self._reserved)
+
+    def stores(self, x: Value) -> bool:
+        """Whether this is an initializer."""
+        return x.name in self.constants or x.name in self._weights
 
     def constant(self, values: ArrayLike, dtype: DTypeLike = np.int64) -> Value:
         name, array = self.fresh_name("constant"), np.asarray(values, dtype)

@@ -73,7 +73,7 @@ def _shapes(graphs: Sequence[Graph], trials: Trials) -> dict[str, _Sizes]:
 
 
 def _draft(export: Export, graph: Graph) -> Draft:
-    draft = Draft({*export.weights, *graph.inputs, *graph.outputs})
+    draft = Draft(export.weights, reserved=[*graph.inputs, *graph.outputs])
     inputs = {name: Value(name, x.shape, x.dtype) for name, x in graph.inputs.items()}
     for name, value in export_nodes(draft, graph, inputs).items():
         if name != value.name:

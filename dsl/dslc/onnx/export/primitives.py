@@ -16,10 +16,11 @@ from dslc.ir.primitives.leaves import Constant, Fill, Iota
 from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.primitives.view import Reshape, View
-from dslc.ir.types import BOOL, INT32, DType
-from dslc.onnx.export.draft import Body, Draft, Step, Value, live_steps
+from dslc.ir.types import BOOL, INT32
+from dslc.onnx.export.draft import Draft, Value
 from dslc.onnx.export.elementwise import export_function
 from dslc.onnx.export.patterns import pooled_window, softmax_axis
+from dslc.onnx.export.scans import export_scan
 from dslc.onnx.export.views import export_view, pad
 from dslc_runtime.errors import DslcError
 
@@ -120,43 +121,9 @@ class _Exporter:
         return draft.reshape(y, node.shape)
 
     def _scan(self, node: Node, op: Scan) -> dict[str, Value]:
-        draft = self._draft
         given = {name: self.whole(x) for name, x in zip(op.names, node.operands, strict=True)}
         used = [user.op.name for user in self._graph.users[node] if isinstance(user.op, Result)]
-        stacked = [name for name in dict.fromkeys(used) if name not in op.carries]
-        sequences = {name: given[name] for name in op.sequences}
-        sequences = sequences or {"time": draft.constant(np.arange(op.length))}  # ONNX needs one
-
-        varying = {name: given[name].shape for name in op.carries}
-        varying |= {name: x.shape[1:] for name, x in sequences.items()}
-        given |= sequences
-        inner = {
-            n: Value(draft.fresh_name(n), shape, given[n].dtype) for n, shape in varying.items()
-        }
-        needed = Graph({name: op.body.outputs[name] for name in (*op.carries, *stacked)})
-        with draft.nested() as steps:
-            ends = [
-                draft.add("Identity", x)
-                for x in export_nodes(draft, needed, given | inner).values()
-            ]
-        live = live_steps(steps, [x.name for x in ends])
-
-        attributes = {
-            "body": Body(_signature(list(inner.values())), live, _signature(ends)),
-            "num_scan_inputs": len(sequences),
-        }
-        if op.reverse:
-            attributes["scan_input_directions"] = [1] * len(sequences)
-            attributes |= {"scan_output_directions": [1] * len(stacked)} if stacked else {}
-        types = {name: op.result_type(name) for name in needed.outputs}
-        results = {n: Value(draft.fresh_name(n), t.shape, t.dtype) for n, t in types.items()}
-        reads = [given[name].name for name in varying]
-        draft.steps.append(Step("Scan", reads, [x.name for x in results.values()], attributes))
-        return results
-
-
-def _signature(values: Sequence[Value]) -> list[tuple[str, DType, int]]:
-    return [(x.name, x.dtype, len(x.shape)) for x in values]
+        return export_scan(self._draft, op, given, used, export_nodes)
 
 
 def _contract(draft: Draft, op: Contract, a: Value, b: Value) -> Value:
