@@ -1,5 +1,7 @@
 """What a command prints, and how it ends."""
 
+import atexit
+import gc
 import json
 import logging
 import math
@@ -90,6 +92,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: in
 
 def run_command(command: Callable[[Console], None], as_json: bool, debug: bool) -> NoReturn:
     """Run a command and exit, with a message and not a traceback for whatever goes wrong."""
+    atexit.register(gc.freeze)  # spares the collector a last walk over every module
     cluster = Cluster()
     try:
         cluster = world()

@@ -1,6 +1,7 @@
 """Emitted projects, run by a Python that cannot import the compiler."""
 
 import os
+import re
 import shutil
 import sys
 import tomllib
@@ -8,11 +9,9 @@ import tomllib
 import numpy as np
 import pytest
 
-from dslc.emit.project import REQUIREMENTS
 from tests.cli.test_mpi import launcher, needs_mpi
 from tests.training.support import (
     REFERENCE,
-    ROOT,
     TESTDATA,
     assert_same_bits,
     command,
@@ -117,10 +116,8 @@ def test_emitting_again_replaces_only_what_nobody_changed(tmp_path):
     assert "learning_rate=0.375" in (tmp_path / "plan.py").read_text()
 
 
-def test_it_requires_all_that_dslc_does_but_what_reads_specs_and_arguments(home):
-    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    theirs = tomllib.loads((home / "project/pyproject.toml").read_text())["project"]["dependencies"]
-    assert theirs == list(REQUIREMENTS)
-    assert theirs == [
-        each for each in ours if not each.startswith(("pydantic", "jsonschema", "typer"))
-    ]
+def test_it_requires_the_runtimes_libraries_alone(home):
+    listed = tomllib.loads((home / "project/pyproject.toml").read_text())["project"]["dependencies"]
+    names = {re.split("[<>=[]", each)[0] for each in listed}
+    assert names >= {"duckdb", "numba", "numpy", "safetensors"}
+    assert not names & {"dslc", "jax", "numba-cuda", "onnx", "pydantic", "torch"}

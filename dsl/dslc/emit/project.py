@@ -2,7 +2,8 @@
 
 import dataclasses
 import re
-from importlib import resources
+from collections.abc import Iterator
+from importlib import metadata, resources
 from pathlib import Path
 from string import Template
 
@@ -10,33 +11,16 @@ import dslc_runtime
 from dslc_runtime.scripts import Project
 
 LINE_LENGTH = 100
-REQUIREMENTS = (
-    "charset-normalizer>=3.4",
-    "duckdb>=1.4",
-    "ml-dtypes>=0.5",
-    "numba>=0.68,<0.69",
-    "numpy>=2.0",
-    "pillow>=11",
-    "platformdirs>=4",
-    "safetensors>=0.8",
-    "tqdm>=4.66",
-)
-CUDA_REQUIREMENTS = (
-    "numba-cuda[cu13]>=0.30,<0.31",
-    "cuda-toolkit[nvcc]==13.0.*",
-    "cuda-core>=1.3",
-    "numpy<2.5",
-)
+COMPILER_ONLY = ("jsonschema", "pydantic", "typer")
 
 
 def project_files(project: Project, backend: str) -> dict[str, bytes]:
     """Everything but the generated code and the tensors."""
     package = re.sub("[^a-z0-9]+", "-", project.model.name.lower())[:60].strip("-")
-    requirements = REQUIREMENTS + (CUDA_REQUIREMENTS if backend == "cuda" else ())
     words = {
         # The suffix keeps a model called "numpy" from replacing that package.
         "package": f"{package or 'emitted'}-model",
-        "requirements": "\n".join(f'    "{each}",' for each in requirements),
+        "requirements": "\n".join(f'    "{each}",' for each in _requirements(backend)),
         "project": _source(project, "PROJECT = "),
         "train": "python train.py --out run\n" if project.training else "",
         "run": " --run run" if project.training else "",
@@ -52,6 +36,14 @@ def project_files(project: Project, backend: str) -> dict[str, bytes]:
         if path.is_file() and "__pycache__" not in path.parts:
             files[path.relative_to(runtime.parent).as_posix()] = path.read_bytes()
     return files
+
+
+def _requirements(backend: str) -> Iterator[str]:
+    """Those of dslc that the runtime uses, with the extra that is named like the backend."""
+    for line in metadata.requires("dslc") or ():
+        requirement, _, marker = line.partition(";")
+        if not requirement.startswith(COMPILER_ONLY) and (not marker or backend in marker):
+            yield requirement
 
 
 def _source(value: object, lead: str, indent: str = "") -> str:
