@@ -93,7 +93,7 @@ def shared(dtype: Any, count: int) -> Array:
 
 @word
 def unravel(index: int, sizes: tuple[int, ...]) -> tuple[int, ...]:
-    """The position along each axis, of which the last is the fastest. The first may be past its end."""
+    """The position along each axis. The last is the fastest; the first may be past its end."""
     positions = []
     for size in reversed(sizes[1:]):
         index, position = divmod(index, size)
@@ -166,7 +166,7 @@ def _to_bits(name: str, value: Any) -> Any:
     return np.asarray(value).astype(dtype_named(name)).view(np.uint16)[()]
 
 
-# Between float32 and the bits of a 16-bit float.
+# Between float32 and the bits of a 16-bit float. `to_float16` takes a float64 too.
 from_float16 = Word("from_float16", partial(_from_bits, "float16"))
 from_bfloat16 = Word("from_bfloat16", partial(_from_bits, "bfloat16"))
 to_float16 = Word("to_float16", partial(_to_bits, "float16"))

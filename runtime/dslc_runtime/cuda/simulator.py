@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numba import cuda
+from numba.cuda import simulator
 
 from dslc_runtime.cuda.device import Allocation, Buffer
 from dslc_runtime.cuda.kernel import Kernel, Launch, stored_as
@@ -40,8 +41,7 @@ class Simulator:
         """Nothing is compiled."""
 
     def launch(self, launch: Launch, times: int = 1) -> None:
-        kernel = launch.kernel
-        arguments = [*map(_flat, launch.buffers), *[times] * kernel.repeats]
+        kernel, arguments = launch.kernel, arguments_of(launch, times)
         memories: dict[int, Any] = {}
 
         def thread() -> None:
@@ -54,7 +54,7 @@ class Simulator:
         interval = sys.getswitchinterval()
         sys.setswitchinterval(SWITCH_SECONDS)
         try:
-            cuda.jit(thread)[kernel.blocks, kernel.threads]()
+            simulator.jit(thread)[kernel.blocks, kernel.threads]()
         finally:
             sys.setswitchinterval(interval)
 
@@ -69,6 +69,11 @@ class Simulator:
         began = time.perf_counter()
         self.launch(launch)
         return time.perf_counter() - began
+
+
+def arguments_of(launch: Launch, times: int) -> list[Any]:
+    """For the kernel's Python function."""
+    return [*map(_flat, launch.buffers), *[times] * launch.kernel.repeats]
 
 
 def _flat(buffer: Buffer) -> Array:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.program import Program
 from dslc.targets.cuda.function import LOCAL_NAMES, Function
@@ -15,7 +17,8 @@ from dslc_runtime.cuda import language
 WORDS = frozenset(
     name
     for name, value in vars(language).items()
-    if isinstance(value, language.Word | float) or getattr(value, "__module__", "") == "numpy"
+    if isinstance(value, language.Word | float)
+    or (isinstance(value, type) and issubclass(value, np.generic))
 )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from dslc.ir.types import DType
-from dslc.targets.source import Block
+from dslc.targets.source import Block, call_lines
 from dslc_runtime.cuda.kernel import stored_as
 
 LOCAL_NAMES = frozenset(
@@ -48,7 +48,7 @@ class Function:
         repeats: bool = False,
     ) -> str:
         parameters = [f"{buffer}: {stored_as(dtype)}" for buffer, dtype in buffers]
-        function = Block(f"def {name}({', '.join(parameters + ['times'] * repeats)})")
+        function = Block("\n".join(call_lines(f"def {name}", parameters + ["times"] * repeats)))
         function.lines.append("thread, block = thread_index(), block_index()")
         for array, (dtype, size) in self.shared.items():
             function.lines.append(f"{array} = shared({stored_as(dtype)}, {size})")

@@ -20,12 +20,15 @@ LONGEST_ATTENTION = 5  # launches: two products, and masking, softmax and dropou
 
 
 def merge_launches(program: Program, tf32: bool) -> Program:
-    whole = Group(program.steps, 0, ())
-    if whole.can_merge and _suits(whole, 1) and (merged := whole.merge("program", 1, tf32)):
-        steps: tuple[Instruction, ...] = (merged,)
-    else:
-        steps = tuple(_Grouping(program, tf32).merge(program.steps, 0))
+    whole = _as_one_block(program, tf32)
+    steps = (whole,) if whole else tuple(_Grouping(program, tf32).merge(program.steps, 0))
     return program if steps == program.steps else place_again(program, steps)
+
+
+def _as_one_block(program: Program, tf32: bool) -> Compound | None:
+    """Such a kernel runs many steps in one launch."""
+    group = Group(program.steps, 0, ())
+    return group.merge("program", 1, tf32) if group.can_merge and _suits(group, 1) else None
 
 
 def _suits(group: Group, blocks: int) -> bool:
@@ -74,9 +77,12 @@ class _Grouping:
         for blocks in possible_blocks(group.links):
             if blocks > max(ENOUGH_BLOCKS, rows // SHORTEST):
                 break
-            if scores.place in group.private(blocks):
+            is_spread = 2 * blocks >= ENOUGH_BLOCKS or _suits(group, blocks)
+            private = group.private(blocks)
+            if is_spread and scores.place in private:
                 merged = group.merge("attention", blocks, self.tf32) or merged
-            if merged and (blocks >= ENOUGH_BLOCKS or size_of(scores) <= blocks * LEAST_SCORES):
+            is_enough = blocks >= ENOUGH_BLOCKS or size_of(scores) <= blocks * LEAST_SCORES
+            if merged and is_enough and len(private) == len(group.own_links):
                 break
         return merged
 
@@ -95,7 +101,7 @@ def _attention_chain(steps: Sequence[Instruction]) -> list[Launch]:
         product = find_product(step.kernel)
         if chain and product:
             return [*chain, step] if any(x.kernel.inner for x in chain[1:]) else []
-        if not chain and not product:
+        if not chain and not (product and product.batch):
             break
         chain.append(step)
     return []

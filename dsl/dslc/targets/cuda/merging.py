@@ -36,6 +36,13 @@ class Group:
     def links(self) -> list[Argument]:
         return links_of(self.launches)
 
+    @cached_property
+    def own_links(self) -> list[Argument]:
+        """Those that nothing else uses."""
+        return [
+            x for x in self.links if x.place.kind == "temporary" and x.place not in self.outside
+        ]
+
     @property
     def can_merge(self) -> bool:
         only_launches = len(self.launches) == len(list(flatten(self.steps)))
@@ -49,12 +56,11 @@ class Group:
         widths = {k.values[product.value].dtype.itemsize for k, product in products if product}
         room = SHARED_BYTES - EXCHANGE_BYTES - STAGE_SCRATCH * sum(widths)
         private: dict[Place, int] = {}
-        for link in self.links:
+        for link in self.own_links:
             place = link.place
-            is_free = place.kind == "temporary" and place not in self.outside
             needed = -(-place.type.nbytes // blocks // SHARED_ALIGNMENT) * SHARED_ALIGNMENT
             is_whole = blocks == 1 or not link.slices
-            if is_free and is_whole and place not in private and 0 < needed <= room:
+            if is_whole and place not in private and 0 < needed <= room:
                 private[place] = place.type.size // blocks
                 room -= needed
         return private

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from dslc.ir.primitives.reduce import neutral_element
-from dslc.kernels.kernel import Load, Reduction, ValueId
-from dslc.kernels.phases import inner_stores, is_scatter, outer_stores, passes_of
+from dslc.kernels.kernel import Load, Reduction, ValueId, operands_of
+from dslc.kernels.phases import inner_stores, is_scatter, outer_stores, passes_of, reductions_of
 from dslc.targets.cuda.function import power_of_two
 from dslc.targets.cuda.writer import Writer, applied, literal
 from dslc.targets.writer import grouped
@@ -41,7 +41,7 @@ class _Rows:
         self.busy = self.function.threads if self.function.staged else BUSY_THREADS
         self.lanes, self.owners = 1, 1
         if is_scatter(kernel):
-            self.owners = max(1, min(self.busy // self.tasks, self.depth // FEW))
+            self.owners = power_of_two(min(self.busy // self.tasks, self.depth // FEW))
             self.tasks *= self.owners
         elif self.depth > FEW:
             self.lanes = self._choose_lanes()
@@ -106,15 +106,21 @@ class _Rows:
         if inner:
             with writer.only_if(active), self._inner_loops(), writer.only_if(self._owns()):
                 writer.stores(inner)
-        if inner and outer and self.lanes > 1 and self._loads_once_a_task():
-            writer.line("barrier()")  # the lanes may still need what the outer stores replace
+        if self.lanes > 1 and self._lanes_load_what_is_stored():
+            writer.line("barrier()")
         if outer:
             with writer.only_if(active + leads):
                 writer.stores(outer)
 
-    def _loads_once_a_task(self) -> bool:
-        stored = {store.address.offset for store in outer_stores(self.kernel)}
-        return any(isinstance(x, Load) and x.address.offset in stored for x in self.kernel.values)
+    def _lanes_load_what_is_stored(self) -> bool:
+        """Whether the inner loops need an element that an outer store replaces."""
+        kernel = self.kernel
+        needed = {*reductions_of(kernel), *(store.value for store in inner_stores(kernel))}
+        for number in reversed(range(len(kernel.values))):
+            if number in needed:
+                needed.update(operands_of(kernel.values[number]))
+        loads = (x for number in needed if isinstance(x := kernel.values[number], Load))
+        return not {x.address for x in loads}.isdisjoint(x.address for x in outer_stores(kernel))
 
     def _owns(self) -> list[str]:
         """Each owner goes through all of a scatter's indices in order, and takes only its rows.

@@ -39,10 +39,9 @@ def choose_tiling(
     function: Function, dtype: DType, batch: int, height: int, width: int, depth: int
 ) -> Tiling | None:
     """None for a stage with too few results to give each of its threads one."""
-    staged = function.staged
-    if staged and (min(height, width) < SHORTEST or height * width < function.threads):
+    staged, rows, columns = function.staged, _side(height), _side(width)
+    if staged and (min(height, width) < SHORTEST or rows * columns < function.threads):
         return None
-    rows, columns = _side(height), _side(width)
     most = STAGE_TILE if staged else TILE_BYTES // dtype.itemsize
     least = function.threads if staged else MOST_THREADS
 

@@ -48,6 +48,8 @@ def applied(function: str, dtype: DType, *operands: str) -> str:
 def converted(text: str, source: DType, target: DType) -> str:
     if source.name in _HALVES:
         text, source = f"from_{source.name}({text})", FLOAT32
+    if target == "float16" and source == "float64":
+        return f"to_float16({text})"  # through float32, it would be rounded twice
     if target.name in _HALVES:
         return f"to_{target.name}({converted(text, source, FLOAT32)})"
     if target == BOOL:

@@ -1,10 +1,10 @@
 """From a kernel's Python function to PTX. This needs no GPU."""
 
-import re
 from types import FunctionType
 
-from numba import cuda
 from numba.cuda import types
+from numba.cuda.compiler import compile_cuda, kernel_fixup
+from numba.cuda.cudadrv import nvvm
 
 from dslc_runtime.cuda.kernel import Kernel
 from dslc_runtime.cuda.language import Word
@@ -12,6 +12,9 @@ from dslc_runtime.cuda.native import maths, threads, tiles  # noqa: F401  (they 
 from dslc_runtime.cuda.native.binding import INTRINSICS
 
 CAPABILITY = (8, 0)  # later GPUs take its PTX too
+# A value that is computed twice must round alike, as `x == max(x)` does in a gradient. So only
+# tiles fuse a multiply with an add. `cuda.compile_ptx` cannot say this; these are its steps.
+OPTIONS = {"opt": 3, "fma": False}
 
 
 def compile_ptx(kernel: Kernel, entry: str) -> str:
@@ -23,9 +26,12 @@ def compile_ptx(kernel: Kernel, entry: str) -> str:
     signature = [types.CPointer(getattr(types, dtype.name)) for dtype in kernel.dtypes]
     signature += [types.int64] * kernel.repeats
     function = FunctionType(kernel.function.__code__, scope)
-    ptx: str
-    ptx, _ = cuda.compile_ptx(
-        function, tuple(signature), cc=CAPABILITY, launch_bounds=kernel.threads
+    compiled = compile_cuda(
+        function, None, tuple(signature), nvvm_options=dict(OPTIONS), cc=CAPABILITY
     )
-    (mangled,) = re.findall(r"\.entry (\w+)", ptx)
-    return ptx.replace(mangled, entry)
+    mangled = compiled.fndesc.llvm_func_name
+    definition = compiled.library.get_function(mangled)
+    kernel_fixup(definition, debug=False)
+    nvvm.set_launch_bounds(definition, kernel.threads)
+    (ptx,) = compiled.library.get_asm_strs(cc=CAPABILITY)
+    return str(ptx).replace(mangled, entry)

@@ -121,7 +121,7 @@ def _sine_and_cosine(builder: Any, x: Any) -> tuple[Any, Any]:
     x / π is kept as the sum of two floats, so the angle is within about 2^-47 × x of the true one.
     """
     high = float(np.float32(1 / math.pi))
-    turns = call(builder, "__nv_fmul_rn", F32, x, F32(high))  # never fused with what follows
+    turns = builder.fmul(x, F32(high))
     error = libdevice(builder, "fma", x, F32(high), builder.fsub(F32(0), turns))
     error = libdevice(builder, "fma", x, F32(1 / math.pi - high), error)
     quarters = libdevice(builder, "rint", builder.fmul(turns, F32(2)))
@@ -164,7 +164,8 @@ def _from_float16(site: Site, bits: Any) -> Any:
 
 @native(language.to_float16, lambda _: types.uint16)
 def _to_float16(site: Site, x: Any) -> Any:
-    return assembly(site.builder, "cvt.rn.f16.f32 $0, $1;", "=h,f", I16, x)
+    source, register = ("f32", "f") if x.type == F32 else ("f64", "d")
+    return assembly(site.builder, f"cvt.rn.f16.{source} $0, $1;", f"=h,{register}", I16, x)
 
 
 @native(language.from_bfloat16, lambda _: types.float32)

@@ -1,0 +1,158 @@
+"""Runs a PTX kernel with NumPy: each instruction for all the threads that have reached it."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from tests.targets.cuda.ptx.arithmetic import TYPES, bits_of, compute, constant, typed
+from tests.targets.cuda.ptx.memory import Space
+
+TOGETHER = ("bar", "shfl", "mma")  # all threads wait at one of these for the others
+GENERIC = {"global": 0, "shared": 1 << 60, "local": 2 << 60}  # where `cvta` puts each space
+DONE = 1 << 30
+
+
+class Machine:
+    def __init__(self, entry, blocks, threads, arguments, heap, valid):
+        assert threads <= entry.most_threads
+        self.entry, self.count, self.epoch = entry, blocks * threads, 1
+        self.block, within = np.divmod(np.arange(self.count), threads)
+        self.registers = defaultdict(lambda: np.full(self.count, 0xDEADBEEF7FC0DEAD, np.uint64))
+        self.registers |= {"%tid.x": bits_of(within), "%ctaid.x": bits_of(self.block)}
+        self.arguments = dict(zip(entry.parameters, arguments, strict=True))
+        self.spaces = {"global": Space("global memory", heap, valid)}
+        self.starts = {"global": np.full(self.count, -heap.ctypes.data)}
+        for name, owner in ("shared", self.block), ("local", np.arange(self.count)):
+            room = entry.sizes[name] // 16 * 16 + 1024
+            inside = np.tile(np.arange(room) < entry.sizes[name], (owner[-1] + 1) * (room > 1024))
+            self.spaces[name] = Space(f"{name} memory", np.full(len(inside), 255, np.uint8), inside)
+            self.starts[name] = owner * room
+
+    def run(self):
+        """The threads that are furthest behind go on, as far as the next branch."""
+        code = self.entry.code
+        waits = np.array([instruction.name in TOGETHER for instruction in code] + [False])
+        places = np.zeros(self.count, int)
+        with np.errstate(all="ignore"):
+            while (first := places.min()) != DONE:
+                free = places[~waits[np.minimum(places, len(code))]]
+                if free.min(initial=DONE) != DONE:
+                    first = free.min()
+                else:
+                    assert (places == first).all(), "not all threads reach a barrier or a shuffle"
+                self._run_from(first, np.flatnonzero(places == first), places)
+
+    def _run_from(self, place, active, places):
+        while True:
+            instruction, chosen = self.entry.code[place], active
+            if instruction.name in TOGETHER and len(active) < self.count:
+                places[active] = place
+                return
+            if guard := instruction.guard:
+                chosen = active[(self.registers[guard.lstrip("!")][active] != 0) ^ ("!" in guard)]
+            place += 1
+            if instruction.name in ("bra", "ret"):
+                places[active] = place
+                is_branch = instruction.name == "bra"
+                places[chosen] = self.entry.labels[instruction.operands[0]] if is_branch else DONE
+                return
+            if len(chosen):
+                self.active = chosen
+                getattr(self, f"do_{instruction.name}", self._arithmetic)(instruction)
+
+    def _get(self, operand):
+        if operand in self.entry.offsets:
+            return np.full(len(self.active), self.entry.offsets[operand], np.uint64)
+        if operand[0].isdigit() or operand[0] == "-":
+            return np.full(len(self.active), constant(operand), np.uint64)
+        return self.registers[operand][self.active]
+
+    def _set(self, register, values):
+        self.registers[register][self.active] = bits_of(values)
+
+    def _arithmetic(self, instruction):
+        result, *operands = instruction.operands
+        operands = list(map(self._get, operands))
+        self._set(result, compute(instruction.name, instruction.modifiers, operands))
+
+    def do_mov(self, instruction):
+        """It also joins two halves, and parts them."""
+        result, source = instruction.operands
+        half = TYPES[instruction.modifiers[0]].itemsize * 4
+        if isinstance(result, list):
+            whole = self._get(source)
+            self._set(result[0], whole & (1 << half) - 1)
+            self._set(result[1], whole >> half)
+        elif isinstance(source, list):
+            low, high = map(self._get, source)
+            self._set(result, low & (1 << half) - 1 | high << half)
+        else:
+            self._arithmetic(instruction)
+
+    def do_cvta(self, instruction):
+        result, source = instruction.operands
+        start, address = GENERIC[instruction.modifiers[-2]], self._get(source)
+        self._set(result, address - start if "to" in instruction.modifiers else address + start)
+
+    def _elements(self, instruction, address, registers):
+        """For each element of a vector: its register, its space, and where each thread's is."""
+        base, _, offset = address.strip("[]").partition("+")
+        at = self._get(base).view(np.int64) + int(offset or 0)
+        name = next((x for x in instruction.modifiers if x in GENERIC), None)
+        if name is None:
+            name = list(GENERIC)[at[0] >> 60]
+            at -= GENERIC[name]
+        elif name == "shared" and not base.startswith("%rd"):
+            at = at.astype(np.int32).astype(np.int64)
+        registers = registers if isinstance(registers, list) else [registers]
+        size = TYPES[instruction.modifiers[-1]].itemsize
+        assert not (at % (size * len(registers))).any(), f"a misaligned access to {name} memory"
+        at = at + self.starts[name][self.active]
+        return [
+            (register, self.spaces[name], at + n * size) for n, register in enumerate(registers)
+        ]
+
+    @property
+    def _who(self):
+        return self.active + 1, self.block[self.active] + 1, self.epoch
+
+    def do_ld(self, instruction):
+        registers, address = instruction.operands
+        if "param" in instruction.modifiers:
+            self.registers[registers][self.active] = self.arguments[address.strip("[]")]
+            return
+        for register, space, at in self._elements(instruction, address, registers):
+            self._set(register, space.load(at, TYPES[instruction.modifiers[-1]], *self._who))
+
+    def do_st(self, instruction):
+        for register, space, at in self._elements(instruction, *instruction.operands):
+            values = typed(self._get(register), TYPES[instruction.modifiers[-1]])
+            space.store(at, values, *self._who)
+
+    def do_bar(self, instruction):
+        self.epoch += 1
+
+    def do_shfl(self, instruction):
+        result, source, distance, *rest = instruction.operands
+        assert "bfly" in instruction.modifiers and rest == ["31", "0xffffffff"]
+        partners = self.active ^ int(distance)
+        assert np.bincount(self.block)[0] % 32 == 0, "a shuffle in part of a warp"
+        self._set(result, self.registers[source][partners])
+
+    def do_mma(self, instruction):
+        """m16n8k8 for tf32. Each layout is CuTe's: strides in a column-major matrix, for the two
+        digits of a lane (4 × 8) and then for a thread's registers."""
+        results, *operands = instruction.operands
+        lane = np.arange(32)
+        layouts = [(16, 16, [0, 8, 64, 72]), (8, 8, [0, 32]), (16, 32, [0, 16, 8, 24])]
+        matrices, places = [], None
+        for registers, (rows, stride, offsets) in zip(operands, layouts, strict=True):
+            matrix = np.empty((self.count // 32, 8 * rows))
+            places = [lane % 4 * stride + lane // 4 + offset for offset in offsets]
+            for register, place in zip(registers, places, strict=True):
+                matrix[:, place] = typed(self._get(register), TYPES["f32"]).reshape(-1, 32)
+            matrices.append(matrix.reshape(-1, 8, rows))
+        a, b, c = matrices
+        d = (np.einsum("wkm,wkn->wnm", a, b) + c).reshape(-1, 128).astype(np.float32)
+        for register, place in zip(results, places, strict=True):
+            self._set(register, d[:, place].reshape(-1))

@@ -1,0 +1,114 @@
+"""What can be told of the examples' kernels from their PTX, and from assembling it."""
+
+import re
+import subprocess
+from functools import cache
+
+import pytest
+
+from dslc import pipeline
+from dslc.driver.job import Job
+from dslc.driver.open_sizes import bind_example
+from dslc.driver.sources import open_source
+from dslc.emit.importing import import_sources
+from dslc.emit.source import print_sources
+from dslc.kernels.program import flatten
+from dslc.targets.cuda import CudaTarget
+from dslc_runtime import names
+from dslc_runtime.cuda.cache import cubin_of, key_of, ptx_of
+from dslc_runtime.cuda.kernel import Kernel
+from dslc_runtime.errors import DslcError
+from tests.spec.helpers import TESTDATA
+
+ARCHITECTURES = ("sm_80", "sm_90")
+EXAMPLES = sorted(
+    path.relative_to(TESTDATA).with_suffix("").as_posix()
+    for folder in ("", "bench", "examples", "tasks")
+    for path in (TESTDATA / folder).glob("*.json")
+)
+DATA_ROOTS = dict.fromkeys(("cora", "burgers"), TESTDATA.parents[1] / "shared/data")
+
+
+def each_example(*quick):
+    marks = {name: [] if name in quick else [pytest.mark.slow] for name in EXAMPLES}
+    return pytest.mark.parametrize("name", [pytest.param(x, marks=marks[x]) for x in EXAMPLES])
+
+
+@cache
+def graphs_of(name):
+    """All of an example's programs, with the one that it runs most first."""
+    overrides = [f"data.root={DATA_ROOTS[name]}"] if name in DATA_ROOTS else []
+    try:
+        source = open_source(TESTDATA / f"{name}.json", overrides)
+        job = Job(source) if source.spec.training else None
+        model = job.inference if job else bind_example(source)
+    except DslcError as error:
+        if name.startswith(("bench/", "examples/")):
+            raise
+        pytest.skip(f"needs data or weights from elsewhere: {error}")
+    training = {program: job.graph(program) for program in job.builders(1)} if job else {}
+    predicting = names.predict_program(model.typical_rows)
+    return training | {predicting: model.graph(predicting)}
+
+
+def kernels_of(graphs, tf32=False):
+    target = CudaTarget(tf32)
+    programs = {name: target.adapt(pipeline.compile_graph(g)) for name, g in graphs.items()}
+    module = import_sources(print_sources(programs, target)).kernels
+    return [kernel for kernel in vars(module).values() if isinstance(kernel, Kernel)]
+
+
+@pytest.fixture
+def ptxas(tmp_path):
+    """From PTX and an architecture to the assembler's report."""
+    pytest.importorskip("numba_cuda", reason="needs the cuda extra")
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    def assemble(ptx, architecture):
+        (tmp_path / "kernel.ptx").write_text(ptx)
+        command = [find_nvidia_binary_utility("ptxas"), "-v", f"-arch={architecture}", "kernel.ptx"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    return assemble
+
+
+def check(kernel, ptxas):
+    ptx = ptx_of(kernel)
+    assert ".f64" not in ptx, kernel.name
+    is_tiled = "multiply" in " ".join(kernel.function.__code__.co_names)
+    assert is_tiled or not re.search(r"_product(_\d+)?$", kernel.name)
+    for architecture in ARCHITECTURES:
+        report = ptxas(ptx, architecture)
+        assert re.findall(r"(\d+) bytes (?:stack|spill)", report) == ["0"] * 3, (
+            kernel.name,
+            report,
+        )
+        if is_tiled or "attention" in kernel.name.split("_")[-2:]:
+            assert "bytes smem" in report and "ld.shared" in ptx, kernel.name
+
+
+@each_example("bench/tiny", "bench/mlp")
+def test_every_kernel_assembles_in_float32_and_keeps_to_registers(name, ptxas):
+    for kernel in kernels_of(graphs_of(name)):
+        check(kernel, ptxas)
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel_name"), [("cnn", "conv2_product"), ("transformer", "block1_attention")]
+)
+@pytest.mark.parametrize("tf32", [False, True], ids=["float32", "tf32"])
+def test_convolution_and_attention(name, kernel_name, tf32, ptxas):
+    step = next(iter(graphs_of(f"bench/{name}").values()))
+    (kernel,) = (x for x in kernels_of({"step": step}, tf32) if x.name == kernel_name)
+    check(kernel, ptxas)
+    assert ("mma.sync" in ptx_of(kernel)) == tf32
+    assert key_of(kernel).encode() in cubin_of(kernel, (9, 0))
+
+
+@each_example(*(name for name in EXAMPLES if name.startswith("bench/")))
+def test_a_step_has_no_more_launches_than_on_the_cpu(name):
+    program = pipeline.compile_graph(next(iter(graphs_of(name).values())))
+    adapted = CudaTarget().adapt(program)
+    assert len(list(flatten(adapted.steps))) <= len(program.launches)

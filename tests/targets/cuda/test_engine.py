@@ -1,0 +1,153 @@
+"""The engine and its use of the driver, with the PTX interpreter as the GPU."""
+
+import logging
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from dslc.ir import Graph, ops
+from dslc.pipeline import make_engine
+from dslc_runtime.cuda import engine as cuda_engine
+from dslc_runtime.cuda import gpu
+from dslc_runtime.errors import DslcError
+from tests.targets.cuda.devices import stand_in_for_driver
+
+COUNT, TABLE = ops.input("count", [], "int64"), ops.input("table", [2, 3], "float32")
+COUNTING = Graph({"count": COUNT + 1, "row": ops.gather(TABLE, COUNT[None]) * 2})
+
+
+@pytest.fixture(autouse=True)
+def no_simulator(monkeypatch):
+    monkeypatch.delenv("NUMBA_ENABLE_CUDASIM", raising=False)
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    return stand_in_for_driver(monkeypatch, memory=1 << 20)
+
+
+def counting(rows=8):
+    engine = make_engine(lambda _: COUNTING, "cuda")
+    table = np.arange(rows * 3, dtype=np.float32).reshape(rows, 3)
+    engine.bind("table", table)
+    return engine, table
+
+
+def test_steps_replay_one_graph_and_wait_only_at_the_end(driver, as_if_large):
+    engine, table = counting()
+    engine.prepare("main")
+    driver.calls.clear()
+    np.testing.assert_array_equal(engine.run("main", 5)["row"], table[4:5] * 2)
+    assert [driver.calls[f"cu{x}"] for x in ("GraphLaunch", "LaunchKernel", "MemcpyAsync")] == [
+        5,
+        0,
+        1,
+    ]
+
+
+def test_a_small_program_runs_many_steps_in_one_launch(driver, monkeypatch):
+    monkeypatch.setattr(cuda_engine, "MOST_REPEATS", 4)
+    engine, table = counting()
+    np.testing.assert_array_equal(engine.run("main", 7)["row"], table[6:7] * 2)
+    assert (driver.calls["cuLaunchKernel"], engine.read("count")) == (2, 7)
+
+
+def test_binding_again_records_again_only_if_the_size_changes(driver, as_if_large):
+    engine, table = counting()
+    engine.run("main")
+    table += 100
+    engine.bind("table", table)
+    np.testing.assert_array_equal(engine.run("main")["row"], table[1:2] * 2)
+    assert driver.calls["cuGraphInstantiate"] == 1
+    engine.bind("table", -table[:5])
+    np.testing.assert_array_equal(engine.run("main")["row"], table[2:3] * -2)
+    assert (driver.calls["cuGraphInstantiate"], driver.calls["cuGraphExecDestroy"]) == (2, 1)
+
+
+def test_one_array_under_two_names_is_held_once_until_they_part(driver):
+    engine, table = counting()
+    engine.bind("other", table)
+    assert len(driver.gpu.on_device) == 1
+    engine.bind("table", table + 1)
+    engine.bind("third", table)
+    engine.write("third", table + 2)
+    for name, added in ("other", 0), ("table", 1), ("third", 2):
+        np.testing.assert_array_equal(engine.read(name), table + added)
+
+
+def test_data_that_does_not_fit_is_read_from_the_host(driver):
+    engine, table = counting(rows=100_000)
+    engine.write("count", np.array(99_999))
+    np.testing.assert_array_equal(engine.run("main")["row"], table[-1:] * 2)
+    assert list(driver.gpu.on_host.values()) == [table.nbytes]
+
+
+def test_a_profile_leaves_the_state_alone(driver, as_if_large):
+    engine, _ = counting()
+    engine.run("main", 2)
+    assert {line.seconds for line in engine.profile("main")} == {0.0005}
+    assert engine.read("count") == 2
+
+
+def test_a_program_can_be_run_a_kernel_at_a_time(driver, as_if_large):
+    engine, table = counting()
+    memory = engine.memory("main")
+    engine._program("main").launch(memory)
+    np.testing.assert_array_equal(memory.outputs["row"].read(), table[:1] * 2)
+
+
+def test_state_of_another_type_is_refused(driver):
+    engine, _ = counting()
+    engine.write("count", np.array(0, np.int32))
+    with pytest.raises(TypeError, match="'count' holds int32"):
+        engine.run("main")
+
+
+def test_too_little_memory_is_found_before_any_kernel_is_loaded(driver):
+    x = ops.input("x", [1000, 8], "float32")
+    square = ops.einsum("ik,jk->ij", x, x)
+    engine = make_engine(lambda _: Graph({"y": ops.sum(square @ square)}), "cuda")
+    with pytest.raises(DslcError, match=r"too little device memory.* needs [48]\.\d MB.* 1\.0 MB"):
+        engine.run("main")
+    assert not driver.calls["cuModuleLoadData"]
+
+
+@pytest.mark.parametrize(
+    ("machine", "message"),
+    [
+        ({"gpus": 0}, "finds no GPU"),
+        ({"version": 12040}, r"supports CUDA 12\.4"),
+        ({"capability": (7, 5)}, r"compute capability 7\.5"),
+    ],
+)
+def test_an_unfit_machine_is_an_error(machine, message, monkeypatch):
+    stand_in_for_driver(monkeypatch, **machine)
+    with pytest.raises(DslcError, match=message):
+        counting()
+
+
+def test_no_driver_is_an_error():
+    pytest.importorskip("numba_cuda", reason="needs the cuda extra")
+    from tests.targets.cuda.ptx.driver import has_real_driver
+
+    if has_real_driver():
+        pytest.skip("this machine has a driver")
+    with pytest.raises(DslcError, match="no NVIDIA driver"):
+        counting()
+
+
+def test_no_extra_is_an_error(monkeypatch):
+    monkeypatch.setattr(gpu, "find_spec", lambda name: None)
+    with pytest.raises(DslcError, match=r"pip install 'dslc\[cuda\]'"):
+        counting()
+
+
+@pytest.mark.parametrize(("rank", "chosen"), [(0, 0), (1, 1), (2, 0)])
+def test_each_rank_takes_the_next_device(rank, chosen, monkeypatch, caplog):
+    driver = stand_in_for_driver(monkeypatch, gpus=2)
+    monkeypatch.setattr(gpu, "world", lambda: SimpleNamespace(local_rank=rank))
+    monkeypatch.setattr(logging.getLogger("dslc"), "propagate", True)
+    counting()
+    assert driver.gpu.chosen == chosen
+    assert ("ranks share them" in caplog.text) == (rank == 2)
