@@ -2,7 +2,7 @@
 
     python -m tests.bench.large_table [ROWS ...]
 
-Each size runs in a process of its own, after a small run has compiled the kernels.
+Each size runs in a process of its own, and twice, so that the second run compiles nothing.
 """
 
 import json
@@ -40,7 +40,7 @@ SPEC = {
 
 
 def measure(rows):
-    """The data's seconds, the whole command's seconds, and its peak megabytes."""
+    """The data's seconds, the whole command's on the clock and on cores, and its peak megabytes."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         subprocess.run(
@@ -48,23 +48,22 @@ def measure(rows):
         )
         (folder / "spec.json").write_text(json.dumps(SPEC))
         command = [Path(sys.executable).with_name("dslc"), "--run", "spec.json", "--json"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
         start = time.perf_counter()
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as run:
             result = json.load(run.stdout)
             usage = os.wait4(run.pid, 0)[2]
-        return result["seconds"]["data"], time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+        whole, busy = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+        return result["seconds"]["data"], whole, busy, usage.ru_maxrss * 1024 / 1e6
 
 
 def main():
-    measure(1000)
-    print("| Rows | Reading, s | Whole run, s | Peak, MB | 3 × array + 300, MB |")
-    print("|---|---|---|---|---|")
+    print("| Rows | Reading, s | Whole run, s | Core time, s | Peak, MB | Float32 array, MB |")
+    print("|---|---|---|---|---|---|")
     for rows in [int(each) for each in sys.argv[1:]] or [100_000, 300_000, 1_000_000]:
-        reading, whole, peak = measure(rows)
-        allowed = 3 * rows * COLUMNS * 4 / 1e6 + 300
-        print(
-            f"| {rows:,} | {reading:.1f} | {whole:.1f} | {peak:.0f} | {allowed:.0f} |", flush=True
-        )
+        *seconds, peak = measure(rows)
+        cells = [f"{rows:,}", *(f"{each:.1f}" for each in seconds), f"{peak:.0f}"]
+        print(f"| {' | '.join(cells)} | {rows * COLUMNS * 4 / 1e6:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -159,7 +159,7 @@ def test_classes_given_as_text_keep_their_names():
 
 @pytest.mark.parametrize("entries", [["x"], ["target", "x"]])
 def test_text_is_cut_into_runs_whose_target_is_the_next_character(tmp_path, entries):
-    path = write(tmp_path, "\ufeffabé\r\nbabaé".encode("utf-16-le"), "a.txt")
+    path = write(tmp_path, "\ufeffabé\r\nbabae\u0301".encode("utf-16-le"), "a.txt")
     inputs = [Input("x", ["batch", 4], "int32")]
     data = load_data(
         {entry: {"kind": "text", "file": path} for entry in entries}, inputs, "classes"

@@ -1,7 +1,7 @@
 """Image files and folders, and the seeded changes that training makes to images."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,20 +24,18 @@ _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
 
 def image_files(folder: Path) -> list[Path]:
     """The images in a folder and below it, in the order of their paths."""
-    images, others = [], []
+    files = list(_visible_files(folder))
+    if others := [file.name for file in files if file.suffix.lower() not in IMAGE_SUFFIXES]:
+        warn(f"{folder}: left out what is not an image ({len(others)} in all): {listed(others)}")
+    return [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
     with reading(folder):
-        for path in sorted(folder.iterdir()):
-            if path.name.startswith(".") or path.name.lower() in _SYSTEM_FILES:
-                continue
-            if path.is_dir():
-                images += image_files(path)
-            elif path.suffix.lower() in IMAGE_SUFFIXES:
-                images.append(path)
-            else:
-                others.append(path.name)
-    if others:
-        warn(f"{folder}: left out {len(others)} files that are not images: {listed(others)}")
-    return images
+        paths = sorted(folder.iterdir())
+    for path in paths:
+        if not path.name.startswith(".") and path.name.lower() not in _SYSTEM_FILES:
+            yield from _visible_files(path) if path.is_dir() else [path]
 
 
 def class_of_each(files: Sequence[Path], folder: Path) -> Array:

@@ -20,7 +20,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise DslcError(
-            f"{path}: no such file; a spec's paths start at data.root, which starts at its folder"
+            f"{path}: no such file; check its name and, if a spec names it, data.root"
         ) from None
     except OSError as error:
         raise DslcError(f"cannot read {path}: {error.strerror or error}") from error

@@ -1,6 +1,7 @@
 """Text files, as runs of characters."""
 
 import math
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raise DslcError(f"{path} is not {encoding} text ({error}); set data.encoding") from None
     if "\0" in text:
         raise DslcError(f"{path} is not {encoding} text; save it as UTF-8, or set data.encoding")
-    return text
+    return unicodedata.normalize("NFC", text)
 
 
 def encode_text(text: str, alphabet: str, what: str) -> Array:

@@ -77,7 +77,7 @@ def _decimal_mark(cells: Cells) -> str:
     is_marked = f"CASE WHEN {_has_mark(cells)} THEN {_fits(cells, '.')} OR {_fits(cells, ',')} END"
     if (example := cells.first(is_marked)) is None:
         return "."
-    if mark := _proven_mark(cells, table.rows) or _mark_of_table(table):
+    if mark := _proven_mark(cells, cells.view) or _mark_of_table(table):
         return mark
     if "." in example and (table.layout is None or table.layout.delimiter == ","):
         return "."
@@ -87,11 +87,10 @@ def _decimal_mark(cells: Cells) -> str:
     )
 
 
-def _proven_mark(cells: Cells, rows: int) -> str | None:
+def _proven_mark(cells: Cells, rows: str) -> str | None:
     point, comma = _fits(cells, "."), _fits(cells, ",")
     decides = f"CASE WHEN {_has_mark(cells)} THEN {point} <> {comma} END"
-    first_rows = f"(SELECT {cells.value} FROM {cells.view} LIMIT {rows})"
-    found = cells.table.query(f"SELECT {point} FROM {first_rows} WHERE {decides} LIMIT 1")
+    found = cells.table.query(f"SELECT {point} FROM {rows} WHERE {decides} LIMIT 1")
     if not found:
         return None
     return "." if found[0][0] else ","
@@ -101,6 +100,6 @@ def _mark_of_table(table: Table) -> str:
     """Empty if no column shows it."""
     if table.shown_mark is None:
         texts = (cells for cells in table.columns if not cells.holds_numbers)
-        marks = (_proven_mark(cells, _EVIDENCE_ROWS) for cells in texts)
+        marks = (_proven_mark(each, f"(FROM {each.view} LIMIT {_EVIDENCE_ROWS})") for each in texts)
         table.shown_mark = next(filter(None, marks), "")
     return table.shown_mark
