@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import logging
 import math
@@ -93,6 +94,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: in
 def run_command(command: Callable[[Console], None], as_json: bool, debug: bool) -> NoReturn:
     """Run a command and exit, with a message and not a traceback for whatever goes wrong."""
     atexit.register(gc.freeze)  # spares the collector a last walk over every module
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as files are written, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     cluster = Cluster()
     try:
         cluster = world()

@@ -100,6 +100,12 @@ def test_a_closed_pipe_does_not_cost_the_run(run):
     assert [(end.returncode, end.stderr) for end in ends] == [(0, "saved to run\n"), (141, "")]
 
 
+def test_output_is_utf_8_whatever_the_locale(run):
+    check = [*COMMAND, "--check", run[1], "--set", 'model.name="F\\u00f6x"']
+    printed = subprocess.check_output(check, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert printed.decode() == "OK Föx\n"
+
+
 def test_divergence_keeps_the_last_good_checkpoint(run):
     wild = ("--set", "optimizer.learning_rate=1e20", "--set", "training.checkpoint_every=2")
     command(*run, *wild).failed("no longer finite at step", "lower optimizer.learning_rate")
