@@ -70,7 +70,7 @@ def _reduction_share(total: _Sum) -> float | None:
     """The share of the sum for each part, or None where it is best left whole."""
     size = total.source.size
     spreads = math.prod(total.source.shape[: total.cut_axis]) >= 4
-    if spreads or size < 4 * PART_ELEMENTS or total.depth < 4 * MOST_PARTS:
+    if spreads or size < 4 * PART_ELEMENTS or total.depth < 8 * MOST_PARTS:
         return None
     return max(PART_ELEMENTS / size, 1 / MOST_PARTS, 64 / total.depth)
 
