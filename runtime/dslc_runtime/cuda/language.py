@@ -80,7 +80,8 @@ def barrier() -> None:
 @word
 def registers(dtype: Any, count: int) -> Array:
     """A thread's own buffer. It starts as junk."""
-    return np.full(count * np.dtype(dtype).itemsize, 0xFF, np.uint8).view(dtype)
+    junk: Array = np.full(count * np.dtype(dtype).itemsize, 0xFF, np.uint8).view(dtype)
+    return junk
 
 
 @word

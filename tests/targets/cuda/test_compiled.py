@@ -27,6 +27,7 @@ EXAMPLES = sorted(
     for path in (TESTDATA / folder).glob("*.json")
 )
 DATA_ROOTS = dict.fromkeys(("cora", "burgers"), TESTDATA.parents[1] / "shared/data")
+DATA_ROOTS |= dict.fromkeys(("fashion_cnn", "fashion_mlp"), "/usr/share/datasets/fashion-mnist")
 
 
 def each_example(*quick):

@@ -67,4 +67,6 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 def assembly(builder: Any, ptx: str, registers: str, result: Any, *arguments: Any) -> Any:
     """`registers` has LLVM's constraints. An instruction that a warp makes together stays put."""
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.asm(kind, ptx, registers, arguments, side_effect=".sync" in ptx)
+    together = ".sync" in ptx
+    instruction = ir.InlineAsm(kind, ptx, registers, side_effect=together)
+    return builder.call(instruction, arguments, attrs=["convergent"] * together)
