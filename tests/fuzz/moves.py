@@ -1,0 +1,260 @@
+"""For each kind of layer, a function that adds one to a draft, with random options."""
+
+ACTIVATIONS = ["relu", "leaky_relu", "sigmoid", "tanh", "gelu", "silu", "softplus", "softmax"]
+FORMULAS = [
+    "{x} * {y} - {x}",
+    "exp(-{x}**2) * sin(pi * {y}) + cos({x}) / sqrt(1 + {y} * {y})",
+    "erf({x}) + log(2 + tanh({y})) * (1.5 + sigmoid({x}))**tanh({y})",
+    "where({x} > 0.1, abs({y}), clamp({x}, min=-0.5, max=0.5))",
+    "minimum({x}, 0.3) - maximum({y}, -0.2) * (({x} <= 0.2) & ~({y} > 1))",
+    "{x} - mean({y}, {axis}, keepdim=True) * amax({x}, dim={axis}, keepdim=True)",
+    "cumsum({x}, {axis}) / 4 + softmax({y}, dim={axis}) * detach({x})",
+    "{x} - mean({y}, 0, keepdim=True) + mean({x} * {y})",
+    "sum({x} * {y}, -1, keepdim=True) * {x} / 4",
+    "{x}[..., ::2] * {y}[..., -1:]",
+    "{x}[:, None] * {y}[:, :1, None]",
+    "tanh({x}[..., None] @ {y}[..., None, :3])",
+    "transpose({x}, 1, -1) + mean({y})",
+    "{x} + 0.1 * randn_like({y})",
+]
+
+
+def activation(draft):
+    return {"activation": draft.choice(*ACTIVATIONS)} if draft.sometimes(0.4) else {}
+
+
+def weighted(draft, kind, *inputs, **options):
+    """A layer with parameters. It may be frozen, or run twice with the same ones."""
+    before = draft.shapes.get(inputs[0]) if inputs else draft.shape
+    frozen = {"trainable": False} if draft.sometimes(0.08) else {}
+    first = draft.add(kind, *inputs, **options, **activation(draft), **frozen)
+    if draft.shape == before and draft.sometimes(0.25):
+        draft.add(kind, first, *inputs[1:], **options, share=first)
+
+
+def axis(draft):
+    return draft.chance.randint(1, len(draft.with_any_axes()))
+
+
+def padding_mask(draft, length):
+    if not draft.sometimes(0.3):
+        return {}
+    return {"padding_mask": draft.add_input(draft.numbers.random((draft.rows, length)) < 0.7)}
+
+
+def linear(draft, kind):
+    width = draft.choice(draft.with_any_axes()[-1], draft.size(), draft.size())
+    weighted(draft, kind, out_features=width, **draft.some_of(bias=False))
+
+
+def embedding(draft, kind):
+    other, count = draft.last, draft.size()
+    *shape, width = draft.shape if other and draft.shape else (draft.size(), draft.size())
+    indices = draft.numbers.integers(0, count, (draft.rows, *shape), draft.choice("int32", "int64"))
+    options = {"num_embeddings": count, "embedding_dim": width, **draft.some_of(padding_idx=0)}
+    table = draft.add(kind, draft.add_input(indices), **options)
+    if other:
+        draft.add("add", other, table)
+    if draft.sometimes(0.3):
+        draft.add("linear", out_features=count, bias=False, share=table)
+
+
+def plain(draft, kind):
+    options = {
+        "dropout": {"p": 0.3},
+        "leaky_relu": {"negative_slope": 0.2},
+        "gelu": {"approximate": "tanh"},
+        "softplus": {"beta": 2.0, "threshold": 1.5},
+        "softmax": {"dim": axis(draft)},
+        "flatten": {"start_dim": axis(draft)},
+        "layer_norm": {"eps": 0.01, "bias": False},
+        "rms_norm": {"eps": 0.01, "elementwise_affine": False},
+        "batch_norm": {"eps": 0.01, "momentum": 0.3, "affine": False},
+    }
+    draft.add(kind, **draft.some_of(**options.get(kind, {})))
+
+
+def swiglu(draft, kind):
+    draft.with_any_axes()
+    weighted(draft, kind, intermediate_size=draft.size(), **draft.some_of(bias=False))
+
+
+def reshape(draft, kind):
+    draft.with_axes(len(draft.with_any_axes()) % 3 + 1)
+
+
+def permute(draft, kind):
+    axes = range(1, len(draft.with_axes(draft.choice(2, 3))) + 1)
+    draft.add(kind, dims=[0, *draft.chance.sample(axes, len(axes))])
+
+
+def add(draft, kind):
+    broadcast = [draft.choice(size, 1) for size in draft.with_any_axes()]
+    others = [draft.alike(), *([draft.add_floats(broadcast)] if draft.sometimes() else [])]
+    draft.add(kind, draft.last, *others, **activation(draft))
+
+
+def concat(draft, kind):
+    dim = axis(draft)
+    other_shape = [draft.size() if n == dim else size for n, size in enumerate(draft.shape, 1)]
+    parts = [draft.last, draft.alike(), draft.add_floats(other_shape)][: draft.choice(2, 3)]
+    draft.add(kind, *draft.chance.sample(parts, len(parts)), dim=dim)
+
+
+def mean(draft, kind):
+    mask = padding_mask(draft, draft.with_axes(draft.choice(2, 3))[0])
+    dims = [1] if mask else sorted({axis(draft), axis(draft)})
+    draft.add(kind, dim=dims, **mask, **draft.some_of(keepdim=True))
+
+
+def each_axis(draft, kind, *values):
+    return [draft.choice(*values) for _ in range(2 if kind.endswith("2d") else 1)]
+
+
+def convolution(draft, kind):
+    groups = draft.choice(1, 1, draft.divisor(draft.with_axes(3 if "2d" in kind else 2)[0]))
+    options = draft.some_of(
+        stride=each_axis(draft, kind, 1, 2, 3),
+        dilation=each_axis(draft, kind, 1, 1, 2),
+        padding=each_axis(draft, kind, 0, 1, 1, 2),
+        bias=False,
+    )
+    if kind == "conv_transpose2d":
+        options["output_padding"] = [
+            draft.chance.randrange(n) for n in options.get("stride", [1, 1])
+        ]
+    elif "padding" in options:
+        options |= draft.some_of(padding_mode=draft.choice("reflect", "replicate", "circular"))
+    elif "stride" not in options:
+        options |= draft.some_of(padding="same")
+    channels = groups * (draft.size() if groups == 1 else draft.choice(1, 2, 3))
+    kernel = each_axis(draft, kind, 1, 2, 3, 3, 3, 5)
+    weighted(draft, kind, out_channels=channels, kernel_size=kernel, groups=groups, **options)
+
+
+def aff(draft, kind):
+    draft.with_axes(3)
+    weighted(draft, kind, draft.last, draft.alike(), **draft.some_of(hidden_channels=draft.size()))
+
+
+def pooling(draft, kind):
+    draft.with_axes(3 if "2d" in kind else 2)
+    kernel = each_axis(draft, kind, 1, 2, 2, 3, 4)
+    if "max" in kind:
+        own = {"dilation": each_axis(draft, kind, 1, 2)}
+    else:
+        own = {"count_include_pad": False}
+    padding = [draft.chance.randint(0, size // 2) for size in kernel]
+    options = {"stride": each_axis(draft, kind, 1, 2, 3), "padding": padding, "ceil_mode": True}
+    options = draft.some_of(**options, **own) if draft.sometimes(0.7) else {}
+    draft.add(kind, kernel_size=kernel, **options)
+
+
+def recurrent(draft, kind):
+    mask = padding_mask(draft, draft.with_axes(2)[0])
+    options = draft.some_of(bias=False, output="last")
+    options |= draft.choice({}, {}, {"bidirectional": True}, {"num_layers": 2, "dropout": 0.2})
+    weighted(draft, kind, hidden_size=draft.size(), **options, **mask)
+
+
+def attention(draft, kind):
+    length, width = draft.with_axes(2)
+    inputs, heads = [draft.last], draft.divisor(width)
+    options = draft.some_of(causal=True, bias=False, dropout=draft.choice(0.0, 0.2))
+    if kind == "transformer_encoder":
+        options |= draft.some_of(norm_first=True, ffn_activation="gelu")
+        options["dim_feedforward"] = draft.size()
+    elif kind == "attention":
+        options |= draft.some_of(num_kv_heads=draft.divisor(heads))
+        options |= draft.choice({}, {"head_dim": 2 * draft.size(), "rope_theta": 100.0})
+    elif draft.sometimes():
+        length = draft.size()
+        inputs.append(draft.add_floats([length, draft.choice(width, draft.size())]))
+    weighted(draft, kind, *inputs, num_heads=heads, **options, **padding_mask(draft, length))
+
+
+def spectral(draft, kind):
+    modes = draft.chance.randint(1, draft.with_axes(2)[1] // 2 + 1)
+    options = {} if kind == "fourier_filter1d" else {"out_channels": draft.size(), "modes": modes}
+    weighted(draft, kind, **options)
+
+
+def wavelet(draft, kind):
+    shortest = min(draft.with_axes(3 if "2d" in kind else 2)[1:])
+    draft.add(kind, wavelet=f"db{draft.chance.randint(1, max(1, min(shortest // 2, 8)))}")
+
+
+def selective_scan(draft, kind):
+    draft.with_axes(2)
+    x, others = draft.last, [draft.alike() for _ in range(3)]
+    draft.add(kind, x, draft.add("sigmoid", draft.alike()), *others)
+
+
+def mamba(draft, kind):
+    draft.with_axes(2)
+    options = draft.some_of(d_conv=draft.choice(1, 2, 3), expand=1, d_state=draft.choice(1, 3, 9))
+    weighted(draft, kind, **options)
+
+
+def spiking(draft, kind):
+    draft.with_axes(2)
+    sizes = {} if kind == "lif" else {"hidden_size": draft.size(), "out_features": draft.size()}
+    draft.add(kind, threshold=0.31, **sizes, **draft.some_of(decay=0.7, alpha=3.0))
+
+
+def on_graph(draft, kind):
+    draft.with_axes(1)
+    count = draft.choice(1, draft.size(), 3 * draft.batch)
+    pairs = draft.numbers.integers(0, draft.batch, (2, count))
+    options = draft.some_of(bias=False)
+    if kind == "graph_conv":
+        options |= draft.some_of(self_loops=False)
+    else:
+        pairs[1] %= count
+    inputs = [draft.last, draft.add_input(pairs, whole=True)]
+    weighted(draft, kind, *inputs, out_features=draft.size(), **options)
+
+
+def formula(draft, kind):
+    dim = axis(draft)
+    x, options = draft.last, {}
+    if draft.sometimes(0.3):
+        width = draft.size()
+        y = draft.add("linear", out_features=width, activation=draft.choice("tanh", "gelu", "silu"))
+        text = draft.choice("d({y}, {x})", "d({y} * {y}, {x}) * {x} - d({y}, {x}, 2)")
+    else:
+        y, text = draft.alike(), draft.choice(*FORMULAS)
+    if draft.sometimes(0.3):
+        text, options = f"gain * ({text})", {"parameters": {"gain": {"shape": [], "init": 0.9}}}
+    draft.add(kind, formula=text.format(x=x, y=y, axis=dim), **options)
+
+
+def block(draft, kind):
+    width, name = draft.with_any_axes()[-1], f"b{len(draft.blocks)}"
+    draft.blocks[name] = {
+        "inputs": ["h", "side"],
+        "layers": [
+            {"kind": "linear", "out_features": width, **activation(draft)},
+            {"name": "inner", "kind": draft.choice("tanh", "dropout", "layer_norm", "batch_norm")},
+            {"kind": "formula", "formula": "h + inner * tanh(side)"},
+        ],
+    }
+    weighted(draft, kind, draft.last, draft.alike(), block=name, **draft.some_of(repeat=2))
+
+
+GRAPH_KINDS = ["graph_conv", "hypergraph_conv"]
+MOVES = {
+    **{move.__name__: move for move in (linear, embedding, swiglu, reshape, permute, add, concat)},
+    **{move.__name__: move for move in (mean, aff, selective_scan, formula, block)},
+    **dict.fromkeys([*ACTIVATIONS, "dropout", "flatten"], plain),
+    **dict.fromkeys(["layer_norm", "rms_norm", "batch_norm"], plain),
+    **dict.fromkeys(["conv1d", "conv2d", "conv_transpose2d"], convolution),
+    **dict.fromkeys(["max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d"], pooling),
+    **dict.fromkeys(["lstm", "gru"], recurrent),
+    **dict.fromkeys(["multihead_attention", "transformer_encoder", "attention"], attention),
+    **dict.fromkeys(["spectral_conv1d", "fno1d", "fourier_filter1d"], spectral),
+    **dict.fromkeys(["dwt1d", "dwt2d"], wavelet),
+    **dict.fromkeys(["mamba", "fourier_mamba"], mamba),
+    **dict.fromkeys(["lif", "snn_classifier"], spiking),
+    **dict.fromkeys(GRAPH_KINDS, on_graph),
+}

@@ -1,0 +1,50 @@
+"""A fixed sample of the miscompile hunt, and proof that the hunt can find something."""
+
+import dataclasses
+
+import pytest
+
+from dslc import pipeline
+from dslc.driver.inference import Backend
+from dslc.ir import Graph
+from dslc.layers.registry import built_in_kinds
+from tests.fuzz.comparing import PASSES, differences
+from tests.fuzz.generator import KINDS, sample
+
+SEEDS = [2, 5, 22, 27, 28, 33, 35, 37, 46]
+PASSES_SEEDS = range(6, 20)
+
+
+def test_seeds_in_a_row_cover_every_kind():
+    covered = set().union(*(sample(seed).kinds for seed in range(len(KINDS))))
+    assert covered == set(built_in_kinds())
+
+
+def test_a_seed_always_gives_the_same_sample():
+    one, other = sample(7), sample(7)
+    assert one.spec == other.spec
+    assert all((one.data[name] == x).all() for name, x in other.data.items())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_kernels_match_the_interpreter(seed):
+    assert differences(sample(seed)) == []
+
+
+@pytest.mark.parametrize("seed", PASSES_SEEDS)
+def test_the_passes_keep_the_results(seed):
+    assert differences(sample(seed), PASSES) == []
+
+
+def test_a_planted_miscompile_is_found(monkeypatch):
+    """The compiler makes one tensor's step a hundredth too long."""
+    compile_graph = pipeline.compile_graph
+    chosen = dataclasses.replace(sample(SEEDS[0]), evaluates=False)
+    victim = "l0.weight"
+
+    def miscompile(graph):
+        before, after = graph.inputs[victim], graph.outputs[victim]
+        return compile_graph(Graph({**graph.outputs, victim: after + 0.01 * (after - before)}))
+
+    monkeypatch.setattr(pipeline, "compile_graph", miscompile)
+    assert any(line.startswith(victim) for line in differences(chosen, {"cpu": Backend("cpu", 1)}))
