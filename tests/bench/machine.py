@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import statistics
+import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
@@ -33,16 +34,21 @@ def environment(threads):
         "JAX_COMPILATION_CACHE_DIR": str(caches / "jax"),
         **os.environ,
         "PYTHONPATH": str(ROOT),
+        "PYTHONDONTWRITEBYTECODE": "",  # an installed package has its bytecode
         "OMP_NUM_THREADS": str(threads),
         "OPENBLAS_NUM_THREADS": str(threads),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
 
 
-def describe(threads, contenders):
+def describe(threads, contenders, device="cpu"):
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model[1] if model else platform.machine()
+    if device == "cuda":
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        processor = f"{subprocess.check_output(query, text=True).splitlines()[0]} with {processor}"
     return {
-        "processor": model[1] if model else platform.machine(),
+        "processor": processor,
         "threads": threads,
         "versions": {PACKAGES[name]: version(PACKAGES[name]) for name in contenders},
     }

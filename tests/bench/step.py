@@ -113,7 +113,7 @@ def cells(result, contenders, product_rate):
 def benchmark(variant, processes, folder, options):
     on_cpu = options.device == "cpu"
     product_rate = processes["dslc"].ask("product_rate").answer() if on_cpu else None
-    described = machine.describe(options.threads, processes)
+    described = machine.describe(options.threads, processes, options.device)
     print(f"\n{variant} sizes on {options.device}; {machine.caption(described)}")
     if product_rate:
         print(f"NumPy's large matrix product, the peak: {product_rate / 1e9:.0f} GFLOP/s")
@@ -139,6 +139,7 @@ def main():
     options = parser.parse_args()
 
     machine.keep_to_cores(options.threads)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or workers stay suspended
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         contenders = ["dslc", *options.peers]

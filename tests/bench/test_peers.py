@@ -35,7 +35,7 @@ def test_pytorch(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [each for each in NAMES if each != "lstm"])
 def test_pytorch_as_one_compiled_graph(name, tmp_path, monkeypatch):
     from tests.bench.with_torch import steps, whole_step
 

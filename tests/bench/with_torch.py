@@ -63,10 +63,13 @@ def eager_forms(problem, threads, device):
 def compiled_forms(problem, threads, device):
     configure(threads)
     torch.compiler.reset()
-    return {
-        "module": lambda: steps(problem, device, partial(module_step, wrap=compiled)),
-        "whole step": lambda: steps(problem, device, whole_step),
-    }
+    makers = {"module": partial(module_step, wrap=compiled), "whole step": whole_step}
+    if device == "cuda":
+        makers |= {
+            "module, CUDA graphs": with_cuda_graphs(module_step),
+            "whole step, CUDA graphs": with_cuda_graphs(whole_step),
+        }
+    return {name: partial(steps, problem, device, make_step) for name, make_step in makers.items()}
 
 
 def configure(threads):
@@ -76,8 +79,21 @@ def configure(threads):
     torch.backends.cudnn.benchmark = True
 
 
-def compiled(function):
-    return torch.compile(function, dynamic=False)
+def compiled(function, mode=None):
+    return torch.compile(function, dynamic=False, mode=mode)
+
+
+def with_cuda_graphs(make_step):
+    def make_replayed_step(*arguments):
+        step = make_step(*arguments, wrap=partial(compiled, mode="reduce-overhead"))
+
+        def replayed_step(batch):
+            torch.compiler.cudagraph_mark_step_begin()
+            return step(batch)
+
+        return replayed_step
+
+    return make_replayed_step
 
 
 def steps(problem, device, make_step):
@@ -124,13 +140,15 @@ def module_step(objective, settings, example, wrap=None, cosine_steps=None):
     return step
 
 
-def whole_step(objective, settings, example):
+def whole_step(objective, settings, example, wrap=compiled):
     """Loss, gradients and update as one graph. Tracing first gets `d()` past `torch.compile`."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
     kind, rate, options = settings
     if kind not in ("sgd", "adam") or options:
         raise NotImplementedError("only plain sgd and adam are written out")
+    if any(isinstance(module, torch.nn.RNNBase) for module in objective.modules()):
+        raise NotImplementedError("it does not compile recurrent layers")
     weights = {name: p.detach() for name, p in objective.named_parameters() if p.requires_grad}
     moments = [(torch.zeros_like(p), torch.zeros_like(p)) for p in weights.values()]
     count = torch.zeros((), device=moments[0][0].device)
@@ -151,5 +169,7 @@ def whole_step(objective, settings, example):
         return loss.detach()
 
     state = (weights, moments, count)
-    graph = compiled(make_fx(step)(*torch.utils._pytree.tree_map(torch.clone, state), example))
+    if count.is_cuda:  # a CUDA graph may change only the inputs that never move
+        torch.utils._pytree.tree_map(torch._dynamo.mark_static_address, state)
+    graph = wrap(make_fx(step)(*torch.utils._pytree.tree_map(torch.clone, state), example))
     return torch.no_grad()(partial(graph, *state))
