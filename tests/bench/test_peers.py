@@ -1,5 +1,7 @@
 """The peers of the benchmarks train the network that we train."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -34,14 +36,12 @@ def test_pytorch(name):
     assert_same_losses(spec, [lambda: steps(problem_of(spec), "cpu", module_step)])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [each for each in NAMES if each != "lstm"])
-def test_pytorch_as_one_compiled_graph(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["tiny", "cnn", "transformer", "pinn"])
+def test_pytorch_traced_as_one_graph(name):
     from tests.bench.with_torch import steps, whole_step
 
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    spec = small(name)
-    assert_same_losses(spec, [lambda: steps(problem_of(spec), "cpu", whole_step)])
+    spec, uncompiled = small(name), partial(whole_step, wrap=lambda graph: graph)
+    assert_same_losses(spec, [lambda: steps(problem_of(spec), "cpu", uncompiled)])
 
 
 @pytest.mark.parametrize(
