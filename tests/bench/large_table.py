@@ -58,7 +58,7 @@ def measure(rows):
 
 
 def main():
-    print("| Rows | Reading, s | Whole run, s | Core time, s | Peak, MB | Float32 array, MB |")
+    print("| Rows | Reading, s | Whole run, s | Processor time, s | Peak, MB | As float32, MB |")
     print("|---|---|---|---|---|---|")
     for rows in [int(each) for each in sys.argv[1:]] or [100_000, 300_000, 1_000_000]:
         *seconds, peak = measure(rows)

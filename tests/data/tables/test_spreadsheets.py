@@ -1,5 +1,6 @@
 """A table as spreadsheets save it gives the clean file's result, or is refused by line."""
 
+import csv
 import re
 import unicodedata
 
@@ -193,3 +194,30 @@ def test_a_wide_table_keeps_its_columns_and_rows_in_order(tmp_path):
     np.savetxt(tmp_path / "wide.csv", values, "%d", ",", header=header, comments="")
     train = load_data(tmp_path / "wide.csv", target_transform="none").splits["train"]
     np.testing.assert_array_equal(np.hstack([train.stored("x"), train.stored("target")]), values)
+
+
+@pytest.mark.parametrize("count", [15, pytest.param(600, marks=pytest.mark.slow)])
+def test_a_damaged_table_is_refused_or_keeps_every_row(tmp_path, count):
+    """Python's own CSV reader counts the rows."""
+    random = np.random.default_rng(count)
+    pieces = [*',,;\t"\n\r \0.-e0#\\\ufeff\x1a', '""', "nan", "1e400", "9" * 400, ""]
+    outcomes = set()
+    for _ in range(count):
+        text = CLEAN
+        for _ in range(random.integers(1, 4)):
+            place = random.integers(CLEAN.index("\n") + 1, len(text))
+            piece = pieces[random.integers(len(pieces))]
+            text = text[:place] + piece + text[place + random.integers(3) :]
+        path = write(tmp_path, text)
+        try:
+            data = read(path)
+        except DslcError as error:
+            assert str(path) in str(error) or "two classes" in str(error), repr(text)
+            outcomes.add("refused")
+            continue
+        with path.open(encoding="utf-8") as file:
+            rows = [row for row in csv.reader(file) if "".join(row).strip(" \t\x1a")]
+        assert len(data.splits["train"].entries["x"].values) == len(rows) - 1, repr(text)
+        assert np.isfinite(data.splits["train"].batch()["x"]).all(), repr(text)
+        outcomes.add("read")
+    assert outcomes == {"read", "refused"}
