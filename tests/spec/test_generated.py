@@ -8,7 +8,7 @@ from tests.layers.cases import CASES
 from tests.spec.generated import FILES, ROOT
 from tests.spec.helpers import TESTDATA, linear, network, trained
 
-SPECS = sorted(p for p in TESTDATA.rglob("*.json") if "schema_version" in p.read_text("utf-8"))
+SPECS = sorted(path for path in TESTDATA.rglob("*.json") if path.name != "run.json")
 
 
 @pytest.fixture(scope="module")

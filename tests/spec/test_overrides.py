@@ -16,6 +16,12 @@ def test_a_value_is_json_or_else_text():
     assert (spec["model"]["name"], spec["description"]) == ("a=b c", "3")
 
 
+def test_a_whole_number_may_be_written_as_a_float():
+    spec = filled("training.steps=1e3", "model.batch=64.0", "optimizer.learning_rate=1.0")
+    found = spec["training"]["steps"], spec["model"]["batch"], spec["optimizer"]["learning_rate"]
+    assert repr(found) == "(1000, 64, 1.0)"
+
+
 def test_a_layer_is_found_by_index_or_by_name():
     layers = filled("layers.a.b.out_features=5", "layers.1.out_features=7")["layers"]
     assert [layer["out_features"] for layer in layers] == [5, 7]

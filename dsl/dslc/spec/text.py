@@ -27,7 +27,7 @@ def parse_json(text: str, origin: str) -> Any:
     """The value of `text`. Of a repeated key the last counts; `Outline` finds those."""
     too_deep = f"nested more than {MOST_NESTING} levels deep"
     try:
-        value = json.loads(text)
+        value = json.loads(text, parse_float=_number)
         if re.search(r"(?i)\\ud[89a-f]|[\ud800-\udfff]", text):
             json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
@@ -45,6 +45,12 @@ def parse_json(text: str, origin: str) -> Any:
             return value
         problem = Problem((), too_deep, origin)
     raise SpecError([problem])
+
+
+def _number(text: str) -> float:
+    """As in JSON Schema, 64.0 and 1e3 are whole numbers."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 def repeats_a_key(text: str) -> bool:
