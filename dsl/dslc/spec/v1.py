@@ -204,7 +204,7 @@ def _salvage(inputs: list[Any], layers: Any) -> Body:
             return parse_layer(value)
         except (ValidationError, OptionError):
             name = child(value, "name")
-            return Unreadable.model_construct(name=name if isinstance(name, str) else None)
+            return Unreadable(kind="", name=name if name and isinstance(name, str) else None)
 
     named = all(isinstance(name, str) for name in inputs)
     return Body(inputs if named else [], [layer(value) for value in _listed(layers)])
