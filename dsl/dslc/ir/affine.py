@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -19,22 +20,25 @@ class Affine:
 
     @staticmethod
     def dot(indices: Iterable[Affine], weights: Iterable[int]) -> Affine:
-        return sum((i * weight for i, weight in zip(indices, weights, strict=True)), Affine())
+        offset = 0
+        terms: dict[int, int] = {}
+        for index, weight in zip(indices, weights, strict=True):
+            offset += index.offset * weight
+            for axis, coefficient in index.terms:
+                terms[axis] = terms.get(axis, 0) + coefficient * weight
+        return Affine(offset, tuple(sorted([term for term in terms.items() if term[1]])))
 
     @property
     def axes(self) -> tuple[int, ...]:
         return tuple(axis for axis, _ in self.terms)
 
     def coefficient(self, axis: int) -> int:
-        return next((coefficient for other, coefficient in self.terms if other == axis), 0)
+        return dict(self.terms).get(axis, 0)
 
     def __add__(self, other: Affine | int) -> Affine:
         if isinstance(other, int):
             return Affine(self.offset + other, self.terms)
-        terms = dict(self.terms)
-        for axis, coefficient in other.terms:
-            terms[axis] = terms.get(axis, 0) + coefficient
-        return Affine(self.offset + other.offset, tuple(sorted(t for t in terms.items() if t[1])))
+        return Affine.dot((self, other), (1, 1))
 
     def __mul__(self, factor: int) -> Affine:
         terms = tuple((axis, c * factor) for axis, c in self.terms) if factor else ()
@@ -42,7 +46,13 @@ class Affine:
 
     def substitute(self, positions: Sequence[Affine] | Mapping[int, Affine]) -> Affine:
         """This index, with `positions[axis]` in the place of each axis."""
-        return sum((positions[axis] * c for axis, c in self.terms), Affine(self.offset))
+        match self.offset, self.terms:
+            case _, ():
+                return self
+            case 0, ((axis, 1),):
+                return positions[axis]
+        moved = Affine.dot([positions[axis] for axis in self.axes], [c for _, c in self.terms])
+        return moved + self.offset
 
     def without(self, axes: Iterable[int]) -> Affine:
         """This index where the position along each of `axes` is 0."""
@@ -72,6 +82,7 @@ class Affine:
         return ("-" if first_sign < 0 else "") + first + tail
 
 
-def identity_index(shape: Sequence[int]) -> tuple[Affine, ...]:
+@lru_cache(maxsize=1024)
+def identity_index(shape: tuple[int, ...]) -> tuple[Affine, ...]:
     """Each axis's own position. Along an axis of size 1 that is the constant 0."""
     return tuple(Affine.along(axis) if size != 1 else Affine() for axis, size in enumerate(shape))

@@ -13,14 +13,14 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
     """Applies rules, operands before users and inside scans too, until none matches.
 
     A rule returns a replacement of the same type, or None. What it builds is rewritten in turn.
+    Leaves stay as they are.
     """
     settled: dict[Node, Node] = {}
 
     def settle(root: Node) -> Node:
         for node in postorder([root], known=settled):
             current = node.with_operands(settled[operand] for operand in node.operands)
-            with layer_scope(node.layer):
-                replacement = next(filter(None, (rule(current) for rule in rules)), current)
+            replacement = _first_match(rules, current) if current.operands else current
             if replacement is not current:
                 assert replacement.type == node.type, f"{node} became {replacement}"
                 current = settle(replacement)
@@ -29,6 +29,14 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
 
     graph = map_scan_bodies(graph, lambda body: rewrite(body, rules))
     return Graph({name: settle(node) for name, node in graph.outputs.items()})
+
+
+def _first_match(rules: Sequence[Rule], node: Node) -> Node:
+    with layer_scope(node.layer):
+        for rule in rules:
+            if replacement := rule(node):
+                return replacement
+    return node
 
 
 def rebuild(graph: Graph, build: Callable[[Node, Node], Node]) -> Graph:

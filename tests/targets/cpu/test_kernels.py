@@ -6,6 +6,9 @@ import pytest
 
 from dslc.autodiff import gradients
 from dslc.ir import Graph, ops
+from dslc.nn.activations import softmax
+from dslc.targets.cpu import tiling, vectorising
+from dslc_runtime.cpu.host import Host
 from tests.ir.random_graphs import RandomGraph
 from tests.targets.running import assert_matches_interpreter, run
 
@@ -123,3 +126,14 @@ def test_results_do_not_depend_on_the_number_of_threads():
     graph = Graph({"g": gradients(ops.tanh(x @ weight), [weight])[0]})
     alone, *shared = (run(graph, values, threads=threads)["g"] for threads in (1, 2, 5))
     assert all(alone.tobytes() == each.tobytes() for each in shared)
+
+
+@pytest.mark.parametrize("features", ["+avx512vl", "+neon"])
+def test_kernels_tuned_for_another_processor_are_right_on_this_one(features, monkeypatch):
+    other = Host("aarch64" if features == "+neon" else "x86_64", "other", features)
+    for module in (tiling, vectorising):
+        monkeypatch.setattr(module, "host", lambda: other)
+    values, x, weight = inputs(x=(37, 70), weight=(83, 70))
+    y = softmax(ops.einsum("mk,nk->mn", x, weight))
+    graph = Graph({"y": y, "g": gradients(y * y, [weight])[0]})
+    assert_matches_interpreter(graph, values, 1e-4)

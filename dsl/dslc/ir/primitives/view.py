@@ -136,7 +136,7 @@ def _simplest(index: Sequence[Affine], shape: Sequence[int]) -> tuple[Affine, ..
 
 def view(x: Node, shape: Sequence[int], index: Sequence[Affine], fill: Scalar = 0) -> Node:
     op = View(tuple(map(int, shape)), _simplest(index, shape))
-    if op.shape == x.shape and op.index == identity_index(shape):
+    if op.shape == x.shape and op.index == identity_index(op.shape):
         return x
     return (View(op.shape, op.index, fill) if op.pads(x.shape) else op)(x)
 
