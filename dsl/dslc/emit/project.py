@@ -11,7 +11,7 @@ import dslc_runtime
 from dslc_runtime.scripts import Project
 
 LINE_LENGTH = 100
-COMPILER_ONLY = ("jsonschema", "pydantic", "typer")
+COMPILER_ONLY = ("pydantic", "typer")
 
 
 def project_files(project: Project, backend: str) -> dict[str, bytes]:
