@@ -10,6 +10,7 @@ from dslc.driver.generation import Generator
 from dslc.driver.inference import Backend
 from dslc.driver.sources import open_source
 from dslc.ir.primitives.contract import Contract
+from dslc.ir.primitives.scan import Scan
 from dslc_runtime.cpu.cache import code_cache
 from dslc_runtime.errors import DslcError
 from tests.training.support import REFERENCE, TESTDATA, command, load, save
@@ -61,6 +62,14 @@ def test_each_step_gives_the_logits_of_the_whole_sequence(mixer, backend):
         np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
+def test_an_onnx_model_that_merges_time_with_heads_is_decoded_too(tmp_path):
+    spec, path = language_model(MIXERS["rotary"], length=6), tmp_path / "m.onnx"
+    command("--export", save(spec, tmp_path), "--out", path).succeeded()
+    generator, tokens = Generator(open_source(path), Backend("reference"), 6), random_tokens(6)
+    found = [generator.start(tokens[:1]), *(generator.read([token]) for token in tokens[1:])]
+    np.testing.assert_allclose(found, load(spec).predict(np.array([tokens]))[0], atol=2e-5)
+
+
 def test_a_new_token_compiles_nothing_and_multiplies_one_row():
     spec = language_model(MIXERS["rotary"])
     generator = Generator(open_source(spec), Backend("cpu", 1), capacity=64)
@@ -71,6 +80,12 @@ def test_a_new_token_compiles_nothing_and_multiplies_one_row():
     assert code_cache().compiled == compiled
     products = [x for x in generator.program("decode_1").nodes if isinstance(x.op, Contract)]
     assert max(x.size for x in products) == LLAMA["num_heads"] * 64  # a row of scores for each head
+
+
+def test_attention_after_a_convolution_still_has_a_cache():
+    generator = Generator(open_source(language_model(MIXERS["mamba"])), Backend("reference"), 64)
+    scans = [x.op for x in generator.program("decode_1").nodes if isinstance(x.op, Scan)]
+    assert [scan.length for scan in scans] == [1]
 
 
 def test_past_a_fixed_length_the_model_sees_the_latest_tokens():
@@ -111,6 +126,7 @@ def test_a_temperature_draws_from_the_softened_distribution():
     [
         ([{**LLAMA, "causal": False}], [1], "needs a causal model"),
         ([{"kind": "gru", "hidden_size": 3, "bidirectional": True}], [1], "needs a causal model"),
+        ([{"kind": "formula", "formula": "embed - mean(embed, 1, keepdim=True)"}], [1], "causal"),
         ([{"kind": "mean", "dim": 1}], [1], "logits for each position"),
         ([], [1, VOCABULARY], f"holds the value {VOCABULARY}"),
         ([], [], "prompt is empty"),
@@ -141,6 +157,7 @@ def test_the_command_reads_and_writes_text_with_a_tokenizer(tmp_path):
     assert "needs --tokenizer" in command(*options, "--prompt", "w3").err
 
 
+@pytest.mark.slow
 def test_a_model_of_characters_writes_in_its_own_alphabet(tmp_path):
     spec, run = TESTDATA / "examples" / "language_model.json", tmp_path / "run"
     command("--run", spec, "--set=training.steps=60", "--out", run, *REFERENCE).succeeded()

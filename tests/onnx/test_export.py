@@ -2,6 +2,7 @@
 
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,11 +15,14 @@ from tests.onnx.building import floats, in_onnx_runtime
 from tests.training.support import REFERENCE, ROOT, TESTDATA, command, load, mlp, save
 
 SHARED = ROOT.parent / "shared" / "data"
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+DATA_ROOTS = {"cora": SHARED, "burgers": SHARED, "fashion_mlp": FASHION, "fashion_cnn": FASHION}
 SPECS = [
     *sorted(TESTDATA.glob("examples/*.json")),
     *sorted(TESTDATA.glob("tasks/*.json")),
     *sorted(TESTDATA.glob("bench/*.json")),
     *(TESTDATA / f"{name}.json" for name in ("tiny_mlp", "penguins", "cora", "burgers")),
+    *sorted(TESTDATA.glob("fashion_*.json")),
 ]
 QUICK = {"tiny_mlp", "penguins", "inverse", "language_model", "hypergraph"}
 
@@ -46,10 +50,10 @@ def assert_close(found, expected):
 )
 def test_an_example_gives_its_predictions_in_onnx_runtime_and_read_back(spec, tmp_path):
     overrides = []
-    if spec.stem in ("cora", "burgers"):
-        if not SHARED.is_dir():
-            pytest.skip(f"its data is not in {SHARED}")
-        overrides = [f"data.root={SHARED}"]
+    if root := DATA_ROOTS.get(spec.stem):
+        if not root.is_dir():
+            pytest.skip(f"its data is not in {root}")
+        overrides = [f"data.root={root}"]
     path = exported(spec, tmp_path, *(f"--set={each}" for each in overrides))
     source = open_source(spec, overrides)
     train = source.dataset.splits["train"]

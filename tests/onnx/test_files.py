@@ -85,6 +85,7 @@ def test_sizes_that_cannot_be_bound_are_named(options, message, tmp_path):
     assert (outcome.status, message in outcome.err) == (1, True), outcome.err
 
 
+@pytest.mark.slow
 def test_it_is_profiled_traced_and_emitted(tmp_path):
     path, x = saved(layer(), tmp_path), floats(2, 3, 10)
     assert_right(predicted(path, x, "--trace", tmp_path / "trace", "--threads", 1), x)

@@ -10,11 +10,22 @@ def plain_cases():
     return [case for case in node_cases() if has_plain_types(case)]
 
 
+def refusals(cases, backend):
+    """By the cases' names. All are run before any wrong answer fails the test."""
+    reasons, wrong = {}, []
+    for case in cases:
+        try:
+            reasons[case.name] = refusal(case, backend)
+        except AssertionError:
+            wrong.append(case.name)
+    assert not wrong, " ".join(wrong)
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
 @pytest.mark.parametrize("backend", ["reference", pytest.param("cpu", marks=pytest.mark.slow)])
 def test_each_passes_or_is_refused(backend):
     cases = plain_cases()
-    refused = {case.name for case in cases if refusal(case, backend)}
-    assert refused == REFUSED
+    assert refusals(cases, backend).keys() == REFUSED
     assert len(cases) > 1000
 
 
@@ -32,7 +43,7 @@ def test_other_types_pass_or_are_refused():
         for c in others
         if not ("expanded" in c.name and ("fp16" in c.name or "float16" in c.name))
     ]
-    reasons = [reason for case in cases if (reason := refusal(case, "cpu"))]
+    reasons = refusals(cases, "cpu").values()
     assert all("tensors of type" in reason or "is not a tensor" in reason for reason in reasons)
     assert len(cases) - len(reasons) > 100
 

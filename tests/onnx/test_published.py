@@ -77,3 +77,18 @@ def test_smollm2_gives_the_logits_and_the_tokens_of_transformers():
     assert result["prompt"] + result["tokens"] == tokens[0].tolist()
     found = dslc.load(published.SMOLLM2_SPEC, weights=weights).predict(tokens.numpy())
     np.testing.assert_allclose(found, module(tokens).logits.detach(), 0, 1e-3)
+
+
+@pytest.mark.slow
+def test_smollm2_exports_for_any_length_and_reads_back(tmp_path):
+    weights, path = downloaded(published.smollm2_folder) / "model.safetensors", tmp_path / "m.onnx"
+    command("--export", published.SMOLLM2_SPEC, "--weights", weights, "--out", path).succeeded()
+    original = dslc.load(published.SMOLLM2_SPEC, weights=weights, backend="reference")
+    for shape in ((1, 7), (2, 3)):
+        tokens = np.random.default_rng(0).integers(0, 49152, shape)
+        expected = original.predict(tokens)
+        allowed = 5e-4 * np.abs(expected).max()  # random tokens magnify float32's rounding
+        (found,) = in_onnx_runtime(path, {"tokens": tokens})
+        np.testing.assert_allclose(found, expected, 0, allowed)
+    found = dslc.load(path, backend="reference").predict(tokens)
+    np.testing.assert_allclose(found, expected, 0, allowed)

@@ -21,7 +21,8 @@ from dslc_runtime.feeding import batch_sizes, check_indices
 TOKENS, LOGITS = "@tokens", "@logits"
 PROMPT_CHUNK = 64  # tokens of a prompt that are read at once
 CAPACITY_STEP = 64  # caches are rounded up to this, so that similar requests share their kernels
-PROBE_LENGTH = 4
+PROBE_STEPS = 3
+PROBE_TOLERANCE = 1e-3  # of the largest logit
 
 
 def capacity_for(source: Source, length: int) -> int:
@@ -113,19 +114,22 @@ class Generator:
         return Graph({**step.outputs, LOGITS: step.outputs[LOGITS][0, -1]})
 
     def _require_causal(self, weights: Mapping[str, Array]) -> None:
-        """A cache is only right if later tokens change nothing before them, so try that."""
-        length = PROBE_LENGTH if open_sizes(self._source) else self.capacity
-        graph, half = _logits_graph(self._bound(length), length), length // 2
-
-        def early_logits(later_token: int) -> Array:
-            tokens = np.array([[0] * half + [later_token] * (length - half)], np.int64)
-            return ops.evaluate(graph, {**weights, TOKENS: tokens})[LOGITS][0, :half]
-
-        if not np.allclose(early_logits(0), early_logits(1), rtol=1e-5, atol=1e-6, equal_nan=True):
-            raise DslcError(
-                "--generate needs a causal model, but here later tokens change earlier outputs; "
-                "set `causal` on each attention layer, and use no bidirectional one"
-            )
+        """Reading the first tokens one by one must give what a whole sequence does. Try that."""
+        length = PROBE_STEPS + 1 if open_sizes(self._source) else self.capacity
+        graph, tokens = _logits_graph(self._bound(length), length), np.ones((1, length), np.int64)
+        tokens[0, 2::2] = 0
+        expected = ops.evaluate(graph, {**weights, TOKENS: tokens})[LOGITS][0]
+        allowed = PROBE_TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        engine = holding(
+            Backend("reference").engine(lambda _: decoding_step(graph, TOKENS, 1)), weights
+        )
+        for position in range(min(PROBE_STEPS, length)):
+            engine.write(new_tokens(1), tokens[:, position : position + 1])
+            if not np.allclose(engine.run("probe")[LOGITS], expected[position], 0, allowed, True):
+                raise DslcError(
+                    "--generate needs a causal model, but later tokens change earlier outputs; "
+                    "set `causal` on each attention layer, and use no bidirectional one"
+                )
 
 
 def _program_name(count: int) -> str:

@@ -31,12 +31,13 @@ class Importer:
         self._input_names = {node: name for name, node in inputs.items()}
 
     def translate(self, graph: onnx.GraphProto, scope: Scope, layer: str = "") -> list[Node]:
-        """Adds each of the graph's values to `scope`, and returns its outputs."""
+        """Adds the graph's values to `scope`, and gives its outputs. A subgraph is one layer."""
         for operation in operations(graph, self._opset):
             names = operation.proto.output
+            own_layer = layer or next(filter(None, names), "")
             try:
-                with layer_scope(layer or next(filter(None, names))):
-                    results = self._apply(operation, scope, layer or next(filter(None, names)))
+                with layer_scope(own_layer):
+                    results = self._apply(operation, scope, own_layer)
             except DslcError as error:
                 raise DslcError(f"{operation}: {error}") from None
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

@@ -16,7 +16,7 @@ import numpy as np
 from dslc.ir import Graph, Node, Shape, layer_scope, ops
 from dslc.ir.affine import Affine
 from dslc.ir.primitives.call import Result, result
-from dslc.ir.primitives.contract import Contract
+from dslc.ir.primitives.contract import Contract, Convolve
 from dslc.ir.primitives.custom import CustomGradient
 from dslc.ir.primitives.elementwise import Cast, Elementwise
 from dslc.ir.primitives.indexing import Gather
@@ -28,6 +28,7 @@ from dslc.ir.primitives.view import Reshape, View
 POSITION = "@position"  # state: how many tokens have been read. Writing 0 starts a new sequence.
 TIME = 1  # the axis of the tokens, and of the outputs
 WHOLE = None
+MERGED = -1  # stands for a time axis that has been mixed into others
 
 Demand = int | None  # the axis along which only the new positions are wanted, or WHOLE
 
@@ -91,8 +92,11 @@ class _Decoder:
         return axis is not None and (node is self._tokens or _lined_up(node, axis) is not None)
 
     def _cached_axis(self, node: Node) -> int | None:
-        axes = self._time_axes[node]
-        return next(iter(axes)) if len(axes) == 1 and not isinstance(node.op, Scan) else None
+        """A value can be cached if it has one entry for each position, and only one time axis."""
+        axis, *others = self._time_axes[node] or [MERGED]
+        if others or axis == MERGED or node.shape[axis] != self._tokens.shape[TIME]:
+            return None
+        return axis if self._is_direct(node, axis) else None
 
     def _build(self, node: Node, axis: Demand, name: str) -> Node:
         if axis is None:
@@ -185,12 +189,26 @@ def _lined_up(node: Node, axis: int) -> list[Demand] | None:
 
 
 def _time_axes(graph: Graph, tokens: Node) -> dict[Node, set[int]]:
-    """The axes of each node that line up with the tokens' positions."""
+    """The axes of each node that run along the sequence."""
     axes: dict[Node, set[int]] = defaultdict(set, {tokens: {TIME}})
     for node in graph.nodes:
-        if any(axes[operand] for operand in node.operands):
-            for axis in range(node.ndim):
-                pairs = zip(node.operands, _lined_up(node, axis) or [], strict=False)
-                if any(source in axes[operand] for operand, source in pairs):
-                    axes[node].add(axis)
+        for place, operand in enumerate(node.operands):
+            for source in axes[operand]:
+                axes[node] |= _heirs(node, place, source)
     return axes
+
+
+def _heirs(node: Node, place: int, source: int) -> set[int]:
+    """The axes of `node` that an axis of one of its operands becomes."""
+    if source == MERGED:
+        return {MERGED}
+    needs = {axis: _lined_up(node, axis) or [] for axis in range(node.ndim)}
+    lined_up = {axis for axis, demands in needs.items() if demands[place : place + 1] == [source]}
+    match node.op:
+        case Reduce() | Contract() | CustomGradient():
+            return lined_up
+        case View(_, index) if all(step > 0 for _, step in index[source].terms):
+            return set(index[source].axes)
+        case Convolve() if place == 0 and source > 2:
+            return {source}
+    return lined_up or {MERGED}
