@@ -50,7 +50,7 @@ class OptimizedEngine(ReferenceEngine):
                 self.claim(name, node.shape, node.dtype, only_gathered(graph, node))
 
 
-class PassesOnly:
+class PassesOnly(Backend):
     def engine(self, build, tf32):
         return OptimizedEngine(build)
 
