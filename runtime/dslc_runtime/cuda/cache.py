@@ -11,6 +11,8 @@ from dslc_runtime.cuda.kernel import Kernel
 
 Capability = tuple[int, int]
 
+COMPILERS = ("numba", "numba-cuda", "cuda-toolkit")
+
 
 @lru_cache(maxsize=4096)
 def key_of(kernel: Kernel) -> str:
@@ -61,5 +63,4 @@ def _toolchain() -> str:
     sources = [*sorted(package.glob("native/*.py")), package / "language.py"]
     sources.append(package.parent / "hashing.py")
     digest = hashlib.blake2b(b"".join(source.read_bytes() for source in sources)).hexdigest()
-    versions = map(version, ["numba", "numba-cuda", "cuda-toolkit"])
-    return " ".join([digest, str(sys.implementation.cache_tag), *versions])
+    return " ".join([digest, str(sys.implementation.cache_tag), *map(version, COMPILERS)])

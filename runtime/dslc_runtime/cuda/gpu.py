@@ -3,13 +3,13 @@
 import logging
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from importlib.util import find_spec
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import numpy as np
 
 from dslc_runtime.cluster import world
-from dslc_runtime.cuda.cache import cubin_of, key_of
+from dslc_runtime.cuda.cache import COMPILERS, cubin_of, key_of
 from dslc_runtime.cuda.device import Allocation
 from dslc_runtime.cuda.kernel import Kernel, Launch
 from dslc_runtime.errors import DslcError
@@ -26,11 +26,14 @@ class DriverError(DslcError):
 
 
 def load_driver() -> Any:
-    if find_spec("numba_cuda") is None:
+    try:
+        for package in COMPILERS:
+            version(package)
+    except PackageNotFoundError as error:
         raise DslcError(
             "--backend cuda needs the cuda extra: run `pip install 'dslc[cuda]'`, "
             "or `pip install .` in an emitted project"
-        )
+        ) from error
     from cuda.bindings import driver
 
     return driver
@@ -70,7 +73,7 @@ class Gpu:
     def _count_devices(self) -> int:
         no_driver = f"no NVIDIA driver was found; install release 580 or later, {INSTEAD}"
         try:
-            version = self._bare_call("cuDriverGetVersion")
+            release = self._bare_call("cuDriverGetVersion")
             self._bare_call("cuInit", 0)
             count: int = self._bare_call("cuDeviceGetCount")
         except DriverError as error:
@@ -86,9 +89,9 @@ class Gpu:
                 "the NVIDIA driver finds no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES, "
                 + INSTEAD
             )
-        if version < OLDEST_DRIVER:
+        if release < OLDEST_DRIVER:
             raise DslcError(
-                f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, and "
+                f"the NVIDIA driver supports CUDA {release // 1000}.{release % 1000 // 10}, and "
                 f"13.0 is needed; install release 580 or later, {INSTEAD}"
             )
         return count

@@ -92,7 +92,7 @@ def check(kernel, ptxas):
 
 @each_example("bench/tiny", "bench/mlp")
 def test_every_kernel_assembles_in_float32_and_keeps_to_registers(name, ptxas):
-    for kernel in kernels_of(graphs_of(name)):
+    for kernel in {key_of(x): x for x in kernels_of(graphs_of(name))}.values():
         check(kernel, ptxas)
 
 

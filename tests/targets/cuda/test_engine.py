@@ -138,7 +138,7 @@ def test_no_driver_is_an_error():
 
 
 def test_no_extra_is_an_error(monkeypatch):
-    monkeypatch.setattr(gpu, "find_spec", lambda name: None)
+    monkeypatch.setattr(gpu, "COMPILERS", ["a-package-that-is-not-installed"])
     with pytest.raises(DslcError, match=r"pip install 'dslc\[cuda\]'"):
         counting()
 

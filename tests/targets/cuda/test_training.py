@@ -10,6 +10,13 @@ import pytest
 from safetensors.numpy import load_file
 
 import dslc
+from dslc.driver.inference import Backend
+from dslc.driver.job import Job
+from dslc.driver.sources import open_source
+from dslc_runtime.console import Console
+from tests.bench.specs import NAMES as BENCHMARKS
+from tests.cli.test_mpi import launcher, needs_mpi
+from tests.spec.helpers import TESTDATA
 from tests.targets.cuda.devices import on
 
 ROWS, STEPS = 2, 3
@@ -111,10 +118,24 @@ def test_steps_of_each_family(device, name):
     assert_same_weights(found.weights, expected.weights)
 
 
-def python(folder, *arguments):
+@on(BENCHMARKS, {}, ["ptx", "gpu"])
+def test_a_step_at_full_size(device, name):
+    """Adam's first update is little more than a gradient's sign, so its moments are compared."""
+    job, results = Job(open_source(TESTDATA / f"bench/{name}.json")), []
+    for backend in "cuda", "reference":
+        trainer = job.start(Backend(backend), Console(silent=True)).trainer
+        trainer.run(1)
+        moments = {moment: trainer.engine.read(moment) for moment in job.plan.phases[0].moments}
+        results.append(moments or trainer.weights())
+    for tensor, expected in results[1].items():
+        allowed = 1e-3 * abs(expected).max() + 1e-9
+        np.testing.assert_allclose(results[0][tensor], expected, 0, allowed, err_msg=tensor)
+
+
+def python(folder, *arguments, before=()):
     """In Numba's simulator."""
     environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
-    command = [sys.executable, *arguments]
+    command = [*before, sys.executable, *arguments]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -147,6 +168,14 @@ def test_an_emitted_project_trains(folder):
     python(folder / "project", "selftest.py")
     python(folder / "project", "train.py", "--out", "run")
     assert_trained(folder / "project/run")
+
+
+@pytest.mark.slow
+@needs_mpi
+def test_two_ranks_train_as_one(folder):
+    run = "--run", "spec.json", "--backend", "cuda", "--out", "run"
+    python(folder, "-m", "dslc", *run, before=launcher(2))
+    assert_trained(folder / "run")
 
 
 def test_tf32_reaches_the_kernels(device):

@@ -32,6 +32,7 @@ def compile_ptx(kernel: Kernel, entry: str) -> str:
     mangled = compiled.fndesc.llvm_func_name
     definition = compiled.library.get_function(mangled)
     kernel_fixup(definition, debug=False)
-    nvvm.set_launch_bounds(definition, kernel.threads)
+    # Unless told that one block at a time will do, the assembler may spill to make room for more.
+    nvvm.set_launch_bounds(definition, (kernel.threads, 1))
     (ptx,) = compiled.library.get_asm_strs(cc=CAPABILITY)
     return str(ptx).replace(mangled, entry)

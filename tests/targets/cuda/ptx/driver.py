@@ -18,7 +18,7 @@ from tests.targets.cuda.ptx.machine import Machine
 from tests.targets.cuda.ptx.parsing import parse
 
 ALIGNMENT = 256
-HEAP_BYTES = 16 << 20
+HEAP_BYTES = 128 << 20
 DURING_CAPTURE = (
     "cuCtx",
     "cuLaunchKernel",
