@@ -82,12 +82,12 @@ def predict(project: Project, folder: Path) -> NoReturn:
     arguments = parser.parse_args()
 
     def command(console: Console) -> None:
+        stored = json.loads((folder / PREPROCESSING).read_bytes())
+        preprocessing, weights = Preprocessing.from_json(stored), carried_weights(folder)
         if arguments.run:
             run = RunFolder(arguments.run)
-            preprocessing, weights = run.read_preprocessing(), run.weights_path()
-        else:
-            stored = json.loads((folder / PREPROCESSING).read_bytes())
-            preprocessing, weights = Preprocessing.from_json(stored), carried_weights(folder)
+            preprocessing = _refitted(preprocessing, run.read_preprocessing())
+            weights = run.weights_path()
         weights = arguments.weights or weights
         if weights == folder / INITIAL_WEIGHTS and project.model.weights:
             message = "these weights are untrained; pass --run with a folder that train.py wrote"
@@ -106,6 +106,14 @@ def predict(project: Project, folder: Path) -> NoReturn:
         commands.deliver(outputs, given, preprocessing, arguments.out, console, fields)
 
     run_command(command, arguments.json, arguments.debug)
+
+
+def _refitted(carried: Preprocessing, fitted: Preprocessing) -> Preprocessing:
+    """What a run measured. What the first output holds is a fact of the project's programs."""
+    if not (carried.target and fitted.target):
+        return replace(fitted, target=None)
+    target = replace(fitted.target, probabilities=carried.target.probabilities)
+    return replace(fitted, target=target)
 
 
 def carried_weights(folder: Path) -> Path:

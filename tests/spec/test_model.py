@@ -42,7 +42,6 @@ def test_only_what_is_wanted_is_built_and_shared_parameters_are_still_found():
     inputs = [{"name": name, "shape": ["batch", 4]} for name in "xz"]
     layers = linear(name="a"), linear(name="b", input="z", share="a")
     model = model_of(network(*layers, inputs=inputs, outputs=["a", "b"]))
-    assert model.inputs_for(["b"]) == ["z"]
     assert model.aliases == {"b.weight": "a.weight", "b.bias": "a.bias"}
     forward = model.forward({"z": floats("z", 7, 4)}, Mode(), wanted=["b"])
     assert set(Graph(forward.outputs).inputs) == {"z", "a.weight", "a.bias"}

@@ -1,13 +1,16 @@
 """Fitting targets and masks to the predictions that they are compared with."""
 
+import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dslc.driver.inference import Inference
-from dslc.ir import Shape
+from dslc.ir import Node, Shape
 from dslc.nn.network import BATCH
 from dslc.options import OptionError
+from dslc.training.answers import holds_probabilities
 from dslc.training.inference import layers_by_rows
-from dslc.training.losses import CrossEntropy
+from dslc.training.losses import Comparison, CrossEntropy, Loss
 from dslc.training.objective import Objective, target_shape
 from dslc.training.programs import Scoring
 from dslc_runtime.data import Dataset
@@ -37,6 +40,7 @@ def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: 
     shapes: dict[str, tuple[int | str, ...]] = {}
     for index, term in enumerate(objective.terms):
         layer = objective.prediction_of(term)
+        _warn_if_not_logits(term, layer, layers.outputs[layer])
         if isinstance(term, CrossEntropy):
             if not sizes[layer]:
                 raise OptionError("needs an axis of classes", "loss", index, "prediction")
@@ -50,7 +54,7 @@ def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: 
 
     scoring = None
     if TARGET in needs and needs[TARGET].kind != "mask":
-        scoring = _scoring(objective, needs[TARGET].kind, sizes)
+        scoring = _scoring(objective, needs[TARGET].kind, layers.outputs)
     if scoring and TARGET not in shapes:
         shape = sizes[scoring.layer]
         shapes[TARGET] = by_rows(target_shape(scoring.target_kind, shape))
@@ -65,14 +69,22 @@ def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: 
     return Targets(dataset, shapes, limits, scoring)
 
 
-def _scoring(objective: Objective, kind: str, sizes: dict[str, Shape]) -> Scoring | None:
+def _warn_if_not_logits(term: Loss, layer: str, prediction: Node) -> None:
+    if isinstance(term, Comparison) and holds_probabilities(prediction, term.target_kind):
+        logging.getLogger("dslc").warning(
+            f"the loss takes logits, but layer {layer!r} already gives probabilities; "
+            "remove its softmax or sigmoid, or name the logits as the loss's `prediction`"
+        )
+
+
+def _scoring(objective: Objective, kind: str, layers: Mapping[str, Node]) -> Scoring | None:
     output, term = objective.first_output, objective.scored_term
     if term is None or objective.entry_of(term) != TARGET:
         return Scoring(output, kind)
     trained = objective.prediction_of(term)
-    if sizes[trained] == sizes[output]:
-        # Classes are scored from the logits, in case the output is their softmax or sigmoid.
-        return Scoring(output if kind == "values" else trained, kind)
+    if layers[trained].shape == layers[output].shape:
+        # Probabilities round to 0 and 1, so their logits are scored in their place.
+        return Scoring(trained if holds_probabilities(layers[output], kind) else output, kind)
     if objective.metrics:
         raise OptionError(
             f"they compare {TARGET!r} with the first output, {output!r}, but it fits {trained!r}; "

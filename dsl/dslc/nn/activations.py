@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from dslc.ir import Node, ops
+from dslc.ir.graph import postorder
+from dslc.ir.rewrite import representatives
 
 
 def leaky_relu(x: Node, negative_slope: float = 0.01) -> Node:
@@ -35,6 +37,19 @@ def softmax(x: Node, axes: int | Sequence[int] = -1) -> Node:
 
     powers = ops.exp(x - ops.amax(x, axes, keepdims=True))
     return ops.custom_gradient(powers * (1 / ops.sum(powers, axes, keepdims=True)), [x], rule)
+
+
+def softmax_axis(custom: Node) -> int | None:
+    """If a node with a custom gradient is a softmax of its second operand, along which axis."""
+    if len(custom.operands) != 2 or custom.operands[1].type != custom.type:
+        return None
+    value, x = custom.operands
+    for axis in reversed(range(x.ndim)):
+        candidate = softmax(x, axis).operands[0]
+        chosen = representatives(postorder([value, candidate], known={x}))
+        if value in chosen and chosen[candidate] is chosen[value]:
+            return axis
+    return None
 
 
 def log_softmax(x: Node, axes: int | Sequence[int] = -1) -> Node:

@@ -8,7 +8,7 @@ import numpy as np
 from dslc.ir import Node, ops
 from dslc.layers.builder import Builder, check_size
 from dslc.nn.network import BATCH, Forward, LayerSummary, Mode, Parameter, Port
-from dslc.options import OptionError, Problem, SpecError, did_you_mean
+from dslc.options import OptionError, Problem, did_you_mean
 from dslc.spec.indices import index_limit
 from dslc.spec.spec import Spec
 from dslc_runtime.engine import Array
@@ -27,6 +27,7 @@ class Model:
 
         found = self._survey(self._rows)
         self._found = found
+        self.values: Mapping[str, Node] = found.values  # of each input and layer, on one batch
         self.parameters: Sequence[Parameter] = list(found.parameters.values())
         self.aliases: Mapping[str, str] = found.aliases  # shared parameters' other names
         self.index_limits = self._index_limits()
@@ -58,22 +59,14 @@ class Model:
         builder = self._builder(rows[0] if rows else self._rows, mode, self._found.parameters)
         builder.unscaled = {inputs[name]: x for name, x in (raw or {}).items() if name in inputs}
         with self.spec.locating():
-            builder.run(inputs, self._needed_for(self._found.values if wanted is None else wanted))
+            builder.run(inputs, self._needed_for(self.values if wanted is None else wanted))
         values = builder.values
         outputs = {name: values[name] for name in self.spec.outputs if name in values}
         return Forward(outputs, values, builder.updates)
 
-    def inputs_for(self, names: Iterable[str]) -> list[str]:
-        """The inputs that these layers are computed from."""
-        needed = self._needed_for(names)
-        return [port.name for port in self.inputs if port.name in needed]
-
     def summary(self, rows: int) -> list[LayerSummary]:
         """The layers in order. Those inside a block come before the block, which passes one on."""
         return (self._found if rows == self._rows else self._survey(rows)).summary
-
-    def error_at(self, layer: str, message: str) -> SpecError:
-        return self.spec.error(self._found.paths.get(layer, ("inputs",)), message)
 
     def _needed_for(self, names: Iterable[str]) -> set[str]:
         outermost = self._found.outermost
@@ -114,7 +107,7 @@ class Model:
             try:
                 limits.append(index_limit(indices, limit, layer, ports))
             except OptionError as error:
-                raise self.error_at(layer, str(error)) from None
+                raise self.spec.error(self._found.paths[layer], str(error)) from None
         return limits
 
     def _skipped(self) -> set[str]:

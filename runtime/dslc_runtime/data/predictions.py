@@ -78,12 +78,15 @@ def _in_own_units(output: Array, preprocessing: Preprocessing) -> Array:
 
 def _probabilities(output: Array, preprocessing: Preprocessing) -> tuple[Array, list[str]]:
     """Each class's probability on a last axis, and the classes' names."""
-    logits, names = output.astype(np.float64), preprocessing.class_names or []
+    scores, names = output.astype(np.float64), preprocessing.class_names or []
+    finished = preprocessing.target is not None and preprocessing.target.probabilities
     if preprocessing.target_kind == "binary":
-        logits = np.stack([np.zeros_like(logits), logits], -1)
-        logits = logits[:, 0] if logits.shape[1:] == (1, 2) else logits
-    names += map(str, range(len(names), logits.shape[-1]))
-    weights = np.exp(logits - logits.max(-1, keepdims=True))
+        scores = np.stack([1 - scores if finished else np.zeros_like(scores), scores], -1)
+        scores = scores[:, 0] if scores.shape[1:] == (1, 2) else scores
+    names += map(str, range(len(names), scores.shape[-1]))
+    if finished:
+        return scores, names
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True), names
 
 

@@ -22,6 +22,7 @@ class Target:
     transform: str = "none"
     mean: Sequence[float] = (0.0,)
     std: Sequence[float] = (1.0,)
+    probabilities: bool = False  # whether the first output holds those, in place of logits
 
     def fitted_to(self, values: Array, rows: Array | None, by_column: bool) -> "Target":
         if self.transform != "standard":

@@ -1,26 +1,10 @@
 """Composites that ONNX has an operator for. Each is found by building it again and comparing."""
 
 from dslc.ir import Node, ops
-from dslc.ir.graph import postorder
 from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.view import View
-from dslc.ir.rewrite import representatives
 from dslc.ir.types import IRError
-from dslc.nn.activations import softmax
 from dslc.nn.pooling import Window
-
-
-def softmax_axis(custom: Node) -> int | None:
-    """If a node with a custom gradient is a softmax of its second operand, along which axis."""
-    if len(custom.operands) != 2 or custom.operands[1].type != custom.type:
-        return None
-    value, x = custom.operands
-    for axis in reversed(range(x.ndim)):
-        candidate = softmax(x, axis).operands[0]
-        chosen = representatives(postorder([value, candidate], known={x}))
-        if value in chosen and chosen[candidate] is chosen[value]:
-            return axis
-    return None
 
 
 def pooled_window(reduction: Node) -> Window | None:
