@@ -46,6 +46,19 @@ def test_a_second_fit_goes_on_from_the_first():
     assert_same_bits(twice.weights, once.weights)
 
 
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"backend": "refrence"}, "did you mean 'reference'"),
+        ({"threads": 0}, "at least 1"),
+        ({"overrides": "training.steps=3"}, "a list of texts"),
+    ],
+)
+def test_bad_keywords(keywords, message):
+    with pytest.raises(dslc.DslcError, match=message):
+        load(mlp(), **keywords)
+
+
 def test_weights_are_copies():
     model = load(mlp())
     model.fit(train=regression())

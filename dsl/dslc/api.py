@@ -42,6 +42,8 @@ def load(
 
     The keywords mean what the options of the command do; `overrides` is `--set`.
     """
+    if isinstance(overrides, str | Mapping):
+        raise DslcError('`overrides` is a list of texts, such as ["training.epochs=3"]')
     source = open_source(model, overrides, None if weights is None else Path(weights), dims)
     return Model(source, Backend(backend, threads, device))
 
@@ -81,21 +83,28 @@ class Model:
         return result
 
     def predict(self, inputs: Rows) -> Array:
-        """The first output: values in the target's own units, or the logits of classes."""
-        first = next(iter(self.outputs(inputs).values()))
-        preprocessing = self._source.preprocessing
+        """The first output: in the target's own units, or else as the network gives it."""
+        first, preprocessing = self._first_output(inputs)
         if preprocessing.target_kind == "values":
             return data.decode_predictions(first, preprocessing)
         return first
 
     def classify(self, inputs: Rows) -> Array:
         """Each row's likeliest class, spelled as in the training data."""
-        if self._source.preprocessing.class_names is None:
-            raise DslcError("this model was not trained on classes; use predict()")
-        return data.decode_predictions(self.predict(inputs), self._source.preprocessing)
+        first, preprocessing = self._first_output(inputs)
+        if preprocessing.class_names is None:
+            raise DslcError("this model's first output is not about classes; use predict()")
+        return data.decode_predictions(first, preprocessing)
 
     def outputs(self, inputs: Rows) -> dict[str, Array]:
         """Every output by name, as the network gives it."""
+        return self._predict(inputs)[0]
+
+    def _first_output(self, inputs: Rows) -> tuple[Array, data.Preprocessing]:
+        outputs, model = self._predict(inputs)
+        return outputs[model.outputs[0]], model.preprocessing
+
+    def _predict(self, inputs: Rows) -> tuple[dict[str, Array], Inference]:
         source = self._source
         sources = dict(inputs) if isinstance(inputs, Mapping) else {None: inputs}
         given = data.read_inputs(source.preprocessing, sources, source.inputs)
@@ -105,7 +114,7 @@ class Model:
             model = source.bind(given)
             self._engines[key] = model, model.engine(self._backend)
         model, engine = self._engines[key]
-        return predictor.predict(engine, model.plan, given)
+        return predictor.predict(engine, model.plan, given), model
 
     def generate(
         self, prompt: Sequence[int], count: int, *, temperature: float = 0, seed: int | None = None

@@ -56,7 +56,7 @@ def tensor_bytes(tensors: Mapping[str, Array]) -> bytes:
 def read_tensors(path: Path, way_out: str) -> dict[str, Array]:
     """The tensors of a safetensors file. `way_out` ends the error, if any."""
     if not path.is_file():
-        raise DslcError(f"{path}: no such file; {way_out}")
+        raise DslcError(f"{path}: {'a folder' if path.is_dir() else 'no such file'}; {way_out}")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             names = list(file.keys())

@@ -17,6 +17,7 @@ from tests.training.support import (
     COMMAND,
     REFERENCE,
     TESTDATA,
+    assert_same_bits,
     command,
     generated,
     load,
@@ -47,6 +48,7 @@ def forward(weights, x):
         ("--check a b", "'b' belongs to no option"),
         ("--chek a", "--check"),
         ("--emit a", "--emit needs --out"),
+        ("--run a --out --json", "--out needs a path"),
         ("--predict a", "--predict needs --input"),
         ("--check a --resume", "--resume has no effect with --check"),
         ("--run a --threads 0", "--threads"),
@@ -159,6 +161,39 @@ def test_skipped_layers_start_afresh(tmp_path):
     found = load(save(spec, tmp_path)).weights
     np.testing.assert_array_equal(found["hidden.weight"], stored["hidden.weight"])
     np.testing.assert_array_equal(found["out.weight"], fresh["out.weight"])
+
+
+def test_the_stored_spec_spells_out_the_defaults_that_depend_on_the_data(tmp_path):
+    data = {"train": "t.csv", "columns": {"target": "f"}}
+    np.savetxt(
+        "t.csv",
+        np.sin(np.arange(60)).reshape(10, 6),
+        "%.5f",
+        ",",
+        header="a,b,c,d,e,f",
+        comments="",
+    )
+    load(mlp(1, data=data, training={"steps": 1})).fit(out="run")
+    stored = json.loads((tmp_path / "run/spec.json").read_text())
+    assert stored["inputs"][0]["normalize"] == stored["data"]["target_transform"] == "standard"
+    assert stored["loss"]["prediction"] == "out"
+
+
+def test_the_weights_option_skips_no_layer(tmp_path):
+    trained = load(mlp(training={"steps": 1, "seed": 5})).weights
+    save_file(trained, tmp_path / "trained.safetensors")
+    spec = mlp()
+    spec["model"]["weights"] = {"file": "pretrained.safetensors", "skip": ["out"]}
+    assert_same_bits(load(spec, weights=tmp_path / "trained.safetensors").weights, trained)
+
+
+def test_check_refuses_a_backend_that_cannot_train(spec):
+    command("--check", spec, "--backend", "openvino").failed("only predicts")
+
+
+def test_weights_are_not_a_model():
+    weights = TESTDATA / "run-format-1/weights.safetensors"
+    command("--predict", weights, "--input", "x.npy").failed("holds only weights")
 
 
 def test_check_never_imports_numba_or_mpi():

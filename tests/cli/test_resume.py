@@ -142,6 +142,34 @@ def test_a_cosine_run_keeps_its_length(tmp_path):
     command(*run, "--resume", "--set", "training.steps=20").failed("training.steps changed")
 
 
+class TestFineTuning:
+    """A run that starts from another's folder, on rows that would be scaled differently."""
+
+    TUNE = ("--run", "first", "--out", "tuned", "--set", "data.train=new.npz", *REFERENCE)
+
+    @pytest.fixture(autouse=True)
+    def first(self, tmp_path):
+        spec = mlp(training={"steps": 4}, data={"train": "old.npz"})
+        spec["inputs"][0]["normalize"] = "standard"
+        for seed, name in enumerate(("old.npz", "new.npz")):
+            np.savez(name, **regression(seed=seed))
+        command("--run", save(spec, tmp_path), "--out", "first", *REFERENCE).succeeded()
+        command(*self.TUNE, "--out", "whole", "--set", "training.steps=8").succeeded()
+
+    def test_resume_may_be_passed_from_the_start(self, tmp_path):
+        command(*self.TUNE, "--resume", "--set", "training.steps=8").succeeded()
+        assert_same_bits(weights_in(tmp_path / "tuned"), weights_in(tmp_path / "whole"))
+
+    @pytest.mark.parametrize("lost", ["first/weights.safetensors", "tuned/checkpoint.safetensors"])
+    def test_its_folder_is_all_that_resuming_needs(self, tmp_path, lost):
+        command(*self.TUNE).succeeded()
+        record = tmp_path / "tuned/run.json"
+        record.write_text(json.dumps({**json.loads(record.read_text()), "finished": False}))
+        os.remove(lost)
+        command("--run", "tuned", "--resume", *REFERENCE, "--set", "training.steps=8").succeeded()
+        assert_same_bits(weights_in(tmp_path / "tuned"), weights_in(tmp_path / "whole"))
+
+
 class TestStoredFormat:
     """`testdata/run-format-1` was written by the first release, and must stay readable."""
 

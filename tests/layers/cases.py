@@ -33,9 +33,10 @@ class Case:
     smooth: bool = False  # PyTorch can take its third derivative
 
     def spec(self, dtype="float32", rows=ROWS):
+        dims = {"five": 5} if "five" in str(self.layers) else {}
         return {
             "schema_version": 1,
-            "model": {"name": self.name, "batch": rows, "dtype": dtype, "dims": {"five": 5}},
+            "model": {"name": self.name, "batch": rows, "dtype": dtype, "dims": dims},
             "inputs": [{"name": name, **declared(each)} for name, each in self.inputs.items()],
             "layers": self.layers,
             **self.extra,

@@ -165,3 +165,17 @@ def test_a_layer_that_only_the_loss_reads_gets_none(caplog):
     loss = {"kind": "mse", "prediction": "side"}
     load_spec(trained(linear(name="side"), linear(input="x"), loss=loss))
     assert not caplog.messages
+
+
+def test_unknown_outputs_and_predictions_come_with_the_other_faults():
+    spec = trained(linear(0, name="y"), outputs=["z"], loss={"kind": "mse", "prediction": "w"})
+    paths = [line.split(": ")[0] for line in refusal(spec).splitlines()]
+    assert paths == ["layers[0].out_features", "outputs[0]", "loss.prediction"]
+
+
+def test_settings_of_the_model_that_have_no_effect():
+    spec = network(linear("the width"), formula("ref('0') / width"))
+    sizes = 'model.dims={"the width": 3, "width": 4}'
+    assert load_spec(spec, [sizes]).dims == {"the width": 3, "width": 4}
+    assert "dims.widht: no input or layer uses" in refusal(spec, sizes, "model.dims.widht=5")
+    assert "tf32: has no effect" in refusal(spec, sizes, "model.tf32=true", "model.dtype=float64")

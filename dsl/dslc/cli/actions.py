@@ -18,8 +18,11 @@ def check(arguments: Arguments, console: Console) -> None:
     model = job.inference if job else bind_example(source)
     graphs = [job.graph(name) for name in job.builders(1)] if job else []
     model.read_weights()
-    if arguments.backend not in (None, "cpu"):
-        backend_of(arguments).engine(model.graph)
+    backend = backend_of(arguments)
+    if job:
+        backend.require_training()
+    if backend.name != "cpu":
+        backend.engine(model.graph)
 
     fields, lines = {"name": model.network.name, "ok": True}, [f"OK {model.network.name}"]
     if arguments.summary:

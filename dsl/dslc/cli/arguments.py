@@ -128,6 +128,10 @@ def parse(argv: Sequence[str] | None) -> Arguments:
 
 def _faults(arguments: Arguments) -> Iterator[str]:
     given = set(arguments.given)
+    for option in arguments.given:
+        value = getattr(arguments, option)
+        if isinstance(value, Path) and str(value).startswith("--"):
+            yield f"{_flag(option)} needs a path, but {value} comes next"
     if len(given & TAKES.keys()) != 1:
         yield f"give exactly one of {', '.join(map(_flag, TAKES))}"
     if arguments.more_input and not arguments.input:

@@ -13,8 +13,9 @@ from dslc_runtime import names
 from dslc_runtime.errors import DslcError
 
 
-def source_of(arguments: Arguments) -> Source:
-    return open_source(arguments.path, arguments.set or (), arguments.weights, arguments.dims)
+def source_of(arguments: Arguments, resuming: bool = False) -> Source:
+    overrides = arguments.set or ()
+    return open_source(arguments.path, overrides, arguments.weights, arguments.dims, resuming)
 
 
 def backend_of(arguments: Arguments) -> Backend:

@@ -8,7 +8,7 @@ from dslc.cli.opening import backend_of, source_of, warn_if_untrained
 from dslc.driver import trace
 from dslc.driver.job import Job
 from dslc.driver.sources import Source, SpecSource
-from dslc_runtime import commands, data, predictor, run_folder
+from dslc_runtime import commands, data, predictor
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
 from dslc_runtime.errors import DslcError
@@ -17,10 +17,11 @@ from dslc_runtime.training.trainer import DivergedError
 
 
 def run(arguments: Arguments, console: Console) -> None:
-    if arguments.resume and arguments.path.is_dir():  # a run folder goes on where it is
-        folder = arguments.path
-        arguments = replace(arguments, run=folder / run_folder.SPEC, out=arguments.out or folder)
-    source = source_of(arguments)
+    path, out = arguments.path, arguments.out or arguments.path
+    in_place = arguments.resume and path.is_dir() and out.resolve() == path.resolve()
+    if in_place:
+        arguments = replace(arguments, out=out)
+    source = source_of(arguments, resuming=in_place)
     if isinstance(source, SpecSource) and source.spec.training:
         _train(Job(source), arguments, console)
     elif arguments.resume:
@@ -88,4 +89,4 @@ def _predict(source: Source, arguments: Arguments, console: Console) -> None:
         fields["profile"] = profile_fields(times)
         show = console.line if arguments.out else console.note  # the CSV keeps standard output
         show("\n".join(profile_lines(times)))
-    commands.deliver(outputs, given, source.preprocessing, arguments.out, console, fields)
+    commands.deliver(outputs, given, model.preprocessing, arguments.out, console, fields)

@@ -7,6 +7,7 @@ from functools import cached_property
 from dslc import pipeline
 from dslc.ir import Graph
 from dslc.nn.network import Network
+from dslc.options import did_you_mean
 from dslc.training.feeds import Feed, shapes_of
 from dslc.training.inference import ForwardPass, layers_by_rows, predict_graph
 from dslc.training.rows import Mixing, row_axes
@@ -14,8 +15,10 @@ from dslc_runtime import names
 from dslc_runtime.cluster import world
 from dslc_runtime.data import Preprocessing
 from dslc_runtime.engine import Array, Engine
+from dslc_runtime.errors import DslcError
 from dslc_runtime.plan import IndexLimit, ModelPlan, Tensor
 
+BACKENDS = (*pipeline.TARGETS, "reference", "openvino")
 ROWS_AT_ONCE = 256  # for a model that trains on all rows at once, but need not predict so
 
 
@@ -24,6 +27,16 @@ class Backend:
     name: str = "cpu"
     threads: int | None = None
     device: str | None = None  # OpenVINO's
+
+    def __post_init__(self) -> None:
+        if self.name not in BACKENDS:
+            raise DslcError(f"there is no backend {self.name!r}{did_you_mean(self.name, BACKENDS)}")
+        if self.threads is not None and self.threads < 1:
+            raise DslcError(f"threads must be at least 1, not {self.threads}")
+
+    def require_training(self) -> None:
+        if self.name == "openvino":
+            raise DslcError("the openvino backend only predicts; train with --backend cpu or cuda")
 
     def engine(self, build: Callable[[str], Graph], tf32: bool = False) -> Engine:
         threads = self.threads or world().threads()

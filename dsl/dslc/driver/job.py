@@ -73,6 +73,7 @@ class Job:
         return draw.svg_or_none(draw.draw_layers(model.network, model.outputs, self.sizes[0]))
 
     def start(self, backend: Backend, console: Console) -> Run:
+        backend.require_training()
         run = Run(
             backend.engine(self.graph, self.spec.tf32),
             self.inference.network.name,

@@ -10,11 +10,13 @@ from typing import Any, Protocol
 from dslc.driver.inference import Inference
 from dslc.driver.memory import require_room
 from dslc.spec import Model, Spec, load_spec
+from dslc.training.answers import answered
 from dslc.training.objective import Objective
 from dslc_runtime import data, run_folder
 from dslc_runtime.data import Dataset, Preprocessing, Request, Settings, Split
 from dslc_runtime.data.request import BATCH, TARGET
 from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
 from dslc_runtime.plan import Tensor
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.weights import fit_weights, read_weights
@@ -44,18 +46,26 @@ def open_source(
     overrides: Sequence[str] = (),
     weights: Path | None = None,
     dims: Mapping[str, int] | None = None,
+    resuming: bool = False,
 ) -> Source:
+    """A run folder stands for its trained model, unless we are `resuming` the run itself."""
     if not isinstance(model, Mapping) and Path(model).suffix.lower() == ".onnx":
         from dslc.driver.onnx_source import open_onnx
 
         return open_onnx(Path(model), overrides, weights, dims or {})
+    if not isinstance(model, Mapping) and Path(model).suffix == ".safetensors":
+        raise DslcError(f"{model} holds only weights; name its run folder, or a spec and --weights")
     overrides = [*overrides, *(f"model.dims.{name}={n}" for name, n in (dims or {}).items())]
     if isinstance(model, Mapping) or not Path(model).is_dir():
         return SpecSource(load_spec(model, overrides), weights)
     folder = RunFolder(Path(model))
     fitted = folder.read_preprocessing()
     spec = load_spec(folder.path / run_folder.SPEC, overrides)
-    return SpecSource(spec, weights or folder.weights_path(), fitted, folder)
+    if not resuming:
+        weights = weights or folder.weights_path()
+    elif folder.has(run_folder.CHECKPOINT):  # so the file that it started from may be gone
+        weights = folder.path / run_folder.CHECKPOINT
+    return SpecSource(spec, weights, fitted, folder)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,11 +134,13 @@ class SpecSource:
             if given and declared.name in given.entries:
                 found = zip(declared.shape, given.entries[declared.name].values.shape, strict=True)
                 sizes |= {name: n for name, n in found if isinstance(name, str) and name != BATCH}
-        model = Model(self.spec, sizes)
+        model, preprocessing = Model(self.spec, sizes), self.preprocessing
+        target = preprocessing.target
+        target = target and answered(target, self.objective, model.values)
         return Inference(
             network=model,
             forward=model.forward,
-            preprocessing=self.preprocessing,
+            preprocessing=replace(preprocessing, target=target),
             inputs=self.inputs,
             outputs=self.spec.outputs,
             batch=None if self.spec.batch == "all" else self.spec.batch,
@@ -141,16 +153,32 @@ class SpecSource:
     def filled_in(self) -> dict[str, Any]:
         """The spec as a run stores it, with paths that hold wherever the run's folder goes."""
         filled = self.spec.filled_in(self._bound_sizes)
-        if self.spec.version > 0 and "data" in filled:
+        if self.spec.version == 0:
+            return filled
+        for each in filled["inputs"]:
+            prepared = self.preprocessing.inputs[each["name"]]
+            is_table = prepared.columns and prepared.declared.holds_floats
+            each.setdefault("normalize", "standard" if is_table else "none")
+        if "data" in filled:
             filled["data"]["root"] = self.request.settings.root
-        if self.spec.weights:
+            if (target := self.preprocessing.target) and target.kind == "values":
+                filled["data"].setdefault("target_transform", target.transform)
+        if isinstance(self.weights, Path) and not self._is_resumed:
+            filled["model"]["weights"] = {"file": str(self.weights.absolute()), "skip": []}
+        elif self.spec.weights:
             file = self.spec.folder / self.spec.weights.file
             filled["model"]["weights"]["file"] = str(file.absolute())
         return filled
 
     @property
     def is_untrained(self) -> bool:
-        return self.weights is None and self.spec.weights is None and self.spec.version > 0
+        """Whether some parameters have only been drawn. Version 0 draws them as it is told to."""
+        whole = self.weights or (self.spec.weights and not self.spec.weights.skip)
+        return not whole and self.spec.version > 0
+
+    @property
+    def _is_resumed(self) -> bool:
+        return self.folder is not None and self.weights == self.folder.path / run_folder.CHECKPOINT
 
     @property
     def _training_rows(self) -> Split | None:
@@ -171,7 +199,7 @@ class SpecSource:
         file = self.weights or (self.spec.weights and self.spec.folder / self.spec.weights.file)
         if not file:
             return model.initial_values(self.request.seed)
-        skipped = () if self.folder else model.skipped
+        skipped = () if self.weights else model.skipped  # `skip` goes with the spec's own file
         fresh = model.initial_values(self.request.seed, only=skipped)
         return fresh | fit_weights(_read_weights_file(file), tensors, model.aliases, file, skipped)
 

@@ -1,11 +1,12 @@
 """Version 1 of the language."""
 
 import logging
+import re
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from dslc.layers import AnyLayer, Layer
 from dslc.layers.blocks import Block
@@ -28,6 +29,7 @@ from dslc.spec.document import Document, child
 from dslc.spec.spec import Spec, Weights
 from dslc.spec.validation import problems_of
 from dslc.training import Loss, Optimizer, Training, conflicts
+from dslc_runtime.data.request import CLASSES
 
 Layers = Annotated[list[AnyLayer], Field(min_length=1)]
 Names = Annotated[list[Name], Field(min_length=1)]
@@ -47,6 +49,12 @@ class ModelOptions(Options):
         if BATCH in dims:
             raise OptionError("this size is `model.batch`; set it there", BATCH)
         return dims
+
+    @model_validator(mode="after")
+    def _has_float32_to_round(self) -> Self:
+        if self.tf32 and self.dtype != "float32":
+            raise OptionError("has no effect on a float64 model; remove it", "tf32")
+        return self
 
 
 class BlockDefinition(Options):
@@ -91,12 +99,12 @@ def read(document: Document) -> Spec:
         Body([each.name for each in source.inputs], source.layers),
         {name: Body(block.inputs, block.layers) for name, block in source.blocks.items()},
     )
-    layers = [step.name for step in wiring.steps]
-    problems += [*wiring.problems, *_name_problems(source, layers), *_training_problems(source)]
+    problems += [*wiring.problems, *_name_problems(document.root, wiring)]
+    problems += [*_size_problems(source, document.root), *_training_problems(source)]
     if problems:
         raise document.error(problems)
 
-    outputs = source.outputs or layers[-1:]
+    outputs = source.outputs or [wiring.steps[-1].name]
     for problem in _unused(source, wiring, outputs):
         logging.getLogger("dslc").warning("%s", document.locate(problem))
     return Spec(
@@ -120,7 +128,7 @@ def read(document: Document) -> Spec:
 
 
 def _spelled_out(source: SpecV1, wiring: Wiring, outputs: list[str]) -> SpecV1:
-    """With the defaults that depend on a layer's place: names, inputs and outputs."""
+    """With the defaults that depend on a layer's place: names, inputs, outputs and predictions."""
 
     def layers(body: Wiring) -> list[Layer]:
         return [step.spelled_out() for step in body.steps]
@@ -129,19 +137,43 @@ def _spelled_out(source: SpecV1, wiring: Wiring, outputs: list[str]) -> SpecV1:
         name: block.model_copy(update={"layers": layers(wiring.blocks[name])})
         for name, block in source.blocks.items()
     }
-    filled = {"blocks": blocks, "layers": layers(wiring), "outputs": outputs}
+    loss = source.loss and [
+        term.model_copy(update={"prediction": term.prediction or outputs[0]})
+        for term in source.loss
+    ]
+    filled = {"blocks": blocks, "layers": layers(wiring), "outputs": outputs, "loss": loss}
     return source.model_copy(update=filled)
 
 
-def _name_problems(source: SpecV1, layers: list[str]) -> Iterator[Problem]:
-    known, seen = set(layers), set()
-    for index, name in enumerate(source.outputs or ()):
-        if name not in known:
-            message = f"there is no layer {name!r}{did_you_mean(name, layers)}"
-            yield Problem(("outputs", index), message)
+def _name_problems(root: dict[str, Any], wiring: Wiring) -> Iterator[Problem]:
+    """The layers that `outputs` and the loss name. The spec need not be valid."""
+    layers = dict.fromkeys(step.name for step in wiring.steps)
+
+    def unknown(name: str, *path: str | int) -> Problem:
+        return Problem(path, f"there is no layer {name!r}{did_you_mean(name, layers)}")
+
+    seen = set()
+    for index, name in enumerate(_listed(root.get("outputs"))):
+        if not (name and isinstance(name, str)):
+            continue
+        if name not in layers:
+            yield unknown(name, "outputs", index)
         elif name in seen:
             yield Problem(("outputs", index), f"{name!r} is listed twice")
         seen.add(name)
+    for index, term in enumerate(_listed(root.get("loss")) or [root.get("loss")]):
+        name = child(term, "prediction")
+        if name and isinstance(name, str) and name not in layers and name not in wiring.inputs:
+            yield unknown(name, "loss", index, "prediction")
+
+
+def _size_problems(source: SpecV1, root: dict[str, Any]) -> Iterator[Problem]:
+    texts = set(_texts([root.get(key) for key in ("inputs", "blocks", "layers")]))
+    mentioned = texts.union(*(re.split(r"\W", text) for text in texts))  # as in formulas
+    for name in source.model.dims:
+        # A run's spec.json gives the number of classes, whether a layer asks for it or not.
+        if name != CLASSES and name not in mentioned:
+            yield Problem(("model", "dims", name), "no input or layer uses this size; remove it")
     for index, each in enumerate(source.inputs):
         try:
             each.to_runtime(source.model.dims, source.model.dtype)
@@ -165,10 +197,7 @@ def _unused(source: SpecV1, wiring: Wiring, outputs: list[str]) -> Iterator[Prob
     terms = [dict(term) for term in source.loss or ()]
     named = [term.get(key) for term in terms for key in ("prediction", "target", "mask")]
     names = [name for name in named if isinstance(name, str)]
-    holders = [
-        step.name for step in wiring.steps if any(n.startswith(f"{step.name}.") for n in names)
-    ]
-    bodies = [(wiring, [*outputs, *names, *holders])]
+    bodies = [(wiring, [*outputs, *names])]
     bodies += [(block, [block.steps[-1].name]) for block in wiring.blocks.values()]
     steps = [step for body, _ in bodies for step in body.steps]
     for body, results in bodies:
@@ -195,7 +224,10 @@ def _wiring_problems(root: dict[str, Any]) -> list[Problem]:
     }
     everything = [main, *bodies.values()]
     readable = all(body.inputs and body.layers for body in everything)
-    return list(wire(main, bodies).problems) if readable else []
+    if not readable:
+        return []
+    wiring = wire(main, bodies)
+    return [*wiring.problems, *_name_problems(root, wiring)]
 
 
 def _salvage(inputs: list[Any], layers: Any) -> Body:
@@ -214,6 +246,13 @@ def _layers_written(root: dict[str, Any]) -> int:
     blocks = root.get("blocks")
     bodies = [root, *(blocks.values() if isinstance(blocks, dict) else ())]
     return sum(len(_listed(child(body, "layers"))) for body in bodies)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for each in value.values() if isinstance(value, dict) else _listed(value):
+        yield from _texts(each)
 
 
 def _listed(value: Any) -> list[Any]:

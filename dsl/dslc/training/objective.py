@@ -68,11 +68,6 @@ class Objective:
         """The data entries other than inputs."""
         needs: dict[str, Need] = {}
         for index, term in enumerate(self.terms):
-            if (prediction := self.prediction_of(term)) not in self.defined:
-                message = (
-                    f"there is no layer {prediction!r}{did_you_mean(prediction, self.defined)}"
-                )
-                raise OptionError(message, "loss", index, "prediction")
             if isinstance(term, Comparison) and (entry := self.entry_of(term)):
                 _agree(needs, entry, Need(term.target_kind), "loss", index, "target")
             if term.mask and term.mask not in self.defined:
