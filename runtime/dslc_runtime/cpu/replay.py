@@ -15,7 +15,7 @@ launch, part_of, wait, clock = map(Word, ["launch", "part_of", "wait", "clock"])
 flush_denormals, restore_denormals = map(Word, ["flush_denormals", "restore_denormals"])
 
 SPINS_BEFORE_HELPING = 128
-SPINS_BEFORE_YIELDING = 512
+SPINS_BEFORE_YIELDING = 8192  # some 200 µs: whoever gets the core keeps it for milliseconds
 
 # Rows of `phases`: first launch, last launch + 1, parts, nanoseconds. Of `launches`: code, words.
 # Slots of `shared`, a cache line apart: the job, the parts done, and each part's latest claim.
