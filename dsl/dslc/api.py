@@ -128,7 +128,8 @@ class Model:
     @property
     def weights(self) -> dict[str, Array]:
         """A copy of each parameter and buffer, under PyTorch's names."""
-        weights = bind_example(self._source).read_weights()
+        model = bind_example(self._source)
+        weights = {**model.constants, **model.read_weights()}
         return {name: values.copy() for name, values in weights.items()}
 
     def save(self, path: PathLike) -> None:

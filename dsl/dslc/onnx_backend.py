@@ -10,7 +10,7 @@ from onnx.backend import base
 
 from dslc import pipeline
 from dslc.ir import Graph
-from dslc.nn.network import Mode
+from dslc.nn.network import Mode, placeholders
 from dslc.onnx import OnnxModel, OnnxNetwork
 from dslc.onnx.operators.registry import NEWEST_OPSET
 from dslc_runtime import names
@@ -66,7 +66,7 @@ class BackendRep(base.BackendRep):
         key = (*sizes.values(), *(arrays[name].tobytes() for name in self._model.static_inputs))
         if key not in self._compiled:
             network = self._model.bind(sizes, arrays)
-            outputs = network.forward(network.placeholders(network.rows), Mode()).outputs
+            outputs = network.forward(placeholders(network.inputs, network.rows), Mode()).outputs
             graph = Graph({names.output(name): x for name, x in outputs.items()})
             engine = pipeline.make_engine(lambda _: graph, self._backend, self._threads)
             self._compiled[key] = _Compiled(network, engine)

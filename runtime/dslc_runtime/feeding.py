@@ -5,8 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from dslc_runtime import names
-from dslc_runtime.data.split import Entry, Split
+from dslc_runtime.data.split import Split
 from dslc_runtime.engine import Engine
+from dslc_runtime.errors import DslcError
 from dslc_runtime.plan import IndexLimit
 
 
@@ -31,8 +32,18 @@ def check_indices(split: Split, limits: Iterable[IndexLimit]) -> None:
             values = values.reshape(len(values), -1)[:, limit.columns]
         if limit.from_end:
             values = np.where((values < 0) & (values >= -limit.limit), 0, values)
-        part = Split({limit.entry: Entry(values, entry.dtype)}, split.rows)
-        part.check_indices(limit.entry, limit.limit, limit.user)
+        if values.size:
+            _require_within(int(values.min()), int(values.max()), limit)
+
+
+def _require_within(lowest: int, highest: int, limit: IndexLimit) -> None:
+    if lowest < 0 or highest >= limit.limit:
+        bad = lowest if lowest < 0 else highest
+        way_out = "indices start at 0" if bad < 0 else f"it needs a size of {bad + 1}"
+        raise DslcError(
+            f"'{limit.entry}' holds the value {bad}, "
+            f"but {limit.user} takes 0 to {limit.limit - 1}: {way_out}"
+        )
 
 
 def batch_sizes(rows: int, batch: int | None) -> list[int]:

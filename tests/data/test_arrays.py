@@ -1,13 +1,14 @@
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from dslc_runtime.data import Input, Need, Preprocessing, Request, load
+from dslc_runtime.data import Input, Need, Preprocessing, load
 from dslc_runtime.data.shapes import fit_shape
 from dslc_runtime.errors import DslcError
+from dslc_runtime.feeding import check_indices
+from dslc_runtime.plan import IndexLimit
 from tests.data.helpers import features, load_data, write
 
 UNIFORM = {"kind": "uniform_seeded", "range": [-1, 1]}
@@ -134,9 +135,9 @@ def test_whole_inputs_and_masks(tmp_path):
     assert data.sizes == {"nodes": 4, "links": 3, "classes": 3}
     assert len(data.splits["train"]) == 1
     assert data.splits["train"].batch()["seen"].tolist() == [True, True, False, False]
-    data.check_indices("edges", 4, "layer 'conv'")
+    check_indices(data.splits["train"], [IndexLimit("edges", 4, "layer 'conv'")])
     with pytest.raises(DslcError, match="'edges' holds the value 3, but layer 'conv' takes 0 to 2"):
-        data.check_indices("edges", 3, "layer 'conv'")
+        check_indices(data.splits["train"], [IndexLimit("edges", 3, "layer 'conv'")])
 
 
 @pytest.mark.parametrize("transform", ["standard", "log1p"])
@@ -170,12 +171,11 @@ def test_text_is_cut_into_runs_whose_target_is_the_next_character(tmp_path, entr
     assert ["".join(run) for run in alphabet[rows["target"]]] == ["bé\nb", "abaé"]
 
 
-def test_a_request_and_its_preprocessing_survive_json():
+def test_preprocessing_survives_json():
     sources = {"x": inline([[1, 5], [2, 9], [4, 7]]), "target": inline([3, 1, 2])}
     first = load_data(sources, [features(normalize="minmax")], target_transform="standard")
-    request = Request.from_json(json.loads(json.dumps(asdict(first.request))))
     fitted = Preprocessing.from_json(json.loads(json.dumps(first.preprocessing.to_json())))
-    again = load(request, Path(), fitted)
+    again = load(first.request, Path(), fitted)
     assert again.fingerprint() == first.fingerprint()
     assert again.splits["train"].batch()["x"][2].tolist() == [1, 0.5]
 

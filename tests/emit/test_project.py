@@ -95,6 +95,15 @@ def test_from_a_run_folder_whose_data_is_gone(script, tmp_path):
     assert "Gentoo" in found
 
 
+def test_a_model_with_no_batch_axis_that_only_predicts(script, tmp_path):
+    spec = mlp(inputs=[{"name": "x", "shape": [4, 5]}], loss=None, optimizer=None, training=None)
+    spec["layers"] = [{"kind": "formula", "formula": "x - mean(x, 0)"}]
+    command("--emit", save(spec, tmp_path), "--out", "gen").succeeded()
+    np.save("x.npy", x := regression(4)["x"])
+    found = script("predict.py", "--input", "x.npy", "--json", project=tmp_path / "gen").json()
+    np.testing.assert_allclose(found["predictions"], x - x.mean(0))
+
+
 @needs_mpi
 def test_it_trains_on_two_ranks(home, script):
     alone = command("--run", home / "spec.json", *REFERENCE, "--json").json()

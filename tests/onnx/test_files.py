@@ -86,6 +86,20 @@ def test_sizes_that_cannot_be_bound_are_named(options, message, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_model_that_combines_rows_is_not_emitted_for_one_row_at_a_time(tmp_path):
+    text = "centred (float[n, 2] x) => (float[n, 2] y) { m = ReduceMean(x)  y = Sub(x, m) }"
+    emit = "--emit", saved(parse(text), tmp_path), "--out", tmp_path / "project"
+    command(*emit).failed("combines the rows", "--dim")
+    command(*emit, "--dim", "n=5").succeeded()
+
+
+def test_its_weights_are_listed_and_counted(tmp_path):
+    w = floats(3, 2)
+    path = saved(parse("m (float[n, 3] x) => (float[n, 2] y) { y = MatMul(x, w) }", w=w), tmp_path)
+    np.testing.assert_array_equal(dslc.load(path).weights["w"], w)
+    assert command("--check", path, "--summary", "--json").json()["parameters"] == 6
+
+
 def test_it_is_profiled_traced_and_emitted(tmp_path):
     path, x = saved(layer(), tmp_path), floats(2, 3, 10)
     assert_right(predicted(path, x, "--trace", tmp_path / "trace", "--threads", 1), x)

@@ -29,15 +29,21 @@ def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int
     model = job.inference if job and job.source is source else source.bind()
     if ranks and not job:
         raise DslcError("--ranks has no effect on a project that only predicts")
+    on_all_rows = model.takes_rows and model.plan.batch is None
+    if on_all_rows and not job:
+        raise DslcError(
+            "this model combines the rows of a batch, so a project needs their number; "
+            "give it with --set model.batch=N, or for ONNX with --dim NAME=N"
+        )
     if ranks is None:
         ranks = USUAL_RANKS if job and not job.why_not_parallel else ()
 
-    rows = job.sizes[0] if job and model.plan.batch is None else model.typical_rows
+    rows = job.sizes[0] if job and on_all_rows else model.typical_rows
     predicting = names.predict_program(rows)
     programs = {name: job.graph(name) for name in job.builders(1)} if job else {}
     programs[predicting] = model.graph(predicting)
     parallel = {n: job.graph(n) for size in ranks for n in job.builders(size)} if job else {}
-    feeds = {**(job.feeds if job else {}), names.GIVEN: model.feeds(model.inputs)}
+    feeds = {**(job.feeds if job else {}), names.GIVEN: model.feeds}
     project = scripts.Project(
         model=model.plan,
         training=job.plan if job else None,
@@ -79,7 +85,7 @@ def _training(source: Source) -> Job | None:
 
 
 def _require_same_shapes(now: Inference, then: Inference) -> None:
-    if now.tensors != then.tensors or now.feeds(now.inputs) != then.feeds(then.inputs):
+    if now.tensors != then.tensors or now.feeds != then.feeds:
         raise DslcError("the data has changed since the run")
 
 

@@ -10,12 +10,13 @@ from dslc.driver.inference import Inference
 from dslc.driver.open_sizes import bind_example, bind_sizes, open_sizes
 from dslc.driver.sources import Source
 from dslc.ir import Graph, Node, layer_scope, ops
-from dslc.nn.network import BATCH, Mode, Port
+from dslc.nn.network import Mode, Port
 from dslc.onnx.export import Export, check_export, export_graph, export_with_free_sizes
 from dslc.onnx.export.checking import Trial
 from dslc.onnx.metadata import describe
 from dslc_runtime.data import Preprocessing
 from dslc_runtime.data.preprocessing import Column
+from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 from dslc_runtime.files import write_atomically
@@ -37,7 +38,7 @@ def export_onnx(source: Source, out: Path) -> None:
         return whole_graph(bound, sizes[BATCH])
 
     proto = export_with_free_sizes(export, build, [BATCH, *free])
-    checked = CHECKED_ROWS if any(port.batched for port in _ports(model)) else CHECKED_ROWS[:1]
+    checked = CHECKED_ROWS if model.takes_rows else CHECKED_ROWS[:1]
     if proto is None:
         model = source.bind()  # which says how to fix any size that is open
         message = "this model's graph depends on the size of its batch, so the export takes %d rows"
@@ -54,7 +55,7 @@ def whole_graph(model: Inference, rows: int) -> Graph:
     """From inputs in the data's own units to outputs in the target's."""
     preprocessing = model.preprocessing
     seen, raw = {}, {}
-    for port in _ports(model):
+    for port in model.ports:
         with layer_scope(port.name):
             x = ops.input(port.name, port.shape_for(rows), preprocessing.predict_dtype(port.name))
             x = _gaps_filled(x, preprocessing.inputs[port.name].columns)
@@ -62,15 +63,11 @@ def whole_graph(model: Inference, rows: int) -> Graph:
                 x = raw[port.name] = ops.cast(x, np.result_type(x.dtype, port.dtype))
                 x = (x - ops.constant(scaling.mean, x.dtype)) * ops.constant(scaling.scale, x.dtype)
             seen[port.name] = ops.cast(x, port.dtype)
-    values = model.forward(seen, Mode(), raw=raw, wanted=model.outputs).values
+    values = model.network.forward(seen, Mode(), raw=raw, wanted=model.outputs).values
     first, *others = model.outputs
     with layer_scope(first):
         restored = _in_own_units(values[first], preprocessing)
     return Graph({first: restored} | {name: values[name] for name in others})
-
-
-def _ports(model: Inference) -> list[Port]:
-    return [port for port in model.network.inputs if port.name in model.inputs]
 
 
 def _gaps_filled(x: Node, columns: Sequence[Column]) -> Node:
@@ -101,7 +98,7 @@ def _in_own_units(y: Node, preprocessing: Preprocessing) -> Node:
 def _trials(model: Inference, weights: Mapping[str, Array], rows: int) -> Iterator[Trial]:
     random, graph = np.random.default_rng(rows), whole_graph(model, rows)
     for _ in range(MOST_TRIALS):
-        inputs = {port.name: _sample(model, port, rows, random) for port in _ports(model)}
+        inputs = {port.name: _sample(model, port, rows, random) for port in model.ports}
         yield inputs, ops.evaluate(graph, {**weights, **inputs})
 
 

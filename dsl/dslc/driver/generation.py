@@ -140,7 +140,7 @@ def _logits_graph(model: Inference, length: int) -> Graph:
     (port,) = (port for port in model.network.inputs if port.name in model.inputs)
     tokens = ops.cast(ops.input(TOKENS, (1, length), np.int64), port.dtype)
     name = model.outputs[0]
-    logits = model.forward({port.name: tokens}, Mode(), raw={}, wanted=[name]).values[name]
+    logits = model.network.forward({port.name: tokens}, Mode(), wanted=[name]).values[name]
     if logits.ndim != 3 or logits.shape[:2] != (1, length):
         raise DslcError(
             f"--generate needs logits for each position, [batch, length, tokens], "

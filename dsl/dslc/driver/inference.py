@@ -6,10 +6,10 @@ from functools import cached_property
 
 from dslc import pipeline
 from dslc.ir import Graph
-from dslc.nn.network import Network
+from dslc.nn.network import Network, Port
 from dslc.options import did_you_mean
 from dslc.training.feeds import Feed, shapes_of
-from dslc.training.inference import ForwardPass, layers_by_rows, predict_graph
+from dslc.training.inference import layers_by_rows, predict_graph
 from dslc.training.rows import Mixing, row_axes
 from dslc_runtime import names
 from dslc_runtime.cluster import world
@@ -50,7 +50,6 @@ class Backend:
 @dataclass(frozen=True, eq=False)
 class Inference:
     network: Network
-    forward: ForwardPass
     preprocessing: Preprocessing
     inputs: Sequence[str]  # those that reach the outputs
     outputs: Sequence[str]
@@ -58,17 +57,26 @@ class Inference:
     index_limits: Sequence[IndexLimit]
     read_weights: Callable[[], dict[str, Array]]
     aliases: Mapping[str, str] = field(default_factory=dict)  # the other names of shared weights
+    constants: Mapping[str, Array] = field(default_factory=dict)  # weights that are compiled in
+    known_rows: int = ROWS_AT_ONCE  # a size of batch that it takes, where `batch` names none
     tf32: bool = False
 
     @property
     def tensors(self) -> dict[str, Tensor]:
         return {each.name: Tensor(each.shape, each.dtype.name) for each in self.network.parameters}
 
+    @property
+    def ports(self) -> list[Port]:
+        return [port for port in self.network.inputs if port.name in self.inputs]
+
+    @property
+    def takes_rows(self) -> bool:
+        return any(port.batched for port in self.ports)
+
     @cached_property
     def plan(self) -> ModelPlan:
-        ports = [port for port in self.network.inputs if port.name in self.inputs]
-        axes = row_axes(layers_by_rows(self.forward, ports, self.outputs))
-        apart = not isinstance(axes, Mixing) and any(port.batched for port in ports)
+        axes = row_axes(layers_by_rows(self.network, self.ports, self.outputs))
+        apart = not isinstance(axes, Mixing) and self.takes_rows
         return ModelPlan(
             name=self.network.name,
             weights=self.tensors,
@@ -83,25 +91,25 @@ class Inference:
     @property
     def typical_rows(self) -> int:
         """The batch to draw, list or emit a program for, when no input says."""
-        return self.plan.batch or ROWS_AT_ONCE
+        return (self.plan.batch or self.known_rows) if self.takes_rows else 1
 
-    def feeds(self, inputs: Sequence[str]) -> dict[str, Feed]:
-        """How `read_inputs` hands these inputs over."""
-        feeds = {}
-        for port in self.network.inputs:
-            if port.name in inputs:
-                feeds[port.name] = Feed(
-                    shape=port.shape_for(0)[port.batched :],
-                    batched=port.batched,
-                    stored=self.preprocessing.predict_dtype(port.name),
-                    dtype=port.dtype,
-                    scaling=shapes_of(self.preprocessing.scaling(port.name)),
-                )
-        return feeds
+    @property
+    def feeds(self) -> dict[str, Feed]:
+        """How `read_inputs` hands the inputs over."""
+        return {
+            port.name: Feed(
+                shape=port.shape_for(0)[port.batched :],
+                batched=port.batched,
+                stored=self.preprocessing.predict_dtype(port.name),
+                dtype=port.dtype,
+                scaling=shapes_of(self.preprocessing.scaling(port.name)),
+            )
+            for port in self.ports
+        }
 
     def graph(self, program: str) -> Graph:
         rows = names.rows_of(program)
-        return predict_graph(self.forward, self.feeds(self.inputs), self.outputs, rows)
+        return predict_graph(self.network, self.feeds, self.outputs, rows)
 
     def engine(self, backend: Backend) -> Engine:
         """An engine that holds the weights."""

@@ -9,7 +9,6 @@ from dslc.driver.memory import require_room_for
 from dslc.driver.sources import SpecSource
 from dslc.driver.targets import fit_targets
 from dslc.ir import Graph
-from dslc.nn.network import Port
 from dslc.training.feeds import Feed
 from dslc.training.inference import layers_by_rows
 from dslc.training.optimizers import Lbfgs, Optimizer
@@ -49,9 +48,7 @@ class Job:
             for name, split in self.dataset.splits.items()
         }
         self._programs = Programs(
-            forward=self.inference.forward,
-            inputs=self.spec.wiring.inputs,
-            parameters=self.inference.network.parameters,
+            network=self.inference.network,
             objective=source.objective,
             scoring=self._targets.scoring,
             feeds=self.feeds,
@@ -122,11 +119,11 @@ class Job:
 
     @cached_property
     def why_not_parallel(self) -> str | None:
-        ports: list[Port] = list(self.inference.network.inputs)
-        if not any(port.batched for port in ports):
+        network = self.inference.network
+        if not any(port.batched for port in network.inputs):
             return 'no input starts with "batch", so every step needs all of the data'
         layers = self.source.objective.layers
-        found = row_axes(layers_by_rows(self.inference.forward, ports, layers))
+        found = row_axes(layers_by_rows(network, network.inputs, layers))
         return found.reason if isinstance(found, Mixing) else None
 
     def _name(self, phase: int, rows: int, share: int) -> str:

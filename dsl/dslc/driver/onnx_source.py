@@ -6,15 +6,17 @@ from functools import cached_property
 from pathlib import Path
 
 from dslc.driver.inference import Inference
-from dslc.nn.network import BATCH, Port
-from dslc.onnx import OnnxModel, load_onnx, read_weights
+from dslc.driver.weights import read_weights_file
+from dslc.nn.network import Port
+from dslc.onnx import OnnxModel, load_onnx
 from dslc.onnx.metadata import stored_preprocessing
 from dslc.onnx.tensors import SMALL, STORAGE_ONLY
 from dslc.options import did_you_mean
-from dslc_runtime import weights as weight_files
 from dslc_runtime.data import Input, Preprocessing, Split
+from dslc_runtime.data.request import BATCH
 from dslc_runtime.errors import DslcError
 from dslc_runtime.plan import Tensor
+from dslc_runtime.weights import fit_weights
 
 MOST_ROWS_AT_ONCE = 32  # unless --dim sets the batch
 
@@ -41,14 +43,13 @@ def open_onnx(
 
 def _with_weights_of(path: Path, model: OnnxModel) -> OnnxModel:
     """Every float tensor must be in the file, but for small ones, which may be mere constants."""
-    is_onnx = path.suffix.lower() == ".onnx"
-    found = read_weights(path) if is_onnx else weight_files.read_weights(path)
+    found = read_weights_file(path)
     expected = {
         name: Tensor(x.shape, x.dtype.name)
         for name, x in model.weights.items()
         if name in found or (x.dtype.kind not in "biu" and x.size > SMALL)
     }
-    return model.with_weights(weight_files.fit_weights(found, expected, {}, path))
+    return model.with_weights(fit_weights(found, expected, {}, path))
 
 
 def _row_by_row(model: OnnxModel, dims: Mapping[str, int]) -> "OnnxSource":
@@ -85,15 +86,16 @@ class OnnxSource:
         network = self.model.bind(sizes, arrays)
         whole = Inference(
             network=network,
-            forward=network.forward,
             preprocessing=self.preprocessing,
             inputs=[port.name for port in network.inputs],
             outputs=network.outputs,
             batch=network.rows,
             index_limits=network.index_limits,
             read_weights=dict,
+            constants=self.model.weights,
+            known_rows=network.rows,
         )
-        if given is None or self.model.batch_name in self.dims:
+        if self.model.batch_name in self.dims:
             return whole
         if whole.plan.row_axes is None:
             return replace(whole, batch=None)

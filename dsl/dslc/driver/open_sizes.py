@@ -6,8 +6,8 @@ import numpy as np
 
 from dslc.driver.inference import Inference
 from dslc.driver.sources import Source
-from dslc.nn.network import BATCH
 from dslc_runtime.data import Entry, Split
+from dslc_runtime.data.request import BATCH
 
 EXAMPLE_SIZE = 16
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from dslc.driver.inference import Inference
 from dslc.driver.memory import require_room
+from dslc.driver.weights import read_weights_file
 from dslc.spec import Model, Spec, load_spec
 from dslc.training.answers import answered
 from dslc.training.objective import Objective
@@ -19,7 +20,7 @@ from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 from dslc_runtime.plan import Tensor
 from dslc_runtime.run_folder import RunFolder
-from dslc_runtime.weights import fit_weights, read_weights
+from dslc_runtime.weights import fit_weights
 
 ModelLike = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -139,7 +140,6 @@ class SpecSource:
         target = target and answered(target, self.objective, model.values)
         return Inference(
             network=model,
-            forward=model.forward,
             preprocessing=replace(preprocessing, target=target),
             inputs=self.inputs,
             outputs=self.spec.outputs,
@@ -201,12 +201,4 @@ class SpecSource:
             return model.initial_values(self.request.seed)
         skipped = () if self.weights else model.skipped  # `skip` goes with the spec's own file
         fresh = model.initial_values(self.request.seed, only=skipped)
-        return fresh | fit_weights(_read_weights_file(file), tensors, model.aliases, file, skipped)
-
-
-def _read_weights_file(path: Path) -> dict[str, Array]:
-    if path.suffix.lower() != ".onnx":
-        return read_weights(path)
-    from dslc import onnx
-
-    return onnx.read_weights(path)
+        return fresh | fit_weights(read_weights_file(file), tensors, model.aliases, file, skipped)

@@ -14,8 +14,7 @@ from dslc.ir.primitives.fourier import Fourier
 from dslc.ir.primitives.indexing import Scatter
 from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.scan import Scan
-from dslc.nn.network import LayerSummary, Mode
-from dslc.training.inference import placeholders
+from dslc.nn.network import LayerSummary, Mode, placeholders
 from dslc_runtime import names
 from dslc_runtime.console import table
 
@@ -24,9 +23,12 @@ from dslc_runtime.console import table
 class Summary:
     layers: list[LayerSummary]
     operations: Counter[str]  # of each layer's forward pass, on one batch
-    parameters: int
     memory_bytes: int
     purpose: str  # of that memory
+
+    @property
+    def parameters(self) -> int:
+        return sum(layer.parameters for layer in self.layers)
 
     def fields(self) -> dict[str, Any]:
         return {
@@ -54,14 +56,13 @@ class Summary:
 
 def summarise(model: Inference, rows: int, step: Graph | None = None) -> Summary:
     network = model.network
-    forward = model.forward(placeholders(network.inputs, rows), Mode(), raw={}, wanted=None)
+    forward = network.forward(placeholders(network.inputs, rows), Mode())
     operations: Counter[str] = Counter()
     for node in Graph(forward.values).nodes:
         operations[node.layer] += _operations(node)
     return Summary(
         layers=network.summary(rows),
         operations=operations,
-        parameters=sum(math.prod(each.shape) for each in network.parameters if not each.buffer),
         memory_bytes=planned_bytes(step or model.graph(names.predict_program(rows))),
         purpose="train" if step else "predict",
     )

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from dslc.driver.inference import Inference
 from dslc.ir import Node, Shape
-from dslc.nn.network import BATCH
 from dslc.options import OptionError
 from dslc.training.answers import holds_probabilities
 from dslc.training.inference import layers_by_rows
@@ -14,7 +13,7 @@ from dslc.training.losses import Comparison, CrossEntropy, Loss
 from dslc.training.objective import Objective, target_shape
 from dslc.training.programs import Scoring
 from dslc_runtime.data import Dataset
-from dslc_runtime.data.request import TARGET
+from dslc_runtime.data.request import BATCH, TARGET
 from dslc_runtime.feeding import check_indices
 from dslc_runtime.plan import IndexLimit
 
@@ -29,7 +28,7 @@ class Targets:
 
 def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: int) -> Targets:
     ports = model.network.inputs
-    layers = layers_by_rows(model.forward, ports, [*objective.layers, objective.first_output])(rows)
+    layers = layers_by_rows(model.network, ports, [*objective.layers, objective.first_output])(rows)
     sizes = {name: node.shape for name, node in layers.outputs.items()}
     batched = any(port.batched for port in ports)
 

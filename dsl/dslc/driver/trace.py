@@ -9,8 +9,7 @@ import numpy as np
 
 from dslc.driver.inference import Backend, Inference
 from dslc.driver.job import Job
-from dslc.nn.network import Mode
-from dslc.training.inference import placeholders
+from dslc.nn.network import Mode, placeholders
 from dslc_runtime.console import Console
 from dslc_runtime.data import Split
 from dslc_runtime.engine import Array
@@ -39,9 +38,8 @@ def trace(model: Inference, backend: Backend, given: Split, folder: Path) -> Tra
     rows = given.rows[: model.batch]
     ports = [port for port in model.network.inputs if port.name in given.entries]
     wanted = None if len(ports) == len(model.network.inputs) else model.outputs
-    layers = list(
-        model.forward(placeholders(ports, len(rows)), Mode(), raw={}, wanted=wanted).values
-    )
+    forward = model.network.forward(placeholders(ports, len(rows)), Mode(), wanted=wanted)
+    layers = list(forward.values)
     whole = replace(model, inputs=[port.name for port in ports], outputs=layers)
     plan = replace(model.plan, outputs=layers, batch=None, row_axes=None)
     values = predict(whole.engine(backend), plan, Split(given.entries, rows))

@@ -11,8 +11,9 @@ from dslc.ir.types import DType
 from dslc.layers import initializers
 from dslc.layers.initializers import Initializer
 from dslc.nn import random
-from dslc.nn.network import BATCH, Mode, Parameter
+from dslc.nn.network import Mode, Parameter
 from dslc.options import OptionError, did_you_mean
+from dslc_runtime.data.request import BATCH
 
 if TYPE_CHECKING:
     from dslc.layers.builder import Builder

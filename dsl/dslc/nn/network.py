@@ -6,10 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dslc.ir import Node
-from dslc_runtime.engine import Array
-
-BATCH = "batch"
+from dslc.ir import Node, ops
+from dslc_runtime.data.request import BATCH
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,11 @@ class Port:
 
     def shape_for(self, rows: int) -> tuple[int, ...]:
         return tuple(rows if isinstance(size, str) else size for size in self.shape)
+
+
+def placeholders(ports: Sequence[Port], rows: int) -> dict[str, Node]:
+    """Inputs for a forward pass, named as their ports are."""
+    return {port.name: ops.input(port.name, port.shape_for(rows), port.dtype) for port in ports}
 
 
 @dataclass(frozen=True)
@@ -81,10 +84,17 @@ class Network(Protocol):
     @property
     def parameters(self) -> Sequence[Parameter]: ...
 
-    def initial_values(self, seed: int) -> dict[str, Array]:
-        """A value for each parameter."""
+    def forward(
+        self,
+        inputs: Mapping[str, Node],
+        mode: Mode,
+        raw: Mapping[str, Node] | None = None,
+        wanted: Sequence[str] | None = None,
+    ) -> Forward:
+        """Build the graph on these nodes, for as many rows as they have.
 
-    def forward(self, inputs: Mapping[str, Node], mode: Mode) -> Forward:
-        """Build the graph on these nodes, for as many rows as they have."""
+        `raw` has the nodes that normalized inputs are computed from, for `d()` and masks. Layers
+        that no `wanted` one needs may be left out; by default, all that the inputs allow are built.
+        """
 
     def summary(self, rows: int) -> list[LayerSummary]: ...

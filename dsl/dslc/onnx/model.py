@@ -12,12 +12,13 @@ import numpy as np
 import onnx
 import onnx.inliner
 
-from dslc.nn.network import BATCH, Port
+from dslc.nn.network import Port
 from dslc.onnx.files import read_model
 from dslc.onnx.network import OnnxNetwork
 from dslc.onnx.operation import STANDARD_DOMAINS, nested_operations, operations, shape_deciding
 from dslc.onnx.operators.registry import NEWEST_OPSET, OLDEST_OPSET
 from dslc.onnx.tensors import array_of, dtype_of
+from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from dslc.ir import Graph, Node, ops
-from dslc.nn.network import Forward, LayerSummary, Mode, Parameter, Port
+from dslc.nn.network import Forward, LayerSummary, Mode, Parameter, Port, placeholders
 from dslc.onnx.importer import Importer
 from dslc.onnx.operation import operations
 from dslc.onnx.tensors import node_of
@@ -37,10 +37,7 @@ class OnnxNetwork:
 
     @cached_property
     def index_limits(self) -> list[IndexLimit]:
-        return self._translate(self.placeholders(self.rows))[1]
-
-    def initial_values(self, seed: int) -> dict[str, Array]:
-        return {}
+        return self._translate(placeholders(self.inputs, self.rows))[1]
 
     def forward(
         self,
@@ -49,7 +46,7 @@ class OnnxNetwork:
         raw: Mapping[str, Node] | None = None,
         wanted: Sequence[str] | None = None,
     ) -> Forward:
-        """It builds all layers, and only to predict: the options are those of a spec's model."""
+        """It builds all layers, and only to predict."""
         values, _ = self._translate(inputs)
         varying = set(inputs.values())
         for node in Graph(values).nodes:
@@ -60,7 +57,7 @@ class OnnxNetwork:
         return Forward(outputs, layers)
 
     def summary(self, rows: int) -> list[LayerSummary]:
-        layers = self.forward(self.placeholders(rows), Mode()).values
+        layers = self.forward(placeholders(self.inputs, rows), Mode()).values
         weights_behind = {
             name: {name} for name, x in self.constants.items() if x.ndim and x.dtype != np.int64
         }
@@ -77,9 +74,6 @@ class OnnxNetwork:
                 else:
                     weights_behind[name] = weights
         return summaries
-
-    def placeholders(self, rows: int) -> dict[str, Node]:
-        return {p.name: ops.input(p.name, p.shape_for(rows), p.dtype) for p in self.inputs}
 
     def _translate(self, inputs: Mapping[str, Node]) -> tuple[dict[str, Node], list[IndexLimit]]:
         importer = Importer(self.opset, inputs)

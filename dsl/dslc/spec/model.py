@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from dslc.ir import Node, ops
+from dslc.ir import Node
 from dslc.layers.builder import Builder, check_size
-from dslc.nn.network import BATCH, Forward, LayerSummary, Mode, Parameter, Port
+from dslc.nn.network import Forward, LayerSummary, Mode, Parameter, Port, placeholders
 from dslc.options import OptionError, Problem, did_you_mean
 from dslc.spec.indices import index_limit
 from dslc.spec.spec import Spec
+from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array
 from dslc_runtime.plan import IndexLimit
 
@@ -50,11 +51,6 @@ class Model:
         raw: Mapping[str, Node] | None = None,
         wanted: Sequence[str] | None = None,
     ) -> Forward:
-        """`raw` has the nodes that normalized inputs are computed from, for `d()` and masks.
-
-        Only the `wanted` layers and those before them are built; by default, all that the given
-        inputs allow.
-        """
         rows = [inputs[p.name].shape[0] for p in self.inputs if p.batched and p.name in inputs]
         builder = self._builder(rows[0] if rows else self._rows, mode, self._found.parameters)
         builder.unscaled = {inputs[name]: x for name, x in (raw or {}).items() if name in inputs}
@@ -79,9 +75,7 @@ class Model:
     def _survey(self, rows: int) -> Builder:
         builder = self._builder(rows, Mode(), settled=None)
         with self.spec.locating():
-            builder.run(
-                {p.name: ops.input(p.name, p.shape_for(rows), p.dtype) for p in self.inputs}
-            )
+            builder.run(placeholders(self.inputs, rows))
         return builder
 
     def _ports(self) -> list[Port]:

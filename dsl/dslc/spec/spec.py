@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import Field
 
 from dslc.layers.wiring import Wiring
-from dslc.nn.network import BATCH
 from dslc.options import JsonPath, Name, OptionError, Options, Problem, SpecError
 from dslc.spec.data import DataSpec, InputSpec
 from dslc.spec.document import Document
 from dslc.training import Loss, Optimizer, Training
+from dslc_runtime.data.request import BATCH
 
 
 class Weights(Options):

@@ -13,7 +13,6 @@ from dslc.layers import Layer, Scope
 from dslc.layers.initializers import constant
 from dslc.layers.wiring import Body, wire
 from dslc.nn.linear import linear
-from dslc.nn.network import BATCH
 from dslc.options import JsonPath, OptionError, Problem, did_you_mean
 from dslc.spec.data import DataSpec, Inline, InputSpec
 from dslc.spec.document import Document, child
@@ -21,6 +20,7 @@ from dslc.spec.spec import Spec
 from dslc.spec.v0 import LARGEST, DataV0, InlineV0, LayerV0, SourceV0, SpecV0, UniformV0
 from dslc.spec.validation import problems_of
 from dslc.training import Mse, Sgd, Training
+from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array
 
 MOST_VALUES = 2**24  # of data and parameters together

@@ -12,7 +12,6 @@ from dslc.layers import AnyLayer, Layer
 from dslc.layers.blocks import Block
 from dslc.layers.registry import parse_layer
 from dslc.layers.wiring import MOST_LAYERS, Body, Unreadable, Wiring, wire
-from dslc.nn.network import BATCH
 from dslc.options import (
     Count,
     Name,
@@ -29,7 +28,7 @@ from dslc.spec.document import Document, child
 from dslc.spec.spec import Spec, Weights
 from dslc.spec.validation import problems_of
 from dslc.training import Loss, Optimizer, Training, conflicts
-from dslc_runtime.data.request import CLASSES
+from dslc_runtime.data.request import BATCH, CLASSES
 
 Layers = Annotated[list[AnyLayer], Field(min_length=1)]
 Names = Annotated[list[Name], Field(min_length=1)]

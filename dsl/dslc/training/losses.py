@@ -14,7 +14,7 @@ class Term(Options):
     prediction: Name | None = Field(None, description="A layer; the first output by default.")
     weight: float = Field(1.0, description="Scales this term in the sum.")
     mask: Name | None = Field(
-        None, description="A data entry or layer over the leading axes. False does not count."
+        None, description="Names a data entry or layer that is false for what to leave out."
     )
 
 
@@ -28,7 +28,7 @@ class Comparison(Term):
     target_kind: ClassVar[TargetKind] = "values"
 
     target: Name | float = Field(
-        "target", description="A data entry, a layer, an input as preprocessed, or a number."
+        "target", description="A number, or the name of a data entry, layer or input."
     )
 
     def losses(self, prediction: Node, target: Node) -> Node:

@@ -1,6 +1,6 @@
 """The programs of a training run. They share one state, and a step needs nothing from the host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,11 +10,10 @@ import numpy as np
 from dslc.autodiff import gradients
 from dslc.ir import Graph, Node, layer_scope, ops
 from dslc.ir.primitives.leaves import Fill
-from dslc.nn.network import Mode, Parameter
+from dslc.nn.network import Mode, Network, Parameter
 from dslc.options import OptionError
 from dslc.training.buckets import sum_over_ranks
 from dslc.training.feeds import Batch, Feed, counter, shuffled_batch, stored_batch
-from dslc.training.inference import ForwardPass
 from dslc.training.objective import Objective, Sum, mask_over, target_shape
 from dslc.training.optimizers import FirstOrder, Memory, clipped
 from dslc.training.schedules import Clock
@@ -44,9 +43,7 @@ class Scoring:
 
 @dataclass(frozen=True)
 class Programs:
-    forward: ForwardPass
-    inputs: Sequence[str]
-    parameters: Sequence[Parameter]
+    network: Network
     objective: Objective
     scoring: Scoring | None
     feeds: Mapping[str, Mapping[str, Feed]]  # of each split
@@ -111,7 +108,8 @@ class Programs:
             first, *others = (term.weight * _mean(each, rows, share) for term, each in terms)
             loss = sum(others, first)
         read = Graph({names.LOSS: loss}).inputs
-        weights = {p: read[p.name] for p in self.parameters if p.trainable and p.name in read}
+        trainable = (each for each in self.network.parameters if each.trainable)
+        weights = {each: read[each.name] for each in trainable if each.name in read}
         found = zip(weights, gradients(loss, list(weights.values())), strict=True)
         # PyTorch leaves a parameter with no gradient alone: it does not even decay.
         slopes = {parameter: slope for parameter, slope in found if not _is_zero(slope)}
@@ -125,8 +123,8 @@ class Programs:
     def _run(
         self, batch: Batch, mode: Mode, also: list[str]
     ) -> tuple[dict[str, Node], Mapping[str, Node]]:
-        inputs = {name: batch.seen[name] for name in self.inputs}
-        forward = self.forward(inputs, mode, raw=batch.raw, wanted=[*self.objective.layers, *also])
+        inputs = {port.name: batch.seen[port.name] for port in self.network.inputs}
+        forward = self.network.forward(inputs, mode, batch.raw, [*self.objective.layers, *also])
         return dict(forward.values), forward.updates
 
     def _rate(self, optimizer: FirstOrder) -> Node:

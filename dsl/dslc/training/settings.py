@@ -23,7 +23,7 @@ class Training(Options):
     steps: Count | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     log_every: Whole | None = Field(
-        None, description="In steps; 0 is silent. The default is a line an epoch."
+        None, description="Steps between printed losses, or 0 for none. By default, each epoch."
     )
     shuffle: bool = True
     early_stopping: EarlyStopping | None = None

@@ -77,11 +77,6 @@ class Dataset:
             refuse_any(values, lambda part: (part < 0) | (part > 1), what, "use the range [0, 2]")
         return Entry(values, np.dtype(dtype), BATCH in shape)
 
-    def check_indices(self, name: str, limit: int, user: str) -> None:
-        for split in self.splits.values():
-            if name in split.entries:
-                split.check_indices(name, limit, user)
-
     @property
     def varies_by_epoch(self) -> bool:
         return self.request.settings.resample or any(each.augment for each in self.request.inputs)

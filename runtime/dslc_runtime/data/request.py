@@ -1,4 +1,4 @@
-"""What a spec asks of its data, as plain values that survive a trip through JSON."""
+"""What a spec asks of its data, as plain values that an emitted project can spell out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -75,20 +75,10 @@ class Settings:
 
 @dataclass(frozen=True)
 class Request:
-    """All that loading needs. `dataclasses.asdict` gives JSON, and `from_json` reads it back."""
+    """All that loading needs."""
 
     inputs: Sequence[Input]
     settings: Settings = Settings()
     needs: Mapping[str, Need] = field(default_factory=dict)
     dtype: str = "float32"
     seed: int = 0
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Request":
-        return cls(
-            inputs=[Input(**each) for each in stored["inputs"]],
-            settings=Settings(**stored["settings"]),
-            needs={name: Need(**need) for name, need in stored["needs"].items()},
-            dtype=stored["dtype"],
-            seed=stored["seed"],
-        )

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
 
 
 @dataclass(frozen=True)
@@ -67,16 +66,3 @@ class Split:
             name: entry.seen(entry.values[rows] if entry.batched else entry.values)
             for name, entry in self.entries.items()
         }
-
-    def check_indices(self, name: str, limit: int, user: str) -> None:
-        """Refuse an index outside [0, limit). `user` says who has the limit: "layer 'embed'"."""
-        values = self.entries[name].values
-        if values.size == 0:
-            return
-        lowest, highest = int(values.min()), int(values.max())
-        if lowest < 0 or highest >= limit:
-            bad = lowest if lowest < 0 else highest
-            way_out = "indices start at 0" if bad < 0 else f"it needs a size of {bad + 1}"
-            raise DslcError(
-                f"'{name}' holds the value {bad}, but {user} takes 0 to {limit - 1}: {way_out}"
-            )
