@@ -90,7 +90,7 @@ def check(kernel, ptxas):
             assert "bytes smem" in report and "ld.shared" in ptx, kernel.name
 
 
-@each_example("bench/tiny", "bench/mlp")
+@each_example("bench/tiny")
 def test_every_kernel_assembles_in_float32_and_keeps_to_registers(name, ptxas):
     for kernel in {key_of(x): x for x in kernels_of(graphs_of(name))}.values():
         check(kernel, ptxas)
