@@ -15,8 +15,6 @@ import safetensors.numpy
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
-MANIFEST = ".generated.json"  # a hash of each file as it was written, to tell a user's edits by
-
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
@@ -69,11 +67,14 @@ def read_tensors(path: Path, way_out: str) -> dict[str, Array]:
         ) from error
 
 
-def write_generated(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Replace only what an earlier call wrote, and nobody has changed since."""
+def write_generated(folder: Path, files: Mapping[str, bytes], manifest: str) -> None:
+    """Replace only what an earlier call wrote, and nobody has changed since.
+
+    The file called `manifest` keeps a hash of each file as it was written.
+    """
     if folder.exists() and not folder.is_dir():
         raise DslcError(f"{folder} is a file; name a folder")
-    earlier = _read_manifest(folder / MANIFEST)
+    earlier = _read_manifest(folder / manifest)
     hashes = {name: _hash(content) for name, content in files.items()}
     present = {
         name: _hash(path.read_bytes())
@@ -93,7 +94,9 @@ def write_generated(folder: Path, files: Mapping[str, bytes]) -> None:
         for name in present.keys() - files.keys():
             if present[name] == earlier[name]:
                 (folder / name).unlink()
-    write_atomically(folder / MANIFEST, json_text(hashes))
+    # A file that was there already stays its owner's, however equal it is to ours.
+    ours = {name: sha for name, sha in hashes.items() if name in earlier or name not in present}
+    write_atomically(folder / manifest, json_text(ours))
 
 
 def _read_manifest(path: Path) -> dict[str, str]:

@@ -191,6 +191,39 @@ def test_check_refuses_a_backend_that_cannot_train(spec):
     command("--check", spec, "--backend", "openvino").failed("only predicts")
 
 
+def test_a_setting_that_the_data_leaves_without_effect_is_located(tmp_path):
+    path = save(mlp(data=generated(delimiter=";")), tmp_path)
+    line = 1 + path.read_text().partition("delimiter")[0].count("\n")
+    command("--check", path).failed(f"spec.json:{line}: data.delimiter: applies only to CSV")
+
+
+def test_a_run_predicts_on_another_size_than_its_data_bound(tmp_path):
+    spec = mlp(inputs=[{"name": "x", "shape": ["batch", "time", 5]}], training={"steps": 1})
+    spec["layers"].insert(0, {"kind": "mean", "dim": 1})
+    model = load(spec)
+    model.fit({"x": np.ones((8, 3, 5)), "target": np.ones((8, 3))}, out="run")
+    np.save("x.npy", x := np.sin(np.arange(70)).reshape(2, 7, 5))
+    predict = "--predict", "run", "--input", "x.npy", *REFERENCE, "--json"
+    command(*predict).failed("time=3")
+    found = command(*predict, "--dim", "time=7").json()["predictions"]
+    np.testing.assert_allclose(found, forward(model.weights, x.mean(1))[1])
+
+
+def test_neither_tracing_nor_emitting_takes_over_the_files_of_a_run(spec, tmp_path):
+    command("--run", spec, *REFERENCE, "--out", "run").succeeded()
+    trained = weights_in(tmp_path / "run")
+    command("--emit", "run", "--out", "run", "--ranks", 1).succeeded()
+    command("--run", spec, *REFERENCE, "--trace", "run").succeeded()
+    assert (tmp_path / "run/kernels.py").exists()
+    command("--emit", spec, "--out", "run", "--ranks", 1).succeeded()
+    assert_same_bits(weights_in(tmp_path / "run"), trained)
+
+
+def test_an_export_never_replaces_its_own_model(tmp_path):
+    (tmp_path / "m.onnx").write_text("mine")
+    command("--export", "m.onnx", "--out", tmp_path / "m.onnx").failed("would replace", status=2)
+
+
 def test_weights_are_not_a_model():
     weights = TESTDATA / "run-format-1/weights.safetensors"
     command("--predict", weights, "--input", "x.npy").failed("holds only weights")

@@ -24,6 +24,10 @@ REFUSED = [
     ({"training": {"steps": 1, "epochs": 1}}, "together with epochs"),
     ({"training": {"steps": 1, "metrics": ["accuracy"]}}, "'accuracy' does not fit.*rmse"),
     ({"training": {"steps": 1, "early_stopping": {"patience": 1}}}, "set data.validation"),
+    (
+        {"training": {"steps": 1, "early_stopping": {"patience": 1, "monitor": "f1"}}},
+        "monitor: 'f1'",
+    ),
 ]
 
 

@@ -145,6 +145,11 @@ def _faults(arguments: Arguments) -> Iterator[str]:
         yield from (f"{_flag(option)} needs --generate" for option in sorted(given & _GENERATING))
         if action == "predict" and not arguments.input:
             yield "--predict needs --input"
+    out = arguments.out
+    if out and out.is_file():
+        for option in (action, "weights", "tokenizer"):
+            if (read := getattr(arguments, option)) and read.resolve() == out.resolve():
+                yield f"--out would replace the file that {_flag(option)} reads; choose another"
     if arguments.device and arguments.backend != "openvino":
         yield "--device needs --backend openvino"
     for text in arguments.dim or ():

@@ -66,7 +66,7 @@ def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int
     tested = [predicting, *([job.step_program()] if job else [])]
     rate = job.plan.phases[0].learning_rate if job else 0.0
     files[selftest.RECORD] = _record({name: programs[name] for name in tested}, weights, rate)
-    write_generated(folder, files)
+    write_generated(folder, files, ".generated.json")
 
 
 def _training(source: Source) -> Job | None:

@@ -10,11 +10,13 @@ from typing import Any, Protocol
 from dslc.driver.inference import Inference
 from dslc.driver.memory import require_room
 from dslc.driver.weights import read_weights_file
+from dslc.options import Problem
 from dslc.spec import Model, Spec, load_spec
 from dslc.training.answers import answered
 from dslc.training.objective import Objective
 from dslc_runtime import data, run_folder
 from dslc_runtime.data import Dataset, Preprocessing, Request, Settings, Split
+from dslc_runtime.data.loading import SettingsError
 from dslc_runtime.data.request import BATCH, TARGET
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
@@ -62,6 +64,8 @@ def open_source(
     folder = RunFolder(Path(model))
     fitted = folder.read_preprocessing()
     spec = load_spec(folder.path / run_folder.SPEC, overrides)
+    sizes = {name: spec.dims.get(name, size) for name, size in fitted.sizes.items()}
+    fitted = replace(fitted, sizes=sizes)  # `--dim` may ask for a longer series, or another graph
     if not resuming:
         weights = weights or folder.weights_path()
     elif folder.has(run_folder.CHECKPOINT):  # so the file that it started from may be gone
@@ -81,11 +85,12 @@ class SpecSource:
     def objective(self) -> Objective:
         spec, training = self.spec, self.spec.training
         metrics = list(training.metrics) if training else []
+        monitor = None
         if training and training.early_stopping and training.early_stopping.monitor != "loss":
-            metrics.append(training.early_stopping.monitor)
+            metrics.append(monitor := training.early_stopping.monitor)
         defined = {*spec.wiring.inputs, *(step.name for step in spec.wiring.steps)}
         entries = [TARGET] if spec.version == 0 else []
-        return Objective(spec.losses, metrics, spec.outputs[0], defined, entries)
+        return Objective(spec.losses, metrics, spec.outputs[0], defined, entries, monitor)
 
     @cached_property
     def request(self) -> Request:
@@ -108,7 +113,10 @@ class SpecSource:
 
     @cached_property
     def dataset(self) -> Dataset:
-        return data.load(self.request, Path(), self.fitted)
+        try:
+            return data.load(self.request, Path(), self.fitted)
+        except SettingsError as error:
+            raise self.spec.document.error(Problem(*fault) for fault in error.faults) from None
 
     @cached_property
     def preprocessing(self) -> Preprocessing:

@@ -45,7 +45,7 @@ def trace(model: Inference, backend: Backend, given: Split, folder: Path) -> Tra
     values = predict(whole.engine(backend), plan, Split(given.entries, rows))
 
     files = _file_names(layers)
-    write_generated(folder, {files[layer]: _npy(values[layer]) for layer in layers})
+    write_generated(folder, {files[layer]: _npy(values[layer]) for layer in layers}, ".traced.json")
     bad = (layer for layer in layers if not np.isfinite(values[layer]).all())
     return Trace(folder, files, next(bad, None))
 

@@ -36,6 +36,7 @@ class Objective:
     first_output: str
     defined: Collection[str]  # the names of inputs and layers
     entries: Collection[str] = ()  # targets that are data, even if a layer has their name
+    monitor: str | None = None  # of the metrics, the one that early stopping watches
 
     def prediction_of(self, term: Loss) -> str:
         return term.prediction or self.first_output
@@ -85,7 +86,8 @@ class Objective:
         for metric in self.metrics:
             if metric not in (fitting := METRICS_OF.get(kind, ())):
                 message = f"{metric!r} does not fit a target that the loss takes as {kind}"
-                raise OptionError(f"{message}{did_you_mean('', fitting)}", "training", "metrics")
+                path = ["metrics"] if metric != self.monitor else ["early_stopping", "monitor"]
+                raise OptionError(f"{message}{did_you_mean('', fitting)}", "training", *path)
 
     def sums(self, layers: Mapping[str, Node], entries: Mapping[str, Node]) -> list[Sum]:
         sums, values = [], {**entries, **layers}

@@ -16,6 +16,17 @@ _TEXT_TABLE_KEYS = ("delimiter", "skip_rows", "decimal")
 _TABLE_KEYS = ("columns", "column_types", "missing", "date_format")
 _SERIES_KEYS = ("time_column", "group_column", "window")
 
+Fault = tuple[tuple[str | int, ...], str]  # a path from the spec's root, and a message
+
+
+class SettingsError(DslcError):
+    """Faults that the compiler, which has the spec's text, can give a file and a line."""
+
+    def __init__(self, faults: list[Fault]) -> None:
+        lines = (f"{'.'.join(map(str, path))}: {message}" for path, message in faults)
+        super().__init__("\n".join(lines))
+        self.faults = faults
+
 
 def load(request: Request, folder: Path, fitted: Preprocessing | None = None) -> Dataset:
     """Read, split and prepare the data. With `fitted`, nothing is measured anew."""
@@ -29,7 +40,7 @@ def load(request: Request, folder: Path, fitted: Preprocessing | None = None) ->
     if any(tables) and not all(tables):
         raise DslcError("data: one split is a table, so the others must be tables or fractions")
     if faults := list(_without_effect(request, sources)):
-        raise DslcError("\n".join(faults))
+        raise SettingsError(faults)
     if not any(tables):
         return load_arrays(request, sources, root, fitted)
 
@@ -38,19 +49,22 @@ def load(request: Request, folder: Path, fitted: Preprocessing | None = None) ->
     return load_tables(request, sources, root, fitted)
 
 
-def _without_effect(request: Request, sources: Mapping[str, Source]) -> Iterator[str]:
-    """A message for each setting that these sources would leave without effect."""
+def _without_effect(request: Request, sources: Mapping[str, Source]) -> Iterator[Fault]:
+    """Each setting that these sources would leave without effect."""
     settings, train = request.settings, sources["train"]
     target = request.needs.get(TARGET)
     if settings.target_transform not in (None, "none") and (not target or target.kind != "values"):
-        yield "data.target_transform: only a target of numbers is transformed, never classes"
+        yield ("data", "target_transform"), "only a target of numbers is transformed, never classes"
     by_entry = list(train.values()) if isinstance(train, Mapping) else [train]
     if settings.resample and not any(map(is_generated, by_entry)):
-        yield "data.resample: no training source is generated; remove it"
-    for each in request.inputs:
+        yield ("data", "resample"), "no training source is generated; remove it"
+    for index, each in enumerate(request.inputs):
         padding = each.augment.get("crop_padding", 0) if each.augment else 0
         if any(isinstance(size, int) and 0 < size <= padding for size in each.shape[2:]):
-            yield f"input {each.name!r}: `crop_padding` must be less than the image's sides"
+            yield (
+                ("inputs", index, "augment", "crop_padding"),
+                "must be less than the image's sides",
+            )
     if not all(is_path(source) or isinstance(source, Mapping) for source in by_entry):
         return  # data from Python stands in for the sources that the settings were written for
 
@@ -76,13 +90,13 @@ def _without_effect(request: Request, sources: Mapping[str, Source]) -> Iterator
     }
     for key, (applies, subject) in conditions.items():
         if not applies and not _is_default(settings, key):
-            yield f"data.{key} applies only to {subject}; remove it"
+            yield ("data", key), f"applies only to {subject}; remove it"
     may_be_folder = is_path(train) and not is_table(train) and Path(train).suffix != ".npz"
-    for each in request.inputs:
+    for index, each in enumerate(request.inputs):
         if each.vocabulary and not is_table(train):
-            yield f"input {each.name!r}: `vocabulary` applies only to a table's column"
+            yield ("inputs", index, "vocabulary"), "applies only to a table's column"
         if each.resize and not may_be_folder:
-            yield f"input {each.name!r}: `resize` applies only to a folder of images"
+            yield ("inputs", index, "resize"), "applies only to a folder of images"
 
 
 def _is_default(settings: Settings, key: str) -> bool:
