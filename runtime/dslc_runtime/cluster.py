@@ -60,7 +60,7 @@ class Cluster:
     def _neighbours(self) -> list[tuple[int, set[int]]]:
         """The ranks on this machine, and the cores that each may use."""
         host = platform.node()
-        everyone = enumerate(self.gather((host, _usable_cores())))
+        everyone = enumerate(self.gather((host, usable_cores())))
         return [(rank, cores) for rank, (other, cores) in everyone if other == host]
 
     @property
@@ -70,7 +70,7 @@ class Cluster:
 
     def threads(self) -> int:
         """The cores that this process may use, divided among the ranks that may use them too."""
-        mine = _usable_cores()
+        mine = usable_cores()
         return max(1, len(mine) // sum(bool(cores & mine) for _, cores in self._neighbours))
 
 
@@ -147,7 +147,7 @@ def all_gather(source: Array, result: Array) -> None:
     world().all_gather(source, result)
 
 
-def _usable_cores() -> set[int]:
+def usable_cores() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))

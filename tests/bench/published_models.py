@@ -19,7 +19,7 @@ from dslc.driver.inference import Backend
 from dslc.driver.sources import open_source
 from dslc.onnx.export.checking import runtime_session
 from dslc_runtime import data, predictor
-from dslc_runtime.cpu.host import usable_cores
+from dslc_runtime.cluster import usable_cores
 from tests.onnx import published
 
 NEW_TOKENS = 32
@@ -114,7 +114,7 @@ if __name__ == "__main__":
     benchmarks = {each.__name__: each for each in (minilm, resnet18, smollm2)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(benchmarks))
-    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--threads", type=int, default=len(usable_cores()))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--profile", action="store_true")
     arguments = parser.parse_args()

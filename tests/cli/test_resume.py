@@ -160,6 +160,11 @@ class TestFineTuning:
         command(*self.TUNE, "--resume", "--set", "training.steps=8").succeeded()
         assert_same_bits(weights_in(tmp_path / "tuned"), weights_in(tmp_path / "whole"))
 
+    def test_its_spec_alone_would_scale_otherwise_and_is_refused(self):
+        command(*self.TUNE).succeeded()
+        alone = command("--run", "tuned/spec.json", "--out", "tuned", "--resume", *REFERENCE)
+        alone.failed("normalizes 'x'", "dslc --run tuned --resume")
+
     @pytest.mark.parametrize("lost", ["first/weights.safetensors", "tuned/checkpoint.safetensors"])
     def test_its_folder_is_all_that_resuming_needs(self, tmp_path, lost):
         command(*self.TUNE).succeeded()

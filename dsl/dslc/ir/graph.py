@@ -26,7 +26,7 @@ def layer_scope(layer: str) -> Iterator[None]:
 
 
 class Primitive:
-    """An operation, with its shape rule, its NumPy meaning and its gradient rule.
+    """An operation: how to type its result, compute it in NumPy, and differentiate it.
 
     Subclasses are frozen dataclasses whose fields are the operation's static attributes.
     """

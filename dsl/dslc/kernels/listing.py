@@ -45,7 +45,9 @@ def _steps(steps: tuple[Instruction, ...], numbers: dict[Kernel, int], depth: in
 
 
 def _place(place: Place) -> str:
-    return f"arena+{place.offset}" if place.kind == "temporary" else f"{place.kind} {place.name!r}"
+    if place.kind == "temporary":
+        return f"arena+{place.offset}"
+    return f"{place.kind} {place.type if place.kind == 'constant' else repr(place.name)}"
 
 
 def _argument(argument: Argument) -> str:

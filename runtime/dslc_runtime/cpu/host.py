@@ -1,6 +1,5 @@
 """The processor that kernels are compiled for."""
 
-import os
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -38,9 +37,3 @@ class Host:
 def host() -> Host:
     features = llvm.get_host_cpu_features().flatten()
     return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

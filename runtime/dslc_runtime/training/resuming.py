@@ -1,9 +1,13 @@
 """What may differ between a stored run and the one that resumes it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from dslc_runtime.data import Preprocessing
 from dslc_runtime.errors import DslcError
 
 # These do not change the steps that were taken.
@@ -29,6 +33,17 @@ def require_same_run(stored: Mapping[str, Any], current: Mapping[str, Any], fold
             f"cannot resume {folder}: {', '.join(changed[:10])} changed since it started; change "
             "it back, or start a new run from its checkpoint with --weights and another --out"
         )
+
+
+def require_same_scaling(stored: Preprocessing, current: Preprocessing, folder: Path) -> None:
+    """A run that began from another's folder kept that one's statistics, and not its own data's."""
+    for name in stored.inputs:
+        old, new = stored.scaling(name), current.scaling(name)
+        if old and new and not all(map(np.allclose, astuple(old), astuple(new))):
+            raise DslcError(
+                f"cannot resume {folder} this way: it normalizes {name!r} as the run that it "
+                f"started from did; use `dslc --run {folder} --resume`"
+            )
 
 
 def _ends_with_schedule(spec: Mapping[str, Any]) -> bool:

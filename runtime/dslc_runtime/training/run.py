@@ -24,7 +24,7 @@ from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.training.evaluation import Evaluation
 from dslc_runtime.training.progress import Progress
 from dslc_runtime.training.result import Result
-from dslc_runtime.training.resuming import require_same_run
+from dslc_runtime.training.resuming import require_same_run, require_same_scaling
 from dslc_runtime.training.trainer import Trainer, next_multiple
 
 CHECKPOINT_SECONDS = 60.0  # where the spec sets no `checkpoint_every`
@@ -101,6 +101,8 @@ class Run:
         else:
             record = folder.read_record()
             require_same_run(record, self._identity, folder.path)
+            stored, current = folder.read_preprocessing(), self._dataset.preprocessing
+            require_same_scaling(stored, current, folder.path)
             if record["finished"] or folder.has(run_folder.CHECKPOINT):
                 state, record = folder.read_checkpoint()
                 require_same_run(record, self._identity, folder.path)
