@@ -77,7 +77,9 @@ def ptxas(tmp_path):
 
 def check(kernel, ptxas):
     ptx = ptx_of(kernel)
-    assert ".f64" not in ptx, kernel.name
+    fetches_doubles = "float64" in kernel.dtypes  # as version 0's data is drawn
+    in_float64 = set(re.findall(r"\b([a-z]\w*)[.\w]*\.f64\b", ptx))
+    assert in_float64 <= ({"ld", "cvt"} if fetches_doubles else set()), kernel.name
     is_tiled = "multiply" in " ".join(kernel.function.__code__.co_names)
     assert is_tiled or not re.search(r"_product(_\d+)?$", kernel.name)
     for architecture in ARCHITECTURES:

@@ -65,6 +65,7 @@ class Machine:
             return np.full(len(self.active), self.entry.offsets[operand], np.uint64)
         if operand[0].isdigit() or operand[0] == "-":
             return np.full(len(self.active), constant(operand), np.uint64)
+        assert operand[0] == "%", f"{operand} is not known"
         return self.registers[operand][self.active]
 
     def _set(self, register, values):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-VARIABLE = re.compile(r"\.(shared|local) \.align \d+ \.\w\d+\s+(\S+?)\[(\d+)\]")
+VARIABLE = re.compile(r"\.(shared|local) \.align \d+ \.\w(\d+)\s+([\w$]+)(?:\[(\d+)\])?")
 
 
 @dataclass
@@ -36,9 +36,9 @@ def parse(ptx):
         name, re.findall(r"\.param \.u64 (\w+)", parameters), int(threads), [], {}, {}, {}
     )
     entry.sizes = {"shared": 0, "local": 0}
-    for space, variable, size in VARIABLE.findall(ptx):
+    for space, bits, variable, count in VARIABLE.findall(ptx):
         entry.offsets[variable] = entry.sizes[space] = -(-entry.sizes[space] // 16) * 16
-        entry.sizes[space] += int(size)
+        entry.sizes[space] += int(bits) // 8 * int(count or 1)
     for statement in body.split(";"):
         while label := re.match(r"[\s{}]*(\$\w+):", statement):
             entry.labels[label[1]] = len(entry.code)
