@@ -1,5 +1,8 @@
 import os
+import sys
 from pathlib import Path
+
+import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -7,3 +10,15 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # many tests start the command anew
 os.environ.setdefault("DSLC_CACHE_DIR", str(Path(__file__).parents[1] / ".kernel_cache"))
+
+
+class SkipMissingOracles:
+    """The last place that `import` looks."""
+
+    def find_spec(self, name, path=None, target=None):
+        if name in ("torch", "onnxruntime"):
+            pytest.skip(f"{name} is not installed on Python 3.15", allow_module_level=True)
+
+
+if sys.version_info >= (3, 15):
+    sys.meta_path.append(SkipMissingOracles())

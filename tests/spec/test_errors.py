@@ -67,7 +67,7 @@ def test_shape_errors_of_separate_branches_come_together_with_their_lines(tmp_pa
     ("content", "expected"),
     [
         (b"", ":1: not valid JSON"),
-        (b'{\n"a": 1,\n}', ":3: not valid JSON at column 1"),
+        (b'{\n"a": 1\n"b": 2}', ":3: not valid JSON at column 1"),
         (b"{\n// why\n}", "JSON has no comments"),
         ("{“a”: 1}".encode(), "straight double quotes"),
         ('{"description": "café"}'.encode("cp1252"), "save the file as UTF-8"),
