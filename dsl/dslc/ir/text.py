@@ -17,6 +17,7 @@ from dslc.ir.affine import Affine
 from dslc.ir.graph import Graph, Node, Primitive, layer_scope
 from dslc.ir.types import IRError, TensorType, require
 from dslc.ir.verify import verify
+from dslc_runtime.state import dtype_named
 
 _AXIS_NAMES = [f"i{axis}" for axis in range(64)]
 _LONGEST_LISTED_ARRAY = 16
@@ -154,9 +155,7 @@ class _Parser:
             case ast.Name(name) if name in self._graphs:
                 return self._graphs[name]
             case ast.Name(name) if name in _DTYPES.split():
-                import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
-
-                return np.dtype(name)
+                return dtype_named(name)
             case ast.Subscript(dtype, sizes):
                 shape = self._value(sizes)
                 return TensorType(
