@@ -12,13 +12,13 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # many tests start the command 
 os.environ.setdefault("DSLC_CACHE_DIR", str(Path(__file__).parents[1] / ".kernel_cache"))
 
 
-class SkipMissingOracles:
+class SkipWithoutOnnxRuntime:
     """The last place that `import` looks."""
 
     def find_spec(self, name, path=None, target=None):
-        if name in ("torch", "onnxruntime"):
-            pytest.skip(f"{name} is not installed on Python 3.15", allow_module_level=True)
+        if name == "onnxruntime":
+            pytest.skip("ONNX Runtime has no build for Python 3.15", allow_module_level=True)
 
 
 if sys.version_info >= (3, 15):
-    sys.meta_path.append(SkipMissingOracles())
+    sys.meta_path.append(SkipWithoutOnnxRuntime())

@@ -7,7 +7,7 @@ import pytest
 
 from dslc import pipeline
 from dslc.driver.job import Job
-from dslc.driver.sources import open_source
+from dslc.driver.opening import open_source
 
 NOISE = {"kind": "normal_seeded"}
 

@@ -10,7 +10,8 @@ from dslc.driver.generation import Generator, capacity_for
 from dslc.driver.inference import Backend, Inference
 from dslc.driver.job import Job
 from dslc.driver.open_sizes import bind_example
-from dslc.driver.sources import ModelLike, Source, SpecSource, open_source
+from dslc.driver.opening import ModelLike, open_source
+from dslc.driver.sources import Source, SpecSource
 from dslc_runtime import data, predictor, run_folder
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
@@ -141,7 +142,7 @@ class Model:
             self._run.save(folder)
             return
         folder.require_free()
-        spec, preprocessing = source.filled_in(), source.preprocessing.to_json()
+        spec, preprocessing = source.filled_in(bind_example(source)), source.preprocessing.to_json()
         folder.write(run_folder.WEIGHTS, tensor_bytes(self.weights))
         folder.write(run_folder.SPEC, json_text(spec))
         record = {"finished": True, "preprocessing": preprocessing, "spec": spec, "data": None}

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from dslc_runtime.data import Input, Need, Request, Settings, load
-from dslc_runtime.data.messages import listed
 from dslc_runtime.data.request import DEFAULT_MISSING
 from dslc_runtime.data.tables.dates import read_dates
 from dslc_runtime.data.tables.guessing import MOST_CATEGORIES, Guess, guess_type, refuse_total_row
-from dslc_runtime.data.tables.numbers import AmbiguousError, checked_numbers, read_numbers
+from dslc_runtime.data.tables.numbers import AmbiguousError, only_numbers, read_numbers
 from dslc_runtime.data.tables.table import Cells, Table, open_table
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, listed
 from dslc_runtime.files import write_atomically, writing
+from dslc_runtime.problems import SpecError
 
 _GAP_WORD = re.compile(r"[?.\-–—]+|#[A-Z/0]+[!?]?|(?i:n\.?[ad]\.?|none|nil|missing|unknown)")
 _FEW_VALUES = 20
@@ -94,7 +94,7 @@ def _choose_task(cells: Cells, choices: _Choices) -> Array | None:
     if len(known) > np.isinf(numbers).sum():
         few = distinct <= min(_MOST_NUMBERED_CLASSES, max(2, len(known) // 5))
         if not (few and (known % 1 == 0).all()):
-            checked_numbers(cells, numbers)
+            only_numbers(cells, numbers)
             choices.notes.append(f"target {cells.name!r}: a number, so this is regression")
             return None
     if distinct > max(MOST_CATEGORIES, cells.table.rows // 10):
@@ -131,7 +131,7 @@ def _settle(cells: Cells, guess: Guess) -> tuple[str, str]:
     if guess.numbers is not None:  # numbers with some text
         texts = int(np.isinf(guess.numbers).sum())
         if texts <= max(1, np.isfinite(guess.numbers).sum() // 20):
-            checked_numbers(cells, guess.numbers)  # a slip, which only the user can mend
+            only_numbers(cells, guess.numbers)  # a slip, which only the user can mend
     distinct = cells.count_distinct()
     if distinct <= min(_FEW_VALUES, cells.table.rows // 3):
         return "category", f", as it has only {distinct} values"
@@ -153,7 +153,10 @@ def _try_loading(data: dict[str, Any], class_sizes: Array | None) -> None:
     """A table that `--run` would refuse is refused now."""
     need = Need("values" if class_sizes is None else "classes")
     inputs = [Input("x", ["batch", "features"], "float32")]
-    load(Request(inputs, Settings(**data), {"target": need}), Path())
+    try:
+        load(Request(inputs, Settings(**data), {"target": need}))
+    except SpecError as error:  # its places are in a spec that is not written yet
+        raise DslcError("\n".join(problem.message for problem in error.problems)) from error
 
 
 def _spec(name: str, rows: int, class_sizes: Array | None, data: dict[str, Any]) -> dict[str, Any]:

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 def train(run: "Run", out: Path | None, resume: bool, console: Console) -> "Result":
     """Train in the folder that `--out` names, or else in the default one."""
-    if resume and out is None and run.is_version_0:
-        raise DslcError("--resume needs --out, since a version 0 run has no folder without it")
+    if resume and out is None and not run.has_default_folder:
+        raise DslcError("--resume needs --out, since this spec's runs have no folder without it")
     folder = None
     if world().leads and out is not None:
         folder = RunFolder(out)
-    elif world().leads and not run.is_version_0:
+    elif world().leads and run.has_default_folder:
         folder = RunFolder.latest(run.name) if resume else RunFolder.new(run.name)
     result = run.train(folder, resume)
     if folder:

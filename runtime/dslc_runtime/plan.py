@@ -90,4 +90,7 @@ class TrainingPlan:
     shapes: Mapping[str, tuple[int | str, ...]]  # that the loss needs of targets and masks
     index_limits: Sequence[IndexLimit]
     layers: Sequence[tuple[str, str, Shape, int]]  # name, kind, shape, parameters
+    prints_predictions: bool  # of the one batch, at the end
+    has_default_folder: bool  # or else a run saves nothing without `--out`
     spec: Mapping[str, Any]  # with every default filled in
+    unstated: Sequence[str]  # the paths of those defaults

@@ -140,7 +140,7 @@ def _start(project: Project, folder: Path, arguments: argparse.Namespace, consol
         request = replace(request, settings=replace(request.settings, root=arguments.data_root))
 
     began = time.perf_counter()
-    dataset = data.load(request, Path()).conform(plan.shapes)
+    dataset = data.load(request).conform(plan.shapes)
     for name, split in dataset.splits.items():
         project.require_entries(name, split)
         check_indices(split, plan.index_limits)

@@ -16,7 +16,7 @@ import numpy as np
 import dslc
 from dslc.driver.generation import Generator
 from dslc.driver.inference import Backend
-from dslc.driver.sources import open_source
+from dslc.driver.opening import open_source
 from dslc.onnx.export.checking import runtime_session
 from dslc_runtime import data, predictor
 from dslc_runtime.cluster import usable_cores

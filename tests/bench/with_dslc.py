@@ -7,7 +7,7 @@ import numpy as np
 
 from dslc.driver.inference import Backend
 from dslc.driver.job import Job
-from dslc.driver.sources import open_source
+from dslc.driver.opening import open_source
 from dslc.ir.primitives.contract import Contract, Convolve
 from dslc.ir.primitives.scan import Scan
 from dslc.passes.common_subexpressions import eliminate_common_subexpressions
@@ -24,7 +24,7 @@ def problem_of(spec):
     batches = [train.batch(n * rows, (n + 1) * rows) for n in range(count)]
     return Problem(
         spec=spec,
-        sizes=job.dataset.sizes,
+        sizes=job.dataset.preprocessing.sizes,
         weights={name: np.array(x) for name, x in job.inference.read_weights().items()},
         batches={name: np.stack([batch[name] for batch in batches]) for name in train.entries},
         flops=product_flops(eliminate_common_subexpressions(job.graph(job.step_program()))),

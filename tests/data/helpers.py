@@ -16,7 +16,7 @@ def features(**options):
 def load_data(train, inputs=None, target="values", needs=None, seed=0, **settings):
     needs = needs or ({"target": Need(target)} if target else {})
     settings = Settings(train=train, **settings)
-    return load(Request(inputs or [features()], settings, needs, seed=seed), Path())
+    return load(Request(inputs or [features()], settings, needs, seed=seed))
 
 
 def write(folder, text, name="table.csv"):

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,7 +86,7 @@ def test_a_generated_target_takes_the_shape_of_the_prediction():
 
 def test_generated_classes_are_floored_and_bind_their_count():
     data = generated_data(target="classes", source={"kind": "uniform_seeded", "range": [0, 4]})
-    assert data.sizes == {"classes": 4}
+    assert data.preprocessing.sizes == {"classes": 4}
     labels = data.conform({"target": ("batch",)}).splits["train"].stored("target")
     np.testing.assert_allclose(np.bincount(labels), 125, rtol=0.25)
 
@@ -132,7 +131,7 @@ def test_whole_inputs_and_masks(tmp_path):
     inputs = [features(shape=["nodes", 4]), Input("edges", [2, "links"], "int32")]
     needs = {"target": Need("classes"), "seen": Need("mask")}
     data = load_data(tmp_path / "graph.npz", inputs, needs=needs).conform({"target": (4,)})
-    assert data.sizes == {"nodes": 4, "links": 3, "classes": 3}
+    assert data.preprocessing.sizes == {"nodes": 4, "links": 3, "classes": 3}
     assert len(data.splits["train"]) == 1
     assert data.splits["train"].batch()["seen"].tolist() == [True, True, False, False]
     check_indices(data.splits["train"], [IndexLimit("edges", 4, "layer 'conv'")])
@@ -166,7 +165,7 @@ def test_text_is_cut_into_runs_whose_target_is_the_next_character(tmp_path, entr
         {entry: {"kind": "text", "file": path} for entry in entries}, inputs, "classes"
     )
     alphabet, rows = np.array([*data.preprocessing.alphabet]), data.splits["train"].batch()
-    assert data.sizes == {"classes": 4}
+    assert data.preprocessing.sizes == {"classes": 4}
     assert ["".join(run) for run in alphabet[rows["x"]]] == ["abé\n", "baba"]
     assert ["".join(run) for run in alphabet[rows["target"]]] == ["bé\nb", "abaé"]
 
@@ -175,7 +174,7 @@ def test_preprocessing_survives_json():
     sources = {"x": inline([[1, 5], [2, 9], [4, 7]]), "target": inline([3, 1, 2])}
     first = load_data(sources, [features(normalize="minmax")], target_transform="standard")
     fitted = Preprocessing.from_json(json.loads(json.dumps(first.preprocessing.to_json())))
-    again = load(first.request, Path(), fitted)
+    again = load(first.request, fitted)
     assert again.fingerprint() == first.fingerprint()
     assert again.splits["train"].batch()["x"][2].tolist() == [1, 0.5]
 

@@ -29,7 +29,7 @@ def test_a_folder_decodes_to_channels_first_in_the_unit_range(folder, caplog):
     rows = data.splits["train"].batch()
     np.testing.assert_allclose(rows["x"], CHANNELS_FIRST, atol=1e-6)
     assert rows["target"].tolist() == [0, 0, 1, 1]
-    assert data.sizes == {"c": 3, "h": 6, "w": 8, "classes": 2}
+    assert data.preprocessing.sizes == {"c": 3, "h": 6, "w": 8, "classes": 2}
     assert data.preprocessing.class_names == ["cat", "dog"]
     assert not caplog.text
 

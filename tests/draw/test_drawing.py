@@ -9,7 +9,7 @@ import pytest
 
 from dslc import pipeline
 from dslc.cli.opening import graph_of
-from dslc.driver.sources import open_source
+from dslc.driver.opening import open_source
 from dslc.ir.primitives.call import Fused
 from tests.onnx.building import one_node, saved
 from tests.training.support import REFERENCE, TESTDATA, command, generated, mlp, save

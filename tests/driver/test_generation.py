@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 
 from dslc.driver.generation import Generator
 from dslc.driver.inference import Backend
-from dslc.driver.sources import open_source
+from dslc.driver.opening import open_source
 from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.scan import Scan
 from dslc_runtime.cpu.cache import code_cache

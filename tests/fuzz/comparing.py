@@ -14,7 +14,7 @@ import numpy as np
 from dslc import pipeline
 from dslc.driver.inference import Backend
 from dslc.driver.job import Job
-from dslc.driver.sources import open_source
+from dslc.driver.opening import open_source
 from dslc.ir.primitives.indexing import only_gathered
 from dslc.reference import ReferenceEngine
 from dslc_runtime.console import Console

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from dslc.driver.sources import open_source
+from dslc.driver.opening import open_source
 from dslc.onnx.export import elementwise
 from dslc_runtime import data
 from tests.onnx.building import floats, in_onnx_runtime

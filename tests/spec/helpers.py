@@ -6,8 +6,8 @@ import pytest
 
 from dslc.ir import Graph, ops
 from dslc.nn.network import Mode
-from dslc.options import SpecError
 from dslc.spec import Model, load_spec
+from dslc_runtime.problems import SpecError
 
 TESTDATA = Path(__file__).parents[2] / "testdata"
 

@@ -11,8 +11,8 @@ from dslc.ir import Graph, ops
 from dslc.ir.verify import verify
 from dslc.layers.formula.functions import FUNCTIONS
 from dslc.nn.network import Mode
-from dslc.options import SpecError
 from dslc.spec import Model, load_spec
+from dslc_runtime.problems import SpecError
 from tests.layers.cases import CASES
 from tests.spec.helpers import TESTDATA, formula, network
 

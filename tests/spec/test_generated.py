@@ -60,12 +60,3 @@ def test_every_kind_fits_the_schema_and_survives_filling_in(validator):
 )
 def test_the_schema_refuses(spec, validator):
     assert not validator.is_valid(spec)
-
-
-def test_filling_in_spells_out_defaults_and_sizes():
-    spec = trained(linear("classes"), {"kind": "dropout"}, shape=["batch", "features"])
-    filled = load_spec(spec).filled_in({"classes": 3, "features": 7, "batch": 9})
-    assert filled["model"]["dims"] == {"classes": 3, "features": 7}
-    assert filled["optimizer"]["betas"] == [0.9, 0.999]
-    assert filled["layers"][1].items() >= {"name": "1", "input": "0", "p": 0.5}.items()
-    assert filled["outputs"] == ["1"]

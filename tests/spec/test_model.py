@@ -8,8 +8,8 @@ import pytest
 
 from dslc.ir import Graph, ops
 from dslc.nn.network import LayerSummary, Mode
-from dslc.options import SpecError
 from dslc_runtime.plan import IndexLimit
+from dslc_runtime.problems import SpecError
 from tests.layers.cases import BY_NAME
 from tests.spec.helpers import TESTDATA, formula, linear, model_of, network, refusal
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dslc.driver.sources import open_source
+from dslc.driver.opening import open_source
 from tests.training.support import load, mlp
 
 APART = [

@@ -6,11 +6,11 @@ from dslc.cli.arguments import Arguments
 from dslc.driver.inference import Backend, Inference
 from dslc.driver.job import Job
 from dslc.driver.open_sizes import bind_example
-from dslc.driver.sources import Source, SpecSource, open_source
+from dslc.driver.opening import open_source
+from dslc.driver.sources import Source, SpecSource
 from dslc.ir import Graph
-from dslc.options import did_you_mean
 from dslc_runtime import names
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, listed
 
 
 def source_of(arguments: Arguments, resuming: bool = False) -> Source:
@@ -44,4 +44,4 @@ def graph_of(source: Source, program: str | None) -> Graph:
     for name in known:
         if name.startswith(program or ""):
             return job.graph(name) if job and name != predicting else model.graph(name)
-    raise DslcError(f"--program: there is no {program!r}{did_you_mean('', known)}")
+    raise DslcError(f"--program: there is no {program!r}; choose from {listed(known)}")

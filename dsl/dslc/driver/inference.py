@@ -7,7 +7,6 @@ from functools import cached_property
 from dslc import pipeline
 from dslc.ir import Graph
 from dslc.nn.network import Network, Port
-from dslc.options import did_you_mean
 from dslc.training.feeds import Feed, shapes_of
 from dslc.training.inference import layers_by_rows, predict_graph
 from dslc.training.rows import Mixing, row_axes
@@ -15,7 +14,7 @@ from dslc_runtime import names
 from dslc_runtime.cluster import world
 from dslc_runtime.data import Preprocessing
 from dslc_runtime.engine import Array, Engine
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, did_you_mean
 from dslc_runtime.plan import IndexLimit, ModelPlan, Tensor
 
 BACKENDS = (*pipeline.TARGETS, "reference", "openvino")

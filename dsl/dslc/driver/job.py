@@ -9,6 +9,7 @@ from dslc.driver.memory import require_room_for
 from dslc.driver.sources import SpecSource
 from dslc.driver.targets import fit_targets
 from dslc.ir import Graph
+from dslc.training import Training
 from dslc.training.feeds import Feed
 from dslc.training.inference import layers_by_rows
 from dslc.training.optimizers import Lbfgs, Optimizer
@@ -18,9 +19,12 @@ from dslc.training.schedules import Plateau
 from dslc_runtime import names, plan
 from dslc_runtime.cluster import part_of, world
 from dslc_runtime.console import Console
+from dslc_runtime.data import Dataset
 from dslc_runtime.data.request import TARGET
 from dslc_runtime.errors import DslcError
 from dslc_runtime.feeding import batch_sizes
+from dslc_runtime.problems import Findings, OptionError, within
+from dslc_runtime.training.resuming import unstated
 from dslc_runtime.training.run import Run
 
 Builders = dict[str, Callable[[], Graph]]
@@ -38,10 +42,13 @@ class Job:
         dataset = source.dataset
         self._data_seconds = time.perf_counter() - began
 
-        self.inference = source.bind(dataset.splits["train"])
-        self.sizes = batch_sizes(len(dataset.splits["train"]), self.inference.batch)
-        with self.spec.locating():
-            self._targets = fit_targets(source.objective, self.inference, dataset, self.sizes[0])
+        with source.locating(), Findings() as findings:
+            with findings.within("training", "early_stopping"):
+                _check_early_stopping(self._settings, dataset)
+            with findings.within():
+                model = self.inference = source.bind(dataset.splits["train"])
+                self.sizes = batch_sizes(len(dataset.splits["train"]), model.batch)
+                self._targets = fit_targets(source.objective, model, dataset, self.sizes[0])
         self.dataset = self._targets.dataset
         self.feeds = {
             name: {entry: Feed.of(values) for entry, values in split.entries.items()}
@@ -58,9 +65,9 @@ class Job:
         self._builders: Builders = {}
         self.builders(1)
         self.builders(world().size)
-        self._check_early_stopping()
         self.plan = self._plan()
-        require_room_for(self.graph(self.step_program()), "a training step")
+        with self.spec.locating(), within("model", "batch"):
+            require_room_for(self.graph(self.step_program()), "a training step")
         self._compile_seconds = time.perf_counter() - began - self._data_seconds
 
     def _picture(self) -> str | None:
@@ -131,17 +138,9 @@ class Job:
             return names.gradient_program(rows, share)
         return names.step_program(phase, rows, share)
 
-    def _check_early_stopping(self) -> None:
-        if stopping := self._settings.early_stopping:
-            path, validation = ("training", "early_stopping"), self.dataset.splits.get("validation")
-            if validation is None:
-                raise self.spec.error(path, "needs rows to watch; set data.validation, say to 0.2")
-            if stopping.monitor != "loss" and TARGET not in validation.entries:
-                raise self.spec.error((*path, "monitor"), f"data.validation has no {TARGET!r}")
-
     def _plan(self) -> plan.TrainingPlan:
         settings, stopping = self._settings, self._settings.early_stopping
-        network = self.inference.network
+        network, filled = self.inference.network, self.source.filled_in(self.inference)
         step = self.graph(self.step_program())
         trained = [
             each.name
@@ -169,7 +168,10 @@ class Job:
             layers=[
                 (x.name, x.kind, x.shape, x.parameters) for x in network.summary(self.sizes[0])
             ],
-            spec=self.source.filled_in(),
+            prints_predictions=self.spec.prints_predictions,
+            has_default_folder=self.spec.has_default_folder,
+            spec=filled,
+            unstated=unstated(filled, self.spec.document.root),
         )
 
     def _phase(self, index: int, optimizer: Optimizer) -> plan.Phase:
@@ -182,6 +184,15 @@ class Job:
                 **optimizer.schedule.model_dump(exclude={"kind", "warmup_steps"})
             )
         return plan.Phase(rate, steps, _moments(self.graph(self.step_program(index))), plateau)
+
+
+def _check_early_stopping(settings: Training, dataset: Dataset) -> None:
+    if stopping := settings.early_stopping:
+        if "validation" not in dataset.splits:
+            raise OptionError("needs rows to watch; set data.validation, say to 0.2")
+        entries = {*dataset.splits["validation"].entries, *dataset.generated.get("validation", ())}
+        if stopping.monitor != "loss" and TARGET not in entries:
+            raise OptionError(f"data.validation has no {TARGET!r} to score", "monitor")
 
 
 def _moments(step: Graph) -> Mapping[str, plan.Tensor]:

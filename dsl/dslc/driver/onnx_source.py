@@ -11,10 +11,9 @@ from dslc.nn.network import Port
 from dslc.onnx import OnnxModel, load_onnx
 from dslc.onnx.metadata import stored_preprocessing
 from dslc.onnx.tensors import SMALL, STORAGE_ONLY
-from dslc.options import did_you_mean
 from dslc_runtime.data import Input, Preprocessing, Split
 from dslc_runtime.data.request import BATCH
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, did_you_mean
 from dslc_runtime.plan import Tensor
 from dslc_runtime.weights import fit_weights
 

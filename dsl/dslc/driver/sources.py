@@ -1,7 +1,7 @@
-"""Opening what the user names as a model: a spec, a run folder or an ONNX file."""
+"""A model whose sizes may still be open, and that model as a spec gives it."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,21 +10,19 @@ from typing import Any, Protocol
 from dslc.driver.inference import Inference
 from dslc.driver.memory import require_room
 from dslc.driver.weights import read_weights_file
-from dslc.options import Problem
-from dslc.spec import Model, Spec, load_spec
+from dslc.layers.scope import UNKNOWN
+from dslc.spec import Model, Spec
 from dslc.training.answers import answered
 from dslc.training.objective import Objective
 from dslc_runtime import data, run_folder
 from dslc_runtime.data import Dataset, Preprocessing, Request, Settings, Split
-from dslc_runtime.data.loading import SettingsError
-from dslc_runtime.data.request import BATCH, TARGET
+from dslc_runtime.data.request import BATCH, CLASSES, TARGET
+from dslc_runtime.data.sources import is_table
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
 from dslc_runtime.plan import Tensor
+from dslc_runtime.problems import JsonPath, Problem, SpecError, within
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.weights import fit_weights
-
-ModelLike = str | os.PathLike[str] | Mapping[str, Any]
 
 
 class Source(Protocol):
@@ -44,35 +42,6 @@ class Source(Protocol):
     def bind(self, given: Split | None = None) -> Inference: ...
 
 
-def open_source(
-    model: ModelLike,
-    overrides: Sequence[str] = (),
-    weights: Path | None = None,
-    dims: Mapping[str, int] | None = None,
-    resuming: bool = False,
-) -> Source:
-    """A run folder stands for its trained model, unless we are `resuming` the run itself."""
-    if not isinstance(model, Mapping) and Path(model).suffix.lower() == ".onnx":
-        from dslc.driver.onnx_source import open_onnx
-
-        return open_onnx(Path(model), overrides, weights, dims or {})
-    if not isinstance(model, Mapping) and Path(model).suffix == ".safetensors":
-        raise DslcError(f"{model} holds only weights; name its run folder, or a spec and --weights")
-    overrides = [*overrides, *(f"model.dims.{name}={n}" for name, n in (dims or {}).items())]
-    if isinstance(model, Mapping) or not Path(model).is_dir():
-        return SpecSource(load_spec(model, overrides), weights)
-    folder = RunFolder(Path(model))
-    fitted = folder.read_preprocessing()
-    spec = load_spec(folder.path / run_folder.SPEC, overrides)
-    sizes = {name: spec.dims.get(name, size) for name, size in fitted.sizes.items()}
-    fitted = replace(fitted, sizes=sizes)  # `--dim` may ask for a longer series, or another graph
-    if not resuming:
-        weights = weights or folder.weights_path()
-    elif folder.has(run_folder.CHECKPOINT):  # so the file that it started from may be gone
-        weights = folder.path / run_folder.CHECKPOINT
-    return SpecSource(spec, weights, fitted, folder)
-
-
 @dataclass(frozen=True, eq=False)
 class SpecSource:
     spec: Spec
@@ -89,8 +58,7 @@ class SpecSource:
         if training and training.early_stopping and training.early_stopping.monitor != "loss":
             metrics.append(monitor := training.early_stopping.monitor)
         defined = {*spec.wiring.inputs, *(step.name for step in spec.wiring.steps)}
-        entries = [TARGET] if spec.version == 0 else []
-        return Objective(spec.losses, metrics, spec.outputs[0], defined, entries, monitor)
+        return Objective(spec.losses, metrics, spec.outputs[0], defined, spec.data_entries, monitor)
 
     @cached_property
     def request(self) -> Request:
@@ -114,9 +82,37 @@ class SpecSource:
     @cached_property
     def dataset(self) -> Dataset:
         try:
-            return data.load(self.request, Path(), self.fitted)
-        except SettingsError as error:
-            raise self.spec.document.error(Problem(*fault) for fault in error.faults) from None
+            return data.load(self.request, self.fitted)
+        except SpecError as error:
+            raise self.error([*error.problems, *self.layer_problems()]) from error
+
+    def error(self, problems: Iterable[Problem]) -> SpecError:
+        """A split that was handed to `fit` has no line in the spec."""
+        handed = [("data", split) for split in self.splits]
+        return self.spec.document.error(
+            replace(each, path=each.path[1:], origin="fit()") if each.path[:2] in handed else each
+            for each in problems
+        )
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        try:
+            with within():
+                yield
+        except SpecError as error:
+            raise self.error(error.problems) from error
+
+    def layer_problems(self) -> Sequence[Problem]:
+        """Those that show without the sizes that the data binds."""
+        spec = self.spec
+        named = [size for each in spec.inputs for size in (*each.shape, each.vocabulary)]
+        sizes = {size: UNKNOWN for size in (*named, CLASSES) if isinstance(size, str)}
+        sizes |= {BATCH: UNKNOWN if spec.batch == "all" else spec.batch}
+        try:
+            Model(spec, sizes | dict(self.fitted.sizes if self.fitted else {}) | dict(spec.dims))
+        except SpecError as error:
+            return error.problems
+        return ()
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
@@ -124,7 +120,8 @@ class SpecSource:
             return self.fitted
         if self.has_data:
             return self.dataset.preprocessing
-        return Preprocessing.unfitted(self.request.inputs)
+        with self.spec.locating():
+            return Preprocessing.unfitted(self.request.inputs)
 
     @property
     def inputs(self) -> list[str]:
@@ -158,31 +155,25 @@ class SpecSource:
             tf32=self.spec.tf32,
         )
 
-    def filled_in(self) -> dict[str, Any]:
+    def filled_in(self, model: Inference) -> dict[str, Any]:
         """The spec as a run stores it, with paths that hold wherever the run's folder goes."""
-        filled = self.spec.filled_in(self._bound_sizes)
-        if self.spec.version == 0:
-            return filled
-        for each in filled["inputs"]:
-            prepared = self.preprocessing.inputs[each["name"]]
-            is_table = prepared.columns and prepared.declared.holds_floats
-            each.setdefault("normalize", "standard" if is_table else "none")
-        if "data" in filled:
-            filled["data"]["root"] = self.request.settings.root
-            if (target := self.preprocessing.target) and target.kind == "values":
-                filled["data"].setdefault("target_transform", target.transform)
+        assert isinstance(model.network, Model)
+        spec, settled = self.spec, model.network.implied()
+        settled |= {("model", "dims", name): n for name, n in self._bound_sizes.items()}
+        settled |= _settled_by_data(spec, self.preprocessing)
+        if spec.data:
+            settled["data", "root"] = self.request.settings.root
         if isinstance(self.weights, Path) and not self._is_resumed:
-            filled["model"]["weights"] = {"file": str(self.weights.absolute()), "skip": []}
-        elif self.spec.weights:
-            file = self.spec.folder / self.spec.weights.file
-            filled["model"]["weights"]["file"] = str(file.absolute())
-        return filled
+            settled["model", "weights"] = {"file": str(self.weights.absolute()), "skip": []}
+        elif spec.weights:
+            settled["model", "weights", "file"] = str((spec.folder / spec.weights.file).absolute())
+        return spec.filled_in(settled)
 
     @property
     def is_untrained(self) -> bool:
-        """Whether some parameters have only been drawn. Version 0 draws them as it is told to."""
+        """Whether some parameters have only been drawn."""
         whole = self.weights or (self.spec.weights and not self.spec.weights.skip)
-        return not whole and self.spec.version > 0
+        return not (whole or self.spec.states_its_weights)
 
     @property
     def _is_resumed(self) -> bool:
@@ -203,10 +194,36 @@ class SpecSource:
         if isinstance(self.weights, Mapping):
             return dict(self.weights)
         tensors = {each.name: Tensor(each.shape, each.dtype.name) for each in model.parameters}
-        require_room(sum(tensor.bytes for tensor in tensors.values()), "the parameters")
-        file = self.weights or (self.spec.weights and self.spec.folder / self.spec.weights.file)
-        if not file:
+        with self.spec.locating(), within("layers"):
+            require_room(sum(tensor.bytes for tensor in tensors.values()), "the parameters")
+        if self.weights:
+            file = self.weights
+            return fit_weights(read_weights_file(file), tensors, model.aliases, file)
+        if not self.spec.weights:
             return model.initial_values(self.request.seed)
-        skipped = () if self.weights else model.skipped  # `skip` goes with the spec's own file
-        fresh = model.initial_values(self.request.seed, only=skipped)
-        return fresh | fit_weights(read_weights_file(file), tensors, model.aliases, file, skipped)
+        file = self.spec.folder / self.spec.weights.file
+        with self.spec.locating(), within("model", "weights"):
+            read = fit_weights(read_weights_file(file), tensors, model.aliases, file, model.skipped)
+        return model.initial_values(self.request.seed, only=model.skipped) | read
+
+
+def _settled_by_data(spec: Spec, preprocessing: Preprocessing) -> dict[JsonPath, Any]:
+    """The defaults that depend on what kind of data there is."""
+    settled: dict[JsonPath, Any] = {}
+    prepared, target = preprocessing.inputs, preprocessing.target
+    for index, each in enumerate(spec.inputs):
+        declared = prepared[each.name].declared
+        settled["inputs", index, "dtype"] = declared.dtype
+        if each.normalize is None:
+            is_scaled = prepared[each.name].columns and declared.holds_floats
+            settled["inputs", index, "normalize"] = "standard" if is_scaled else "none"
+    if spec.data and target and target.kind == "values":
+        settled["data", "target_transform"] = spec.data.target_transform or target.transform
+    if spec.data and preprocessing.table and is_table(spec.data.train):
+        columns = {
+            name: [column.name for column in each.columns] for name, each in prepared.items()
+        }
+        columns |= {TARGET: list(target.columns)} if target else {}
+        settled["data", "columns"] = columns | (spec.data.columns or {})
+        settled["data", "missing"] = list(spec.data.to_runtime().missing)
+    return settled

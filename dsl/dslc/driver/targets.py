@@ -16,6 +16,7 @@ from dslc_runtime.data import Dataset
 from dslc_runtime.data.request import BATCH, TARGET
 from dslc_runtime.feeding import check_indices
 from dslc_runtime.plan import IndexLimit
+from dslc_runtime.problems import Findings, within
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,13 @@ def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: 
             limits.append(IndexLimit(TARGET, shape[-1], f"layer {scoring.layer!r}"))
 
     dataset = dataset.conform(shapes)
-    for split in dataset.splits.values():
-        check_indices(split, limits)
+    with Findings() as findings:
+        for limit in limits:
+            # The splits are likely to share one fault, so the first that has it speaks for all.
+            with findings.within():
+                for name, split in dataset.splits.items():
+                    with within(*dataset.request.place_of(name, limit.entry)):
+                        check_indices(split, [limit])
     if objective.metrics and not any(TARGET in split.entries for split in dataset.splits.values()):
         raise OptionError(f"no split of the data has a {TARGET!r} to score", "training", "metrics")
     return Targets(dataset, shapes, limits, scoring)

@@ -147,11 +147,13 @@ class Attention(Attending):
     def build(self, scope: Scope, x: Node) -> Node:
         expect_axes(x, "batch", "time", "width")
         heads = scope.size(self.num_heads, "num_heads")
-        kv_heads = scope.size(self.num_kv_heads or heads, "num_kv_heads")
+        shared = self.num_kv_heads or scope.implied("num_kv_heads", self.num_heads)
+        kv_heads = scope.size(shared, "num_kv_heads")
         expect_divisible(heads, "num_heads", kv_heads, "num_kv_heads")
         if self.head_dim is None:
             expect_divisible(x.shape[-1], "the input's width", heads, "num_heads")
-        size = scope.size(self.head_dim or x.shape[-1] // heads, "head_dim")
+        head_dim = self.head_dim or scope.implied("head_dim", x.shape[-1] // heads)
+        size = scope.size(head_dim, "head_dim")
         queries, keys, values = (
             split_heads(project(scope.child(name), x, count * size, self.bias), count)
             for name, count in (("q_proj", heads), ("k_proj", kv_heads), ("v_proj", kv_heads))

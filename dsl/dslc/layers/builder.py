@@ -3,8 +3,10 @@
 import math
 import zlib
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from dslc.ir import IRError, Node, layer_scope, ops
 from dslc.ir.primitives.view import Reshape
@@ -15,8 +17,8 @@ from dslc.layers.scope import Scope
 from dslc.layers.wiring import Step, Wiring
 from dslc.nn.activations import ACTIVATIONS
 from dslc.nn.network import LayerSummary, Mode, Parameter
-from dslc.options import JsonPath, OptionError, Problem, SpecError
-from dslc.options.problems import MOST_PROBLEMS
+from dslc.options import OptionError
+from dslc_runtime.problems import Findings, JsonPath
 
 MOST_ELEMENTS = 2**31 - 1  # of one tensor
 
@@ -44,6 +46,7 @@ class Builder:
     index_uses: list[tuple[Node, int, str]] = field(default_factory=list)
     derivative_orders: dict[Node, int] = field(default_factory=dict)
     weights_redrawn: int = 0
+    implied: dict[str, dict[str, Any]] = field(default_factory=dict)  # options, of each layer
 
     _nodes: dict[str, Node] = field(default_factory=dict)
     _parameter_uses: int = 0
@@ -106,25 +109,19 @@ class Builder:
         only: Container[str] | None = None,
     ) -> None:
         scopes: dict[str, Scope] = {}
-        problems: list[Problem] = []
-        for step in wiring.steps:
-            scope = scopes[step.name] = self._scope_of(step, parent, scopes, values)
-            full_names[step.name] = scope.layer
-            if (only is not None and step.name not in only) or len(problems) >= MOST_PROBLEMS:
-                continue
-            after_a_failure = problems and step.layer.share and step.layer.share not in values
-            if after_a_failure or any(name not in values for name in step.reads):
-                continue
-            self._sources[scope.layer] = tuple(full_names[name] for name in step.reads)
-            self.outermost[scope.layer] = self.outermost.get(parent.layer, scope.layer)
-            try:
-                values[step.name] = self._build(step, scope)
-            except SpecError as error:
-                problems += error.problems
-            except (OptionError, IRError) as error:
-                problems.append(_problem(step, scope, error))
-        if problems:
-            raise SpecError(problems)
+        with Findings() as findings:
+            for step in wiring.steps:
+                scope = scopes[step.name] = self._scope_of(step, parent, scopes, values)
+                full_names[step.name] = scope.layer
+                values.pop(step.name, None)  # if the name is used twice, it now stands for neither
+                needed = step.reads
+                if step.layer.share and self.settled is None:
+                    needed += (step.layer.share,)
+                if (only is None or step.name in only) and all(name in values for name in needed):
+                    self._sources[scope.layer] = tuple(full_names[name] for name in step.reads)
+                    self.outermost[scope.layer] = self.outermost.get(parent.layer, scope.layer)
+                    with findings.within(*step.path), _naming(step, scope):
+                        values[step.name] = self._build(step, scope)
 
     def _scope_of(
         self, step: Step, parent: Scope, earlier: Mapping[str, Scope], values: Mapping[str, Node]
@@ -170,13 +167,19 @@ class Builder:
         return y
 
 
-def check_size(shape: Sequence[int], what: str) -> None:
+def check_size(shape: Sequence[int], what: str, *key: str) -> None:
     if not 0 < math.prod(shape) <= MOST_ELEMENTS:
-        raise OptionError(f"{what} is {list(shape)}, but must have 1 to {MOST_ELEMENTS:,} values")
+        message = f"{what} is {list(shape)}, but must have 1 to {MOST_ELEMENTS:,} values"
+        raise OptionError(message, *key)
 
 
-def _problem(step: Step, scope: Scope, error: OptionError | IRError) -> Problem:
-    path = (*step.path, *error.path) if isinstance(error, OptionError) else step.path
-    given = " and ".join(f"{name!r} {list(scope.value(name).shape)}" for name in step.inputs)
-    subject = f"layer {scope.layer!r} ({step.layer.kind}{' on ' if given else ''}{given})"
-    return Problem(path, f"{subject}: {error}")
+@contextmanager
+def _naming(step: Step, scope: Scope) -> Iterator[None]:
+    """Errors from inside start with the layer and the shapes that it is given."""
+    try:
+        yield
+    except (OptionError, IRError) as error:
+        given = " and ".join(f"{name!r} {list(scope.value(name).shape)}" for name in step.inputs)
+        subject = f"layer {scope.layer!r} ({step.layer.kind}{' on ' if given else ''}{given})"
+        path = error.path if isinstance(error, OptionError) else ()
+        raise OptionError(f"{subject}: {error}", *path) from error

@@ -186,7 +186,8 @@ class Aff(Layer):
         expect_axes(x, "batch", "channels", "height", "width")
         if x.shape != y.shape:
             raise OptionError("needs two inputs of one shape", "inputs")
-        channels = scope.size(self.hidden_channels or x.shape[1], "hidden_channels")
+        inner = self.hidden_channels or scope.implied("hidden_channels", x.shape[1])
+        channels = scope.size(inner, "hidden_channels")
         hidden = ops.relu(pointwise(scope.child("c1"), x + y, channels))
         share = ops.sigmoid(pointwise(scope.child("c2"), hidden, x.shape[1]))
         return share * x + (1 - share) * y

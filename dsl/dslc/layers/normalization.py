@@ -71,7 +71,7 @@ class RmsNorm(Layer):
 
     def build(self, scope: Scope, x: Node) -> Node:
         expect_at_least(x, 1)
-        eps = float(np.finfo(x.dtype).eps) if self.eps is None else self.eps
+        eps = scope.implied("eps", float(np.finfo(x.dtype).eps)) if self.eps is None else self.eps
         y = normalization.rms_norm(x, eps)
         return y * _gain(scope, x.shape[-1], bool(self.init)) if self.elementwise_affine else y
 

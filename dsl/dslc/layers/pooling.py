@@ -28,11 +28,11 @@ class Pool(Spatial):
                 raise OptionError("must be at most half of kernel_size", "padding")
         return self
 
-    def window(self, x: Node, dilation: int | list[int] = 1) -> Window:
+    def window(self, scope: Scope, x: Node, dilation: int | list[int] = 1) -> Window:
         expect_axes(x, "batch", "channels", *self.spatial_axes)
         return Window(
             sizes=self.each(self.kernel_size),
-            strides=self.each(self.stride or self.kernel_size),
+            strides=self.each(self.stride or scope.implied("stride", self.kernel_size)),
             margins=self.both_sides(self.padding),
             dilations=self.each(dilation),
             ceil_mode=self.ceil_mode,
@@ -43,14 +43,14 @@ class MaxPool(Pool):
     dilation: Counts = 1
 
     def build(self, scope: Scope, x: Node) -> Node:
-        return max_pool(x, self.window(x, self.dilation))
+        return max_pool(x, self.window(scope, x, self.dilation))
 
 
 class AvgPool(Pool):
     count_include_pad: bool = True
 
     def build(self, scope: Scope, x: Node) -> Node:
-        return average_pool(x, self.window(x), self.count_include_pad)
+        return average_pool(x, self.window(scope, x), self.count_include_pad)
 
 
 class MaxPool1d(MaxPool):

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, SerializeAsAny
 
 from dslc.layers.base import Layer
-from dslc.options import OptionError, did_you_mean
-from dslc_runtime.errors import DslcError
+from dslc.options import OptionError
+from dslc_runtime.errors import DslcError, did_you_mean
 
 ENTRY_POINTS = "dslc.layers"
 FAMILIES = (
@@ -53,6 +53,8 @@ def layer_class(kind: str) -> type[Layer]:
 
 
 def parse_layer(value: Any) -> Layer:
+    if isinstance(value, Layer):
+        return value
     if not isinstance(value, dict):
         raise OptionError('expected an object, such as {"kind": "relu"}')
     if not isinstance(value.get("kind"), str):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from dslc.ir import Node, Shape, ops
 from dslc.ir.types import DType
@@ -12,11 +12,16 @@ from dslc.layers import initializers
 from dslc.layers.initializers import Initializer
 from dslc.nn import random
 from dslc.nn.network import Mode, Parameter
-from dslc.options import OptionError, did_you_mean
+from dslc.options import OptionError
 from dslc_runtime.data.request import BATCH
+from dslc_runtime.errors import did_you_mean
+from dslc_runtime.problems import SpecError
 
 if TYPE_CHECKING:
     from dslc.layers.builder import Builder
+
+T = TypeVar("T")
+UNKNOWN = 0  # a size that the data would bind, if it could be read
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,14 @@ class Scope:
             raise OptionError(
                 f"neither model.dims nor the data binds the size {size!r}{hint}", *key
             )
+        if self.builder.sizes[size] == UNKNOWN:
+            raise SpecError()
         return self.builder.sizes[size]
+
+    def implied(self, key: str, value: T) -> T:
+        """The default of an option that follows from other settings. A run's spec.json shows it."""
+        self.builder.implied.setdefault(self.layer, {})[key] = value
+        return value
 
     def value(self, name: str) -> Node:
         """An input or earlier layer that `Layer.references` lists."""

@@ -1,20 +1,22 @@
 """Which layer reads which: names resolved and checked, before any size is known."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dslc.ir import Node
 from dslc.layers.base import Layer
 from dslc.layers.blocks import Block
-from dslc.options import JsonPath, Problem, did_you_mean
-from dslc.options.problems import MOST_PROBLEMS
-
-MOST_LAYERS = 10_000  # once blocks are repeated
-MOST_NESTED_BLOCKS = 16
+from dslc.layers.scope import Scope
+from dslc_runtime.errors import did_you_mean
+from dslc_runtime.problems import MOST_PROBLEMS, JsonPath, Problem, SpecError
 
 
 class Unreadable(Layer):
-    """Stands for a layer with bad options, so that the others can still be checked."""
+    """Stands for a layer with bad options or names, so that the others can still be checked."""
+
+    def build(self, scope: Scope) -> Node:
+        raise SpecError()
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,6 @@ def wire(main: Body, blocks: Mapping[str, Body]) -> Wiring:
         for name, body in blocks.items()
     }
     steps = _Wirer(main, (), blocks, problems).steps()
-    problems += _expansion_problems(steps, wired)
     return Wiring(main.inputs, steps, wired, problems)
 
 
@@ -81,12 +82,15 @@ class _Wirer:
         steps, previous = [], self._body.inputs[0]
         for index, (name, layer) in enumerate(zip(self._names, self._body.layers, strict=True)):
             path = (*self._path, "layers", index)
+            known = len(self._problems)
             inputs = self._inputs(layer, previous, path)
             references = layer.references(self._earlier)
             for reference, key in references.items():
                 self._look_up(reference, (*path, key))
             self._check_share(layer, (*path, "share"))
             self._declare(name, layer, (*path, "name"))
+            if len(self._problems) > known:
+                layer, inputs, references = Unreadable(kind=""), (), {}
             steps.append(Step(name, layer, path, inputs, reads=(*inputs, *references)))
             previous = name
         return steps
@@ -109,8 +113,6 @@ class _Wirer:
             self._refuse(path, f"there is no input or earlier layer {name!r}{hint}")
 
     def _inputs(self, layer: Layer, previous: str, path: JsonPath) -> tuple[str, ...]:
-        if isinstance(layer, Unreadable):
-            return ()
         if layer.input:
             self._look_up(layer.input, (*path, "input"))
         for index, name in enumerate(layer.inputs or ()):
@@ -152,26 +154,3 @@ class _Wirer:
         self._look_up(layer.share, path)
         if layer.share in self._earlier and self._earlier[layer.share] is None:
             self._refuse(path, f"{layer.share!r} is an input, and has no parameters")
-
-
-def _expansion_problems(steps: Sequence[Step], blocks: Mapping[str, Wiring]) -> Iterator[Problem]:
-    """Walk the layers as they will be built, but no further than the limits."""
-    count = 0
-    pending: list[tuple[Step, tuple[str, ...], int]] = [(step, (), 1) for step in reversed(steps)]
-    while pending:
-        step, within, copies = pending.pop()
-        count += copies
-        if count > MOST_LAYERS:
-            yield Problem(step.path, f"with blocks repeated, there are over {MOST_LAYERS:,} layers")
-            return
-        if not isinstance(step.layer, Block) or step.layer.block not in blocks:
-            continue
-        chain = (*within, step.layer.block)
-        if step.layer.block in within:
-            yield Problem((*step.path, "block"), f"a block contains itself: {' → '.join(chain)}")
-            return
-        if len(chain) > MOST_NESTED_BLOCKS:
-            yield Problem((*step.path, "block"), f"blocks nest over {MOST_NESTED_BLOCKS} deep")
-            return
-        copies *= step.layer.repeat or 1
-        pending += [(inner, chain, copies) for inner in reversed(blocks[step.layer.block].steps)]

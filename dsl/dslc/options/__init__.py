@@ -1,19 +1,11 @@
-"""What every part of a spec is made of: strict Pydantic models, sizes and located errors."""
+"""What every part of a spec is made of: strict Pydantic models, sizes, and a way to refuse."""
 
 from dslc.options.base import OneOrMany, Options
-from dslc.options.problems import (
-    JsonPath,
-    OptionError,
-    Problem,
-    SpecError,
-    did_you_mean,
-    format_path,
-)
 from dslc.options.types import Count, Name, NonNegative, Positive, Probability, Size, Whole
+from dslc_runtime.problems import OptionError
 
 __all__ = [
     "Count",
-    "JsonPath",
     "Name",
     "NonNegative",
     "OneOrMany",
@@ -21,10 +13,6 @@ __all__ = [
     "Options",
     "Positive",
     "Probability",
-    "Problem",
     "Size",
-    "SpecError",
     "Whole",
-    "did_you_mean",
-    "format_path",
 ]

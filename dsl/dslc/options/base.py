@@ -13,7 +13,8 @@ from pydantic import (
 from pydantic_core import CoreSchema, ErrorDetails, InitErrorDetails, PydanticCustomError
 from pydantic_core import core_schema as core
 
-from dslc.options.problems import MOST_PROBLEMS, OptionError, did_you_mean
+from dslc_runtime.errors import did_you_mean
+from dslc_runtime.problems import MOST_PROBLEMS, OptionError
 
 T = TypeVar("T")
 

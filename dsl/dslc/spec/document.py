@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dslc.options import JsonPath, Problem, SpecError
 from dslc.spec.overrides import apply_override
 from dslc.spec.text import MOST_BYTES, Outline, parse_json, repeats_a_key
+from dslc_runtime.problems import JsonPath, Problem, SpecError
 
 
 class Document:
@@ -99,6 +99,10 @@ def child(value: Any, step: str | int) -> Any:
     if isinstance(value, list) and isinstance(step, int) and step < len(value):
         return value[step]
     return None
+
+
+def items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def _plain(value: object) -> Any:

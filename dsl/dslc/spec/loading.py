@@ -5,18 +5,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dslc.options import Problem
-from dslc.spec import v0_lowering, v1
+from dslc.spec import limits, v0_lowering, v1_lowering
 from dslc.spec.document import Document
 from dslc.spec.spec import Spec
+from dslc_runtime.problems import Problem
 
-_READERS = {0: v0_lowering.read, 1: v1.read}
+SpecLike = str | os.PathLike[str] | Mapping[str, Any]
+_READERS = {0: v0_lowering.read, 1: v1_lowering.read}
 
 
-def load_spec(
-    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()
-) -> Spec:
-    """Read and check a spec. Each override is `a.b=VALUE`, as for `--set`."""
+def load_spec(source: SpecLike, overrides: Sequence[str] = ()) -> Spec:
+    """A spec whose keys, values and names are sound. Each override is `a.b=VALUE`."""
+    spec = read_spec(source, overrides)
+    if spec.problems:
+        raise spec.document.error(spec.problems)
+    return spec
+
+
+def read_spec(source: SpecLike, overrides: Sequence[str] = ()) -> Spec:
+    """As `load_spec`, but a spec that can be checked further comes back with its `problems`."""
     if isinstance(source, Mapping):
         document = Document.of(source, overrides)
     else:
@@ -26,4 +33,6 @@ def load_spec(
         fault = "this key is required" if version is None else f"{version!r:.40} is not known"
         message = f"{fault}; this dslc reads version 1, and Frame's version 0"
         raise document.error([Problem(("schema_version",), message)])
+    if excess := next(limits.exceeded(document.root), None):
+        raise document.error([excess])
     return _READERS[version](document)

@@ -2,18 +2,23 @@
 
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from dslc.ir import Node
 from dslc.layers.builder import Builder, check_size
+from dslc.layers.scope import UNKNOWN
 from dslc.nn.network import Forward, LayerSummary, Mode, Parameter, Port, placeholders
-from dslc.options import OptionError, Problem, did_you_mean
+from dslc.options import OptionError
+from dslc.spec.data import InputSpec
 from dslc.spec.indices import index_limit
 from dslc.spec.spec import Spec
 from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array
+from dslc_runtime.errors import did_you_mean
 from dslc_runtime.plan import IndexLimit
+from dslc_runtime.problems import Findings, JsonPath, SpecError
 
 
 class Model:
@@ -24,15 +29,19 @@ class Model:
         self.name = spec.name
         self.sizes = {**spec.dims, **(sizes or {})}
         self._rows = self.sizes.pop(BATCH, 2 if spec.batch == "all" else spec.batch)
-        self.inputs = self._ports()
-
-        found = self._survey(self._rows)
-        self._found = found
+        with spec.locating(), Findings() as findings:
+            self.inputs: list[Port] = []
+            for index, each in enumerate(spec.inputs):
+                with findings.within("inputs", index):
+                    self.inputs.append(self._port(each))
+            with findings.within():
+                found = self._found = self._survey(self._rows)
         self.values: Mapping[str, Node] = found.values  # of each input and layer, on one batch
         self.parameters: Sequence[Parameter] = list(found.parameters.values())
         self.aliases: Mapping[str, str] = found.aliases  # shared parameters' other names
-        self.index_limits = self._index_limits()
-        self.skipped = self._skipped()  # parameters that `model.weights` does not set
+        with spec.locating(), Findings() as findings:
+            self.index_limits = self._index_limits(findings)
+            self.skipped = self._skipped(findings)  # parameters that `model.weights` does not set
 
     def initial_values(self, seed: int, only: Collection[str] | None = None) -> dict[str, Array]:
         """Each parameter has its own random stream, so that no layer's values depend on others."""
@@ -64,6 +73,14 @@ class Model:
         """The layers in order. Those inside a block come before the block, which passes one on."""
         return (self._found if rows == self._rows else self._survey(rows)).summary
 
+    def implied(self) -> dict[JsonPath, Any]:
+        """The defaults that layers worked out, unless the uses of a block gave them several."""
+        found: dict[JsonPath, list[Any]] = {}
+        for layer, options in self._found.implied.items():
+            for key, value in options.items():
+                found.setdefault((*self._found.paths[layer], key), []).append(value)
+        return {path: uses[0] for path, uses in found.items() if uses == uses[:1] * len(uses)}
+
     def _needed_for(self, names: Iterable[str]) -> set[str]:
         outermost = self._found.outermost
         return self.spec.wiring.needed_for([outermost.get(name, name) for name in names])
@@ -78,39 +95,32 @@ class Model:
             builder.run(placeholders(self.inputs, rows))
         return builder
 
-    def _ports(self) -> list[Port]:
-        ports, problems = [], []
-        for index, each in enumerate(self.spec.inputs):
-            bound = each.to_runtime(self.sizes, self.spec.dtype.name)
-            ports.append(Port(each.name, tuple(bound.shape), np.dtype(bound.dtype)))
-            try:
-                for axis, size in enumerate(bound.shape):
-                    if isinstance(size, str) and size != BATCH:
-                        advice = "add it to model.dims, or give data for this input"
-                        raise OptionError(f"nothing binds the size {size!r}; {advice}", axis)
-                check_size(ports[-1].shape_for(self._rows), f"the input {each.name!r}")
-            except OptionError as error:
-                problems.append(Problem(("inputs", index, "shape", *error.path), str(error)))
-        if problems:
-            raise self.spec.document.error(problems)
-        return ports
+    def _port(self, declared: InputSpec) -> Port:
+        bound = declared.to_runtime(self.sizes, self.spec.dtype.name)
+        port = Port(declared.name, tuple(bound.shape), np.dtype(bound.dtype))
+        for axis, size in enumerate(port.shape):
+            if isinstance(size, str) and size != BATCH:
+                advice = "add it to model.dims, or give data for this input"
+                raise OptionError(f"nothing binds the size {size!r}; {advice}", "shape", axis)
+        if UNKNOWN in port.shape_for(self._rows):
+            raise SpecError()
+        check_size(port.shape_for(self._rows), f"the input {port.name!r}", "shape")
+        return port
 
-    def _index_limits(self) -> list[IndexLimit]:
+    def _index_limits(self, findings: Findings) -> list[IndexLimit]:
         ports, limits = {port.name: port for port in self.inputs}, []
         for indices, limit, layer in self._found.index_uses:
-            try:
+            with findings.within(*self._found.paths[layer]):
                 limits.append(index_limit(indices, limit, layer, ports))
-            except OptionError as error:
-                raise self.spec.error(self._found.paths[layer], str(error)) from None
         return limits
 
-    def _skipped(self) -> set[str]:
+    def _skipped(self, findings: Findings) -> set[str]:
         skipped: set[str] = set()
         for index, layer in enumerate(self.spec.weights.skip if self.spec.weights else ()):
             names = {each.name for each in self.parameters if each.name.startswith(f"{layer}.")}
             if not names:
                 hint = did_you_mean(layer, dict.fromkeys(each.layer for each in self.parameters))
                 message = f"no layer {layer!r} has parameters of its own{hint}"
-                raise self.spec.error(("model", "weights", "skip", index), message)
+                findings.add(("model", "weights", "skip", index), message)
             skipped |= names
         return skipped

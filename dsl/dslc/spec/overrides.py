@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
-from dslc.options import JsonPath, OptionError, Problem, SpecError
+from dslc.options import OptionError
 from dslc.spec.text import MOST_NESTING, parse_json
+from dslc_runtime.problems import JsonPath, Problem, SpecError
 
 # Setting the first removes the second.
 _RIVALS: dict[JsonPath, str] = {("training", "epochs"): "steps", ("training", "steps"): "epochs"}

@@ -1,6 +1,6 @@
 """A spec once read. Every version of the language lowers to this."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import Field
 
 from dslc.layers.wiring import Wiring
-from dslc.options import JsonPath, Name, OptionError, Options, Problem, SpecError
+from dslc.options import Name, OptionError, Options
 from dslc.spec.data import DataSpec, InputSpec
 from dslc.spec.document import Document
 from dslc.training import Loss, Optimizer, Training
-from dslc_runtime.data.request import BATCH
+from dslc_runtime.problems import JsonPath, Problem, SpecError
 
 
 class Weights(Options):
@@ -26,7 +26,6 @@ class Weights(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
-    version: int
     name: str
     batch: int | Literal["all"]
     dtype: np.dtype[Any]
@@ -41,8 +40,14 @@ class Spec:
     training: Training | None
     data: DataSpec | None
 
-    source: Options  # as validated, in its own version
     document: Document
+    # Its JSON in its own version, with every default, and the settings that are given by path.
+    filled_in: Callable[[Mapping[JsonPath, Any]], dict[str, Any]]
+    problems: Sequence[Problem] = ()  # with any, it has stand-ins, and serves only to find more
+    data_entries: Collection[str] = ()  # targets that are data, even if a layer has their name
+    states_its_weights: bool = False
+    prints_predictions: bool = False  # when its training ends
+    has_default_folder: bool = True  # or else a run saves nothing without `--out`
 
     @property
     def folder(self) -> Path:
@@ -58,16 +63,6 @@ class Spec:
         try:
             yield
         except OptionError as error:
-            raise self.error(error.path, str(error)) from None
+            raise self.error(error.path, str(error)) from error
         except SpecError as error:
-            raise self.document.error(error.problems) from None
-
-    def filled_in(self, sizes: Mapping[str, int]) -> dict[str, Any]:
-        """The spec as JSON in its own version, with its defaults and the sizes that data bound."""
-        filled = self.source.model_dump(mode="json", exclude_none=True)
-        if "dims" in filled["model"]:
-            filled["model"]["dims"] |= {name: n for name, n in sizes.items() if name != BATCH}
-        for key in ("loss", "optimizer"):
-            if isinstance(filled.get(key), list) and len(filled[key]) == 1:
-                filled[key] = filled[key][0]
-        return filled
+            raise self.document.error(error.problems) from error

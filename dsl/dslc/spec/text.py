@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from dslc.options import JsonPath, Problem, SpecError
+from dslc_runtime.problems import JsonPath, Problem, SpecError
 
 MOST_BYTES = 8 * 2**20
 MOST_NESTING = 32

@@ -6,22 +6,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from dslc.ir import Node
 from dslc.layers import Layer, Scope
 from dslc.layers.initializers import constant
 from dslc.layers.wiring import Body, wire
 from dslc.nn.linear import linear
-from dslc.options import JsonPath, OptionError, Problem, did_you_mean
+from dslc.options import OptionError
 from dslc.spec.data import DataSpec, Inline, InputSpec
 from dslc.spec.document import Document, child
 from dslc.spec.spec import Spec
 from dslc.spec.v0 import LARGEST, DataV0, InlineV0, LayerV0, SourceV0, SpecV0, UniformV0
 from dslc.spec.validation import problems_of
 from dslc.training import Mse, Sgd, Training
-from dslc_runtime.data.request import BATCH
+from dslc_runtime.data.request import BATCH, TARGET
 from dslc_runtime.engine import Array
+from dslc_runtime.errors import did_you_mean
+from dslc_runtime.problems import JsonPath, Problem
 
 MOST_VALUES = 2**24  # of data and parameters together
 
@@ -80,7 +82,6 @@ def read(document: Document) -> Spec:
     if wiring.problems:
         raise document.error(wiring.problems)
     return Spec(
-        version=0,
         name=source.model.name,
         batch=source.model.batch,
         dtype=np.dtype(np.float32),
@@ -94,8 +95,12 @@ def read(document: Document) -> Spec:
         optimizers=[Sgd(learning_rate=source.optimizer.learning_rate)],
         training=Training(**source.training.model_dump(), shuffle=False),
         data=DataSpec(train={**batch}),
-        source=source,
         document=document,
+        filled_in=lambda _: source.model_dump(mode="json", exclude_none=True),
+        data_entries=[TARGET],
+        states_its_weights=True,
+        prints_predictions=True,
+        has_default_folder=False,
     )
 
 
@@ -121,10 +126,25 @@ def _validate(document: Document) -> SpecV0:
         problems = problems_of(failure, root)
     unknown = [problem for problem in problems if problem.message.startswith("unknown key")]
     if len(unknown) < len(problems):
+        problems += [*document.repeated_keys(), *_other_problems(root, problems)]
         raise document.error(problems)
     for problem in unknown:
         _ignore(document, problem)
     return SpecV0.model_validate(root)
+
+
+def _other_problems(root: dict[str, Any], known: list[Problem]) -> Iterator[Problem]:
+    """The shapes and the data can be checked, as far as the faults lie in other sections."""
+    faulty = {problem.path[:1] for problem in known}
+    sections = {
+        key: TypeAdapter(field.rebuild_annotation()).validate_python(root[key])
+        for key, field in SpecV0.model_fields.items()
+        if key in ("model", "inputs", "layers", "loss", "data") and (key,) not in faulty
+    }
+    if sections.keys() >= {"model", "inputs", "layers", "loss"}:
+        source = SpecV0.model_construct(**sections)
+        yield from _shape_problems(source)
+        yield from _data_problems(source) if "data" in sections else ()
 
 
 def _ignore(document: Document, problem: Problem) -> None:

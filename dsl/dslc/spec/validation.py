@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from dslc.options import JsonPath, Problem, did_you_mean
 from dslc.spec.document import child
+from dslc_runtime.errors import did_you_mean
+from dslc_runtime.problems import JsonPath, Problem
 
 _EXPECTED = {
     "bool_type": "true or false",

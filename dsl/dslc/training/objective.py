@@ -1,15 +1,16 @@
 """The loss as a whole: what it asks of the data, and its graph over one forward pass."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dslc.ir import Node, Shape, layer_scope, ops
-from dslc.options import OptionError, did_you_mean
+from dslc.options import OptionError
 from dslc.training.losses import Comparison, Loss, TargetKind
 from dslc_runtime.data.request import TARGET, Need
+from dslc_runtime.errors import listed
+from dslc_runtime.problems import Findings
 from dslc_runtime.training.metrics import CLASS_METRICS
 
 METRICS_OF = {
@@ -87,14 +88,14 @@ class Objective:
             if metric not in (fitting := METRICS_OF.get(kind, ())):
                 message = f"{metric!r} does not fit a target that the loss takes as {kind}"
                 path = ["metrics"] if metric != self.monitor else ["early_stopping", "monitor"]
-                raise OptionError(f"{message}{did_you_mean('', fitting)}", "training", *path)
+                raise OptionError(f"{message}; choose from {listed(fitting)}", "training", *path)
 
     def sums(self, layers: Mapping[str, Node], entries: Mapping[str, Node]) -> list[Sum]:
         sums, values = [], {**entries, **layers}
-        for index, term in enumerate(self.terms):
-            targets = entries if self.entry_of(term) else layers
-            with layer_scope("loss"), within("loss", index):
-                sums.append(self._sum(term, values, targets))
+        with layer_scope("loss"), Findings() as findings:
+            for index, term in enumerate(self.terms):
+                with findings.within("loss", index):
+                    sums.append(self._sum(term, values, entries if self.entry_of(term) else layers))
         return sums
 
     def _sum(self, term: Loss, values: Mapping[str, Node], targets: Mapping[str, Node]) -> Sum:
@@ -129,15 +130,6 @@ def mask_over(mask: Node, shape: Shape) -> Node:
         raise OptionError(message, "mask")
     true = mask if mask.dtype == np.bool_ else ops.not_equal(mask, 0)
     return ops.broadcast_to(true[(..., *[None] * (len(shape) - mask.ndim))], shape)
-
-
-@contextmanager
-def within(*path: str | int) -> Iterator[None]:
-    """Errors from inside are about this part of the spec."""
-    try:
-        yield
-    except OptionError as error:
-        raise OptionError(str(error), *path, *error.path) from None
 
 
 def _target(term: Comparison, prediction: Node, values: Mapping[str, Node]) -> Node:

@@ -5,8 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from dslc.options import Count, OptionError, Options, Problem, Whole
+from dslc.options import Count, OptionError, Options, Whole
 from dslc.training.optimizers import Optimizer
+from dslc_runtime.problems import Problem
 
 Metric = Literal["accuracy", "f1", "roc_auc", "mae", "rmse", "r2", "relative_l2", "perplexity"]
 

@@ -15,10 +15,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from dslc_runtime.data.messages import reading, suggestion
+from dslc_runtime.data.messages import reading
 from dslc_runtime.data.storage import allocate
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, did_you_mean
 
 _IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -63,7 +63,7 @@ def npz_keys(path: Path) -> list[str]:
 
 def read_npz_array(path: Path, key: str) -> Array:
     if key not in (keys := npz_keys(path)):
-        raise DslcError(f"{path} has no array {key!r}; {suggestion(key, keys)}")
+        raise DslcError(f"{path} has no array {key!r}{did_you_mean(key, keys)}")
     with _reading_arrays(path), zipfile.ZipFile(path) as archive:
         member = archive.getinfo(f"{key}.npy")
         with cast(BufferedIOBase, archive.open(member)) as stream:

@@ -9,7 +9,6 @@ import numpy as np
 from dslc_runtime.data.cutting import cut, fractions
 from dslc_runtime.data.dataset import Dataset, seen_dtype
 from dslc_runtime.data.images import WHITE
-from dslc_runtime.data.messages import listed
 from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
 from dslc_runtime.data.request import CLASSES, TARGET, Input, Need, Request, Source
 from dslc_runtime.data.scaling import feature_axis, fit_scaling, fixed_scaling
@@ -19,7 +18,8 @@ from dslc_runtime.data.split import Entry, Scaling, Split
 from dslc_runtime.data.storage import stored_as
 from dslc_runtime.data.target import Target, sorted_names
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, listed
+from dslc_runtime.problems import Findings, OptionError, within
 
 
 def load_arrays(
@@ -27,21 +27,29 @@ def load_arrays(
 ) -> Dataset:
     reader = ArrayReader(request, root, fitted.alphabet if fitted else None)
     reader.sizes.update(fitted.sizes if fitted else {})
-    found = {name: reader.read(name, source) for name, source in sources.items()}
+    found = {}
+    with Findings() as findings:
+        for name, source in sources.items():
+            with findings.within("data", name):
+                found[name] = reader.read(name, source)
     train = found["train"]
     if len({split.from_images for split in found.values()}) > 1:
-        raise DslcError("data: one split is a folder of images, so the others must be folders too")
+        raise DslcError("one split is a folder of images, so the others must be folders too")
 
     names = fitted.target.names if fitted and fitted.target else _class_names(request, train)
-    for split in found.values():
-        _check_needs(request, split, names)
+    with Findings() as findings:
+        for split in found.values():
+            for entry in (entry for entry in request.needs if entry in split.arrays):
+                with findings.within(*request.place_of(split.name, entry)):
+                    split.arrays[entry] = _checked_need(request, split, entry, names)
     rows = {name: np.arange(split.rows or 1) for name, split in found.items()}
     rows |= _cut(request, train)
 
     preprocessing = fitted or _fit(request, reader, found, rows["train"], names)
     if preprocessing.target:
         for split in found.values():
-            _transform_target(request, preprocessing.target, split)
+            with within(*request.place_of(split.name, TARGET)):
+                _transform_target(request, preprocessing.target, split)
     _unify_dtypes(found)
     origin = {name: found.get(name, train) for name in rows}
     return Dataset(
@@ -58,7 +66,8 @@ def _class_names(request: Request, train: SplitArrays) -> list[str] | None:
     if labels is None or labels.dtype.kind != "U" or request.needs[TARGET].kind == "values":
         return None
     names = sorted_names(np.unique(labels).tolist())
-    check_class_count(request.needs[TARGET], names)
+    with within(*request.place_of("train", TARGET)):
+        check_class_count(request.needs[TARGET], names)
     return names
 
 
@@ -72,27 +81,24 @@ def check_class_count(need: Need, names: list[str]) -> None:
         )
 
 
-def _check_needs(request: Request, split: SplitArrays, class_names: Sequence[str] | None) -> None:
-    """Turn each target and mask into numbers that are valid for what it is used as."""
-    for name, need in request.needs.items():
-        if (values := split.arrays.get(name)) is None:
-            continue
-        what = split.what(name)
-        if name == TARGET and class_names and values.dtype.kind == "U":
-            values = _class_indices(values, list(class_names), what)
-        values = checked_numbers(values, seen_dtype(need, request.dtype), what)
-        if need.kind == "classes":
-            refuse_any(values, lambda part: part < 0, what, "classes are numbered from 0")
-        if need.kind == "binary":
-            why = "bce_with_logits needs targets from 0 to 1"
-            refuse_any(values, lambda part: (part < 0) | (part > 1), what, why)
-        if split.rows and name in split.flat and len(values) > split.rows:
-            values = values.reshape(split.rows, -1) if len(values) % split.rows == 0 else values
-        if all(each.batched for each in request.inputs) and not _has_rows(values, split):
-            raise DslcError(
-                f"{what} has {len(np.atleast_1d(values))} rows; the inputs, {split.rows}"
-            )
-        split.arrays[name] = values
+def _checked_need(
+    request: Request, split: SplitArrays, name: str, class_names: Sequence[str] | None
+) -> Array:
+    """A target or a mask, as numbers that are valid for what it is used as."""
+    need, values, what = request.needs[name], split.arrays[name], repr(name)
+    if name == TARGET and class_names and values.dtype.kind == "U":
+        values = _class_indices(values, list(class_names), what)
+    values = checked_numbers(values, seen_dtype(need, request.dtype), what)
+    if need.kind == "classes":
+        refuse_any(values, lambda part: part < 0, what, "classes are numbered from 0")
+    if need.kind == "binary":
+        why = "bce_with_logits needs targets from 0 to 1"
+        refuse_any(values, lambda part: (part < 0) | (part > 1), what, why)
+    if split.rows and name in split.flat and len(values) > split.rows:
+        values = values.reshape(split.rows, -1) if len(values) % split.rows == 0 else values
+    if all(each.batched for each in request.inputs) and not _has_rows(values, split):
+        raise DslcError(f"{what} has {len(np.atleast_1d(values))} rows; the inputs, {split.rows}")
+    return values
 
 
 def _has_rows(values: Array, split: SplitArrays) -> bool:
@@ -110,7 +116,7 @@ def _class_indices(labels: Array, names: list[str], what: str) -> Array:
 def _cut(request: Request, train: SplitArrays) -> dict[str, Array]:
     if train.rows is None and fractions(request.settings):
         raise DslcError(
-            "data: no input has a batch axis, so there are no rows to cut by fractions; "
+            "no input has a batch axis, so there are no rows to cut by fractions; "
             "give each split its own sources, and a mask"
         )
     labels = train.arrays.get(TARGET)
@@ -127,7 +133,10 @@ def _fit(
     rows: Array,
     names: Sequence[str] | None,
 ) -> Preprocessing:
-    inputs = {each.name: _fit_input(each, found["train"], rows) for each in request.inputs}
+    inputs = {}
+    for index, each in enumerate(request.inputs):
+        with within("inputs", index, "normalize"):
+            inputs[each.name] = _fit_input(each, found["train"], rows)
     sizes, target = dict(reader.sizes), None
     if TARGET in request.needs:
         target = _fit_target(request, found, rows, names or list(reader.alphabet or ""))
@@ -145,7 +154,7 @@ def _fit_input(declared: Input, train: SplitArrays, rows: Array) -> PreparedInpu
     white = WHITE if values.dtype == np.uint8 and not train.from_images else 1
     prepared = PreparedInput(declared, declared.dtype, white=white)
     if isinstance(method, Mapping):
-        scaling = fixed_scaling(method, values.shape, axis, declared.name)
+        scaling = fixed_scaling(method, values.shape, axis)
     elif method in ("standard", "minmax"):
         scaling = fit_scaling(method, values, rows if declared.batched else None, axis)
         if train.from_images:
@@ -165,7 +174,7 @@ def _fit_target(
         if transform == "none":
             return Target(kind)
         if (values := train.arrays.get(TARGET)) is None:
-            raise DslcError("data.target_transform needs a training target that is not generated")
+            raise OptionError("needs a training target that is not generated", "target_transform")
         chosen = rows if _has_rows(values, train) else None
         return Target(kind, transform=transform).fitted_to(values, chosen, values.ndim == 2)
     if names or kind == "binary":
@@ -181,7 +190,7 @@ def _fit_target(
 
 def _transform_target(request: Request, target: Target, split: SplitArrays) -> None:
     if TARGET in split.arrays:
-        values, what = split.arrays[TARGET], split.what(TARGET)
+        values, what = split.arrays[TARGET], repr(TARGET)
         if len(target.mean) > 1 and values.shape[-1] != len(target.mean):
             raise DslcError(f"{what} must have {len(target.mean)} columns, as in training")
         split.arrays[TARGET] = target.transformed(values, request.dtype, what)

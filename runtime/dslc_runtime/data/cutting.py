@@ -7,6 +7,7 @@ import numpy as np
 from dslc_runtime.data.request import Settings
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
+from dslc_runtime.problems import SpecError
 
 
 def fractions(settings: Settings) -> dict[str, float]:
@@ -41,9 +42,10 @@ def cut(
     splits = {name: rows[parts == number] for number, name in enumerate([*shares, "train"])}
     for name, chosen in splits.items():
         if len(chosen) == 0:
-            raise DslcError(
+            raise SpecError.at(
+                ("data", name),
                 f"cutting {len(rows)} rows leaves none for `{name}`; "
-                "add rows (or groups), or change the fractions"
+                "add rows (or groups), or change the fractions",
             )
     return splits
 

@@ -17,11 +17,12 @@ from dslc_runtime.data.split import Entry, Split
 from dslc_runtime.data.storage import chunks
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
+from dslc_runtime.problems import OptionError, within
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Loading binds `sizes`, the model is built from them, and `conform` then fits the targets."""
+    """Loading binds sizes, the model is built from them, and `conform` then fits the targets."""
 
     request: Request
     splits: Mapping[str, Split]
@@ -29,20 +30,17 @@ class Dataset:
     generated: Mapping[str, Mapping[str, Generated]] = field(default_factory=dict)  # by split
     flat: frozenset[str] = frozenset()  # entries that take any shape of their size
 
-    @property
-    def sizes(self) -> dict[str, int]:
-        return dict(self.preprocessing.sizes)
-
     def conform(self, shapes: Mapping[str, Shape]) -> "Dataset":
         """Give targets and masks the shapes that the losses need, drawing generated ones now."""
         splits = {}
         for split_name, split in self.splits.items():
             entries = dict(split.entries)
             for name, shape in shapes.items():
-                if name in entries:
-                    entries[name] = self._reshaped(split_name, name, shape)
-                elif name in self.generated.get(split_name, {}):
-                    entries[name] = self._drawn(split_name, name, shape)
+                with within(*self.request.place_of(split_name, name)):
+                    if name in entries:
+                        entries[name] = self._reshaped(split_name, name, shape)
+                    elif name in self.generated.get(split_name, {}):
+                        entries[name] = self._drawn(split_name, name, shape)
             splits[split_name] = replace(split, entries=entries)
         return replace(self, splits=splits)
 
@@ -60,16 +58,16 @@ class Dataset:
             values = fit_shape(values, concrete, {}, name)
         except DslcError:
             raise DslcError(
-                f"data.{split}: {name!r} has the shape {spelled(values.shape)}, but the prediction "
+                f"{name!r} has the shape {spelled(values.shape)}, but the prediction "
                 f"needs {spelled(concrete)}; change the data or the last layer's width"
             ) from None
         return replace(entry, values=values, batched=BATCH in shape)
 
     def _drawn(self, split: str, name: str, shape: Shape) -> Entry:
         generated, concrete = self.generated[split][name], self._concrete(split, shape)
-        what = f"data.{split}: {name!r}"
+        what = repr(name)
         if generated.source.get("rows") not in (None, *concrete[:1]):
-            raise DslcError(f"{what} must have the shape {spelled(concrete)}; drop its `rows`")
+            raise OptionError(f"{what} must be {spelled(concrete)}; drop its `rows`", "rows")
         need = self.request.needs[name]
         dtype = seen_dtype(need, self.request.dtype)
         values = generated.draw(concrete, "int64" if need.kind == "binary" else dtype)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from dslc_runtime.data.request import SPLITS, Source
 from dslc_runtime.data.storage import allocate, chunks
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.problems import SpecError
 
 
 def is_generated(source: Source) -> bool:
@@ -32,10 +32,8 @@ class Generated:
 
     def class_count(self) -> int:
         if self.source["kind"] != "uniform_seeded":
-            raise DslcError(
-                f"data.{self.split}.{self.entry}: classes are drawn with "
-                '{"kind": "uniform_seeded", "range": [0, number of classes]}'
-            )
+            source = '{"kind": "uniform_seeded", "range": [0, number of classes]}'
+            raise self._refusal(f"classes are drawn with {source}")
         low, high = self.source["range"]
         return max(int(np.ceil(high)), int(low) + 1)
 
@@ -48,10 +46,11 @@ class Generated:
                 with np.errstate(over="raise", invalid="raise"):
                     chunk[...] = drawn if values.dtype.kind == "f" else np.floor(drawn)
             except FloatingPointError:
-                raise DslcError(
-                    f"data.{self.split}.{self.entry}: these values do not fit in {values.dtype}"
-                ) from None
+                raise self._refusal(f"these values do not fit in {values.dtype}") from None
         return values
+
+    def _refusal(self, message: str) -> SpecError:
+        return SpecError.at(("data", self.split, self.entry), message)
 
     def _draw(
         self, stream: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[Any]

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dslc_runtime.data.messages import listed, reading, spelled, warn
+from dslc_runtime.data.messages import reading, spelled, warn
 from dslc_runtime.data.request import Input
 from dslc_runtime.data.storage import allocate
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, listed
 
 if TYPE_CHECKING:
     from PIL.Image import Image

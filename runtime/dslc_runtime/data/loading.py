@@ -10,46 +10,41 @@ from dslc_runtime.data.generated import is_generated
 from dslc_runtime.data.preprocessing import Preprocessing
 from dslc_runtime.data.request import SPLITS, TARGET, Request, Settings, Source
 from dslc_runtime.data.sources import is_path, is_table
-from dslc_runtime.errors import DslcError
+from dslc_runtime.problems import Findings, JsonPath, SpecError
 
 _TEXT_TABLE_KEYS = ("delimiter", "skip_rows", "decimal")
 _TABLE_KEYS = ("columns", "column_types", "missing", "date_format")
 _SERIES_KEYS = ("time_column", "group_column", "window")
 
-Fault = tuple[tuple[str | int, ...], str]  # a path from the spec's root, and a message
 
-
-class SettingsError(DslcError):
-    """Faults that the compiler, which has the spec's text, can give a file and a line."""
-
-    def __init__(self, faults: list[Fault]) -> None:
-        lines = (f"{'.'.join(map(str, path))}: {message}" for path, message in faults)
-        super().__init__("\n".join(lines))
-        self.faults = faults
-
-
-def load(request: Request, folder: Path, fitted: Preprocessing | None = None) -> Dataset:
+def load(request: Request, fitted: Preprocessing | None = None) -> Dataset:
     """Read, split and prepare the data. With `fitted`, nothing is measured anew."""
     settings = request.settings
     given = {name: getattr(settings, name) for name in SPLITS if name not in fractions(settings)}
     sources = {name: source for name, source in given.items() if source is not None}
     if "train" not in sources:
-        raise DslcError("there is no training data; set data.train, or pass `train` to fit()")
-    root = folder / Path(settings.root).expanduser()
+        message = "there is no training data; set data.train, or pass `train` to fit()"
+        raise SpecError.at(("data",), message)
     tables = [is_table(source) for source in sources.values()]
     if any(tables) and not all(tables):
-        raise DslcError("data: one split is a table, so the others must be tables or fractions")
-    if faults := list(_without_effect(request, sources)):
-        raise SettingsError(faults)
-    if not any(tables):
-        return load_arrays(request, sources, root, fitted)
+        message = "one split is a table, so the others must be tables or fractions"
+        raise SpecError.at(("data",), message)
+    read = load_arrays
+    if any(tables):
+        from dslc_runtime.data.tables.loading import load_tables  # DuckDB is slow to import
 
-    from dslc_runtime.data.tables.loading import load_tables  # DuckDB is slow to import
+        read = load_tables
+    with Findings() as findings:
+        for path, message in _without_effect(request, sources):
+            findings.add(path, message)
+        with findings.within("data"):
+            dataset = read(request, sources, Path(settings.root).expanduser(), fitted)
+    return dataset
 
-    return load_tables(request, sources, root, fitted)
 
-
-def _without_effect(request: Request, sources: Mapping[str, Source]) -> Iterator[Fault]:
+def _without_effect(
+    request: Request, sources: Mapping[str, Source]
+) -> Iterator[tuple[JsonPath, str]]:
     """Each setting that these sources would leave without effect."""
     settings, train = request.settings, sources["train"]
     target = request.needs.get(TARGET)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from dslc_runtime.data import array_files, images, text
-from dslc_runtime.data.messages import listed, suggestion
 from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
 from dslc_runtime.data.request import Source
 from dslc_runtime.data.shapes import checked_numbers, fit_shape
@@ -15,7 +14,7 @@ from dslc_runtime.data.sources import as_array, is_path, is_table
 from dslc_runtime.data.split import Entry, Split
 from dslc_runtime.data.storage import stored_as
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, did_you_mean, listed
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def parse_input_arguments(
         name = max(named, key=len, default=None)
         if name is None and "=" in argument and not Path(argument).exists():
             word = argument.partition("=")[0]
-            raise DslcError(f"--input {argument}: no such input or file; {suggestion(word, names)}")
+            raise DslcError(f"--input {argument}: no such input or file{did_you_mean(word, names)}")
         if name in sources:
             raise DslcError(
                 f"--input {argument}: give one file for all inputs, or one NAME=FILE each"
@@ -51,7 +50,7 @@ def read_inputs(
     labels: dict[str, Array] = {}
     for name, source in sources.items():
         if name is not None and name not in preprocessing.inputs:
-            raise DslcError(f"no input is named {name!r}; {suggestion(name, preprocessing.inputs)}")
+            raise DslcError(f"no input is named {name!r}{did_you_mean(name, preprocessing.inputs)}")
         served = [each for each in needed if each == name or (name is None and each not in sources)]
         if served:
             found = _read(preprocessing, source, [preprocessing.inputs[each] for each in served])

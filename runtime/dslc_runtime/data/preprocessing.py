@@ -12,6 +12,7 @@ from dslc_runtime.data.split import Scaling
 from dslc_runtime.data.target import Target
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
+from dslc_runtime.problems import Findings
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,12 @@ class Preprocessing:
     @classmethod
     def unfitted(cls, inputs: Sequence[Input]) -> "Preprocessing":
         """For a model that has seen no data, where only a fixed `normalize` can apply."""
-        return cls({each.name: _unfitted(each) for each in inputs})
+        prepared = {}
+        with Findings() as findings:
+            for index, each in enumerate(inputs):
+                with findings.within("inputs", index, "normalize"):
+                    prepared[each.name] = _unfitted(each)
+        return cls(prepared)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Preprocessing":
@@ -109,10 +115,10 @@ def _unfitted(declared: Input) -> PreparedInput:
         return PreparedInput(declared, declared.dtype)
     if not isinstance(method, Mapping):
         raise DslcError(
-            f"input {declared.name!r}: `{method}` needs training data to measure; "
+            f"`{method}` needs training data to measure; "
             'add `data`, or write it as {"mean": …, "std": …}'
         )
     given = max(np.size(method["mean"]), np.size(method["std"]))
     shape = tuple(size if isinstance(size, int) else given for size in declared.shape)
-    scaling = fixed_scaling(method, shape, feature_axis(len(shape)), declared.name)
+    scaling = fixed_scaling(method, shape, feature_axis(len(shape)))
     return PreparedInput(declared, declared.dtype, scaling.mean.tolist(), scaling.scale.tolist())

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from dslc_runtime.problems import JsonPath
+
 BATCH = "batch"
 CLASSES = "classes"
 TARGET = "target"
@@ -82,3 +84,11 @@ class Request:
     needs: Mapping[str, Need] = field(default_factory=dict)
     dtype: str = "float32"
     seed: int = 0
+
+    def place_of(self, split: str, entry: str = "") -> JsonPath:
+        """Where the spec names the source of a split, or of one of its entries."""
+        source = getattr(self.settings, split)
+        if isinstance(source, float):
+            return self.place_of("train", entry)
+        has_own_source = isinstance(source, Mapping) and entry in source
+        return ("data", split, entry) if has_own_source else ("data", split)

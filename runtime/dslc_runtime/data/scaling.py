@@ -49,14 +49,12 @@ def _mean_and_deviation(
     return mean, np.sqrt(squares / count)
 
 
-def fixed_scaling(
-    fixed: Mapping[str, Any], shape: tuple[int, ...], axis: int | None, name: str
-) -> Scaling:
+def fixed_scaling(fixed: Mapping[str, Any], shape: tuple[int, ...], axis: int | None) -> Scaling:
     mean, std = (np.atleast_1d(np.array(fixed[key], np.float64)) for key in ("mean", "std"))
     count = 1 if axis is None else shape[axis]
     if not {mean.size, std.size} <= {1, count}:
         raise DslcError(
-            f"input {name!r}: `normalize` has {mean.size} means and {std.size} deviations, "
+            f"has {mean.size} means and {std.size} deviations, "
             f"but takes {'1' if count == 1 else f'1 or {count}'} of each"
         )
     broadcast = _feature_shape(len(shape), axis)

@@ -10,11 +10,12 @@ import numpy as np
 from dslc_runtime.data import array_files, images, text
 from dslc_runtime.data.cutting import fractions
 from dslc_runtime.data.generated import Generated, is_generated
-from dslc_runtime.data.messages import listed, spelled, suggestion
+from dslc_runtime.data.messages import spelled
 from dslc_runtime.data.request import BATCH, TARGET, Input, Request, Source
 from dslc_runtime.data.shapes import checked_numbers, fit_shape
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, did_you_mean, listed
+from dslc_runtime.problems import Findings, OptionError, within
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".xls", ".xlsx", ".ods")
 
@@ -50,9 +51,6 @@ class SplitArrays:
     rows: int | None = None  # None if no input has a batch axis
     from_images: bool = False
 
-    def what(self, entry: str) -> str:
-        return f"data.{self.name}: {entry!r}"
-
 
 class ArrayReader:
     """Reads splits in turn. The first binds the sizes and the alphabet, and the rest obey them."""
@@ -67,18 +65,19 @@ class ArrayReader:
     def read(self, name: str, source: Source) -> SplitArrays:
         split = SplitArrays(name)
         if isinstance(source, Mapping):
-            for entry, entry_source in source.items():
-                if not self._repeats_the_text(source, entry):
-                    self._read_entry(split, entry, entry_source)
+            with Findings() as findings:
+                for entry in (each for each in source if not self._repeats_the_text(source, each)):
+                    with findings.within("data", name, entry):
+                        self._read_entry(split, entry, source[entry])
         elif not is_path(source):
-            raise DslcError(f"{name}: pass a data frame, or a dict with an array for each entry")
+            raise DslcError("pass a data frame, or a dict with an array for each entry")
         elif (path := self.root / source).is_dir():
             self._read_folder(split, path)
         elif path.suffix.lower() == ".npz":
             self._read_npz(split, path)
         else:
             raise DslcError(
-                f"data.{name}: {path} is not a table (.csv, .tsv, .parquet), an .npz file or a "
+                f"{path} is not a table (.csv, .tsv, .parquet), an .npz file or a "
                 'folder of images; give array files by entry, as {"x": "x.npy", "target": "y.npy"}'
             )
         self._check_complete(split)
@@ -95,10 +94,10 @@ class ArrayReader:
         return entry == TARGET and TARGET in texts and texts.pop(TARGET) in texts.values()
 
     def _read_entry(self, split: SplitArrays, entry: str, source: Source) -> None:
-        what = split.what(entry)
+        what = repr(entry)
         if entry not in (known := [*self._inputs, *self.request.needs]):
             raise DslcError(
-                f"{what} is not an input, and no loss or metric uses it; {suggestion(entry, known)}"
+                f"{what} is not an input, and no loss or metric uses it{did_you_mean(entry, known)}"
             )
         if is_generated(source):
             # Held-out rows must not change with the seed of a run.
@@ -107,7 +106,7 @@ class ArrayReader:
             split.generated[entry] = Generated(source, seed, split.name, entry)
         elif is_path(source):
             if is_table(source):
-                raise DslcError(f'{what}: a table is a whole split, as in "{split.name}": "a.csv"')
+                raise DslcError(f'a table is a whole split, as in "{split.name}": "a.csv"')
             split.arrays[entry] = array_files.read_array(self.root / source)
         elif not isinstance(source, Mapping):
             split.arrays[entry] = as_array(source, what)
@@ -145,7 +144,7 @@ class ArrayReader:
     def _read_text(self, split: SplitArrays, entry: str, path: Path) -> None:
         declared = self._inputs.get(entry)
         if declared is None:
-            raise DslcError(f"{split.what(entry)}: text feeds an input, and gives the target too")
+            raise DslcError("text feeds an input, and gives the target too")
         length = declared.shape[1] if declared.batched and len(declared.shape) == 2 else None
         if not isinstance(length, int) or declared.holds_floats:
             raise DslcError(
@@ -164,23 +163,27 @@ class ArrayReader:
         required = [name for name, need in self.request.needs.items() if need.required]
         for entry in [*self._inputs, *required]:
             if entry not in split.arrays and entry not in split.generated:
-                raise DslcError(f"data.{split.name} has no source for {entry!r}; add one")
+                raise DslcError(f"there is no source for {entry!r}; add one")
 
     def _shape_inputs(self, split: SplitArrays) -> None:
         """Given arrays come first, since generated ones take their sizes from them."""
         for declared in sorted(self.request.inputs, key=lambda each: each.name in split.generated):
-            name, what = declared.name, split.what(declared.name)
-            if name in split.generated:
-                values = self._draw(split, declared)
-            else:
-                values = checked_numbers(split.arrays[name], declared.dtype, what)
-            if name in split.flat:
-                values = self._unflatten(values, declared, what)
-            values = split.arrays[name] = fit_shape(values, declared.shape, self.sizes, what)
-            if declared.batched:
-                if split.rows not in (None, len(values)):
-                    raise DslcError(f"{what} has {len(values)} rows; other inputs, {split.rows}")
-                split.rows = len(values)
+            with within(*self.request.place_of(split.name, declared.name)):
+                self._shape_input(split, declared)
+
+    def _shape_input(self, split: SplitArrays, declared: Input) -> None:
+        name, what = declared.name, repr(declared.name)
+        if name in split.generated:
+            values = self._draw(split, declared)
+        else:
+            values = checked_numbers(split.arrays[name], declared.dtype, what)
+        if name in split.flat:
+            values = self._unflatten(values, declared, what)
+        values = split.arrays[name] = fit_shape(values, declared.shape, self.sizes, what)
+        if declared.batched:
+            if split.rows not in (None, len(values)):
+                raise DslcError(f"{what} has {len(values)} rows; other inputs, {split.rows}")
+            split.rows = len(values)
 
     def _known_shape(self, declared: Input) -> list[int]:
         """The input's shape, with -1 for the batch and for what is not bound yet."""
@@ -205,9 +208,9 @@ class ArrayReader:
         elif own_rows and shape[:1] in ([-1], [own_rows]):
             shape[0] = own_rows
         elif own_rows:
-            raise DslcError(f"{split.what(declared.name)}: its shape fixes its size; drop `rows`")
+            raise OptionError("the input's shape fixes its size; drop `rows`", "rows")
         if -1 in shape:
             size = declared.shape[shape.index(-1)]
             way_out = "set data.rows" if size == BATCH else f"give {size!r} a size in model.dims"
-            raise DslcError(f"{split.what(declared.name)} is generated, so {way_out}")
+            raise DslcError(f"{declared.name!r} is generated, so {way_out}")
         return generated.draw(tuple(shape), declared.dtype)

@@ -1,6 +1,6 @@
 """What may differ between a stored run and the one that resumes it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,39 @@ FREE_SETTINGS = {
     "training.metrics",
 }
 LENGTHS = {"training.epochs", "training.steps"}
+_LISTS_OF_OBJECTS = ("inputs", "layers", "loss", "optimizer")
 
 
-def require_same_run(stored: Mapping[str, Any], current: Mapping[str, Any], folder: Path) -> None:
-    """Both hold a filled-in `spec`, and the fingerprint of its `data`."""
+def unstated(filled: Any, written: Any, path: str = "") -> list[str]:
+    """The settings of a filled-in spec that its writer left out."""
+    if isinstance(filled, dict) and isinstance(written, list):  # a list of one
+        (written,) = written
+    if isinstance(filled, list) and isinstance(written, list) and path.endswith(_LISTS_OF_OBJECTS):
+        filled, written = dict(enumerate(filled)), dict(enumerate(written))
+    if not (isinstance(filled, dict) and isinstance(written, dict)):
+        return []
+    found = []
+    for key, value in filled.items():
+        inner = _joined(path, key)
+        found += [inner] if written.get(key) is None else unstated(value, written[key], inner)
+    return found
+
+
+def require_same_run(
+    stored: Mapping[str, Any], current: Mapping[str, Any], defaults: Iterable[str], folder: Path
+) -> None:
+    """Both hold a filled-in `spec`, and the fingerprint of its `data`.
+
+    A default never changes. So one of the current `defaults` that the stored spec lacks, having
+    been filled in by an earlier release, is no difference.
+    """
     free = FREE_SETTINGS if _ends_with_schedule(current["spec"]) else FREE_SETTINGS | LENGTHS
-    changed = list(_differences(stored["spec"], current["spec"], "", free))
+    left_out = set(defaults)
+    changed = [
+        path
+        for path, old in _differences(stored["spec"], current["spec"], "", free)
+        if not (old is None and path in left_out)
+    ]
     if not changed and stored["data"] != current["data"]:
         changed = ["the data"]
     if changed:
@@ -52,14 +79,19 @@ def _ends_with_schedule(spec: Mapping[str, Any]) -> bool:
     return isinstance(optimizer, dict) and optimizer.get("schedule", {}).get("kind") == "cosine"
 
 
-def _differences(old: Any, new: Any, path: str, free: set[str]) -> Iterator[str]:
+def _differences(old: Any, new: Any, path: str, free: set[str]) -> Iterator[tuple[str, Any]]:
+    """Each path that differs, with its old value."""
     if path in free or old == new:
         return
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if not (isinstance(old, dict) and isinstance(new, dict)):
-        yield path
+        yield path, old
         return
     for key in {**old, **new}:
         if key != "description":
-            yield from _differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."), free)
+            yield from _differences(old.get(key), new.get(key), _joined(path, key), free)
+
+
+def _joined(path: str, key: str | int) -> str:
+    return f"{path}.{key}" if path else str(key)

@@ -45,7 +45,7 @@ class Run:
         draw: Callable[[], str | None] = lambda: None,
     ) -> None:
         self.name, self._plan, self._dataset = name, plan, dataset
-        self.is_version_0 = plan.spec["schema_version"] == 0
+        self.has_default_folder = plan.has_default_folder
         self._console, self._draw, self._cluster = console, draw, world()
         self.trainer = Trainer(engine, plan, dataset, weights, self._cluster, console.line)
         self.seconds = {"data": 0.0, "compile": 0.0}
@@ -100,12 +100,12 @@ class Run:
             folder.require_free()
         else:
             record = folder.read_record()
-            require_same_run(record, self._identity, folder.path)
+            require_same_run(record, self._identity, self._plan.unstated, folder.path)
             stored, current = folder.read_preprocessing(), self._dataset.preprocessing
             require_same_scaling(stored, current, folder.path)
             if record["finished"] or folder.has(run_folder.CHECKPOINT):
                 state, record = folder.read_checkpoint()
-                require_same_run(record, self._identity, folder.path)
+                require_same_run(record, self._identity, self._plan.unstated, folder.path)
                 progress = Progress.from_json(record["progress"])
                 if progress.step > self.trainer.total_steps:
                     raise DslcError(
@@ -153,7 +153,7 @@ class Run:
     def _summarise(self, folder: RunFolder | None) -> Result:
         trainer, progress = self.trainer, self.trainer.progress
         predictions = None
-        if self.is_version_0:
+        if self._plan.prints_predictions:
             _, results = next(trainer.evaluator.batches("train", slice(1)))
             predictions = results[names.PREDICTION]
         return Result(

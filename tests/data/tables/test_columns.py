@@ -27,7 +27,7 @@ def test_penguins_match_pandas():
     rows = data.splits["test"].batch()
     np.testing.assert_allclose(rows["x"], np.stack(expected, 1).astype(float), atol=2e-4)
     assert np.array(data.preprocessing.class_names)[rows["target"]].tolist() == [*test["species"]]
-    assert data.sizes == {"classes": 3, "features": 10}
+    assert data.preprocessing.sizes == {"classes": 3, "features": 10}
 
 
 def test_new_rows_are_prepared_as_training_rows_were(tmp_path, caplog):
@@ -77,7 +77,7 @@ def test_a_doubtful_column_is_refused_until_it_is_typed(tmp_path, name, cell, me
     path = write(tmp_path, f"{name},other,target\n{rows}")
     with pytest.raises(DslcError, match=f"{message}.*data.column_types"):
         load_data(path)
-    assert load_data(path, column_types={name: "ignore"}).sizes == {"features": 1}
+    assert load_data(path, column_types={name: "ignore"}).preprocessing.sizes == {"features": 1}
 
 
 def test_classes_keep_their_spelling_and_numbers_sort_by_value(tmp_path, caplog):
@@ -102,7 +102,7 @@ def test_vocabularies_number_the_training_values_from_one(tmp_path):
     inputs = [Input(name, ["batch"], "int32", vocabulary="teams") for name in ("home", "away")]
     columns = {"home": "home", "away": "away"}
     data = load_data(path, inputs, columns=columns, time_column="t", test=0.25)
-    assert data.sizes == {"teams": 4}
+    assert data.preprocessing.sizes == {"teams": 4}
     assert data.splits["train"].stored("home").tolist() == [2, 3, 2]
     assert [data.splits["test"].stored(name).tolist() for name in columns] == [[0], [1]]
 
@@ -119,12 +119,12 @@ def test_binary_targets_and_masks(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"columns": {}}, "set data.columns.target"),
+        ({"columns": {}}, "data.columns.target: set this"),
         ({"columns": {"target": "specie"}}, "did you mean 'species'"),
         ({"columns": {"x": ["species"], "target": "species"}}, "both the target and an input"),
         ({"columns": {"y": ["sex"], "target": "species"}}, "'y' is not an input"),
         ({"column_types": {"sex": "number"}}, "line 2, column 'sex': 'male' is not a number"),
-        ({"column_types": {"species": "ignore"}}, "ignores it"),
+        ({"column_types": {"species": "ignore"}}, "which data.columns uses"),
         ({"inputs": [features(shape=["batch", 7])]}, "make 10 features"),
         ({"inputs": [features(), features(name="z")]}, "must list the columns"),
         ({"target": "binary"}, "use cross_entropy"),

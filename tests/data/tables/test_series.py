@@ -28,7 +28,7 @@ def load_windows(path, **settings):
 def test_windows_stay_in_one_group_and_their_targets_in_one_split(tmp_path):
     data = load_windows(shuffled_series(tmp_path), validation=0.2, test=0.2)
     data = data.conform({"target": ("batch", 2)})
-    assert data.sizes == {"length": 3, "features": 1}
+    assert data.preprocessing.sizes == {"length": 3, "features": 1}
     for name, days in [
         ("train", range(4, 12)),
         ("validation", (13, 14, 15)),

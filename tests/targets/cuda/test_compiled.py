@@ -9,7 +9,7 @@ import pytest
 from dslc import pipeline
 from dslc.driver.job import Job
 from dslc.driver.open_sizes import bind_example
-from dslc.driver.sources import open_source
+from dslc.driver.opening import open_source
 from dslc.emit.importing import import_sources
 from dslc.emit.source import print_sources
 from dslc.kernels.program import flatten

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 import dslc
 from dslc.driver.inference import Backend
 from dslc.driver.job import Job
-from dslc.driver.sources import open_source
+from dslc.driver.opening import open_source
 from dslc_runtime.console import Console
 from tests.bench.specs import NAMES as BENCHMARKS
 from tests.cli.test_mpi import launcher, needs_mpi

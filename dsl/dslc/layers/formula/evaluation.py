@@ -3,9 +3,7 @@
 import ast
 import inspect
 import math
-from collections import ChainMap
 from collections.abc import Mapping
-from typing import Any
 
 from dslc.ir import IRError, Node
 from dslc.layers.formula import values
@@ -14,14 +12,13 @@ from dslc.layers.formula.syntax import name_in, quoted, refusal
 from dslc.layers.formula.values import Value
 from dslc.layers.scope import Scope
 from dslc.layers.shapes import MOST_AXES
-from dslc.options import OptionError, did_you_mean
+from dslc.options import OptionError
+from dslc_runtime.errors import did_you_mean
 
 
 class Evaluator:
     def __init__(self, scope: Scope, learnt: Mapping[str, Node]) -> None:
-        self._scope = scope
-        layers: list[Any] = [learnt, scope.visible, scope.builder.sizes, {"pi": math.pi}]
-        self._names: Mapping[str, Value] = ChainMap(*layers)
+        self._scope, self._learnt = scope, learnt
 
     def run(self, tree: ast.expr) -> Node:
         result = self._evaluate(tree)
@@ -47,10 +44,7 @@ class Evaluator:
 
     def _value(self, node: ast.expr) -> Value:
         if (name := name_in(node)) is not None:
-            if name not in self._names:
-                hint = did_you_mean(name, self._names)
-                raise refusal(f"{name!r} is no input, earlier layer or size{hint}")
-            return self._names[name]
+            return self._named(name)
         match node:
             case ast.Constant(value):
                 return values.bounded(value)
@@ -72,6 +66,18 @@ class Evaluator:
                 named = {str(word.arg): self._evaluate(word.value) for word in keywords}
                 return self._call(function, [self._evaluate(each) for each in arguments], named)
         raise AssertionError(f"the parser let {quoted(node)} through")
+
+    def _named(self, name: str) -> Value:
+        scope = self._scope
+        for tensors in (self._learnt, scope.visible):
+            if name in tensors:
+                return tensors[name]
+        if name in scope.builder.sizes:
+            return scope.size(name)
+        if name == "pi":
+            return math.pi
+        hint = did_you_mean(name, [*scope.builder.sizes, "pi", *scope.visible, *self._learnt])
+        raise refusal(f"{name!r} is no input, earlier layer or size{hint}")
 
     def _unary(self, operation: ast.unaryop, operand: Value) -> Value:
         if isinstance(operation, ast.Invert):

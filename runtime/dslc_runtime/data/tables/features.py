@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dslc_runtime.data.messages import listed, warn
+from dslc_runtime.data.messages import warn
 from dslc_runtime.data.preprocessing import Column
 from dslc_runtime.data.storage import allocate
 from dslc_runtime.data.tables.dates import date_features, read_dates
-from dslc_runtime.data.tables.numbers import checked_numbers
+from dslc_runtime.data.tables.numbers import only_numbers
 from dslc_runtime.data.tables.table import Cells, Table, folded
 from dslc_runtime.data.target import sorted_names
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, listed
 
 # Beyond this ratio of mean to deviation, float32 keeps under three digits of the variation.
 _LARGEST_OFFSET = 1e4
@@ -32,7 +32,7 @@ def fit_column(
         days, date_format = read_dates(cells)
         values = date_features(days)
     else:
-        values = checked_numbers(cells, numbers)[:, None]
+        values = only_numbers(cells, numbers)[:, None]
     known = values[rows[~np.isnan(values[rows, 0])]]
     if len(known) == 0:
         raise DslcError(
@@ -50,7 +50,7 @@ def encode_column(table: Table, column: Column, dtype: str) -> Array:
     """[rows, features]."""
     cells = table.column(column.name)
     if column.kind == "number":
-        return _filled(cells, column, checked_numbers(cells)[:, None], dtype)
+        return _filled(cells, column, only_numbers(cells)[:, None], dtype)
     if column.kind == "date":
         days, _ = read_dates(cells, column.date_format)
         return _filled(cells, column, date_features(days), dtype)

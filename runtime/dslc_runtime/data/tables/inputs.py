@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from dslc_runtime.data.messages import listed
 from dslc_runtime.data.preprocessing import Column, PreparedInput
 from dslc_runtime.data.request import Input, Request
 from dslc_runtime.data.scaling import fit_scaling, fixed_scaling
@@ -21,7 +20,8 @@ from dslc_runtime.data.tables.roles import Roles
 from dslc_runtime.data.tables.table import Table
 from dslc_runtime.data.target import sorted_names
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, listed
+from dslc_runtime.problems import Findings, SpecError, within
 
 
 def fit_inputs(
@@ -30,7 +30,7 @@ def fit_inputs(
     """Each input's preprocessing, and its features on all rows of the training table."""
     vocabularies = _vocabularies(table, request, roles, rows)
     prepared, matrices = {}, {}
-    for declared in request.inputs:
+    for index, declared in enumerate(request.inputs):
         name, names = declared.name, roles.columns[declared.name]
         if declared.vocabulary:
             values = vocabularies[declared.vocabulary]
@@ -40,7 +40,8 @@ def fit_inputs(
         else:
             columns, matrix = _fit_columns(table, declared, roles, rows)
             unscaled = PreparedInput(declared, matrix.dtype.name, columns=columns)
-            prepared[name], matrices[name] = _with_scaling(unscaled, matrix, rows), matrix
+            with within("inputs", index, "normalize"):
+                prepared[name], matrices[name] = _with_scaling(unscaled, matrix, rows), matrix
     return prepared, matrices
 
 
@@ -73,7 +74,8 @@ def _vocabularies(
             continue
         for name in roles.columns[declared.name]:
             if roles.types.get(name, "category") != "category":
-                raise DslcError(f"data.column_types: {name!r} feeds a vocabulary; remove its type")
+                message = "this column feeds a vocabulary; remove its type"
+                raise SpecError.at(("data", "column_types", name), message)
             texts, codes = table.column(name).coded()
             found = (texts[code] for code in np.unique(codes[rows]) if code >= 0)
             seen.setdefault(declared.vocabulary, set()).update(found)
@@ -84,21 +86,20 @@ def _fit_columns(
     table: Table, declared: Input, roles: Roles, rows: Array
 ) -> tuple[list[Column], Array]:
     names = roles.columns[declared.name]
-    columns, blocks, doubts = [], [], []
-    for name in names:
-        cells, numbers = table.column(name), None
-        kind = roles.types.get(name) if declared.holds_floats else roles.types.get(name, "number")
-        if kind is None:
-            guess = guess_type(cells, may_count_rows=len(names) > 1)
-            kind, numbers = guess.look, guess.numbers
-            if guess.reason:
-                doubts.append(refusal(guess))
-                continue
-        column, block = fit_column(cells, kind, rows, declared.dtype, numbers)
-        columns.append(column)
-        blocks.append(block)
-    if doubts:
-        raise DslcError("\n".join(doubts))
+    columns, blocks = [], []
+    with Findings() as findings:
+        for name in names:
+            cells, numbers = table.column(name), None
+            kind = roles.types.get(name, None if declared.holds_floats else "number")
+            with findings.within("data", "train"):
+                if kind is None:
+                    guess = guess_type(cells, may_count_rows=len(names) > 1)
+                    if guess.reason:
+                        raise DslcError(refusal(guess))
+                    kind, numbers = guess.look, guess.numbers
+                column, block = fit_column(cells, kind, rows, declared.dtype, numbers)
+                columns.append(column)
+                blocks.append(block)
     matrix = side_by_side(blocks, columns, declared.dtype)
     if matrix.size == 0:
         raise DslcError(f"{table.title}: the training rows have no values in {listed(names)}")
@@ -111,7 +112,7 @@ def _with_scaling(prepared: PreparedInput, matrix: Array, rows: Array) -> Prepar
     if method == "none" or not declared.holds_floats:
         return prepared
     if isinstance(method, Mapping):
-        fixed = fixed_scaling(method, matrix.shape, 1, declared.name)
+        fixed = fixed_scaling(method, matrix.shape, 1)
         mean, scale = fixed.mean, fixed.scale
     else:
         measured, scaled = fit_scaling(method, matrix, rows, 1), scaled_features(prepared.columns)

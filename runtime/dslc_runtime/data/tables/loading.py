@@ -22,6 +22,7 @@ from dslc_runtime.data.tables.targets import describe_target, read_entry
 from dslc_runtime.data.target import Target
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
+from dslc_runtime.problems import SpecError, within
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def load_tables(
 ) -> Dataset:
     settings = request.settings
     located = {name: root / each if is_path(each) else each for name, each in sources.items()}
-    with open_table(located.pop("train"), settings) as table:
+    with within("data", "train"), open_table(located.pop("train"), settings) as table:
         refuse_total_row(table)
         roles = assign_roles(table, request)
         target = fitted.target if fitted else _describe_target(table, request, roles)
@@ -58,7 +59,7 @@ def load_tables(
     sizes = {CLASSES: target.count} if target and target.kind == "classes" else {}
     splits = _splits(request, fitted, sizes, matrices, rows, parts)
     for name, source in located.items():
-        with open_table(source, settings) as table:
+        with within("data", name), open_table(source, settings) as table:
             refuse_total_row(table)
             rows = _read_rows(table, request, roles, target, time_format)
             matrices = {key: encode_input(table, each) for key, each in fitted.inputs.items()}
@@ -74,7 +75,8 @@ def _describe_target(table: Table, request: Request, roles: Roles) -> Target | N
 
 def _time_format(table: Table, request: Request) -> str | None:
     name = request.settings.time_column
-    return read_times(table.column(name))[1] if name else None
+    with within("data", "time_column"):
+        return read_times(table.column(name))[1] if name else None
 
 
 def _typed(roles: Roles, target: Target | None) -> Roles:
@@ -151,8 +153,9 @@ def _splits(
         parts = {name: part[np.argsort(times[part], kind="stable")] for name, part in parts.items()}
 
     entries = {name: Entry(values, values.dtype) for name, values in needs.items()}
-    for name, prepared in fitted.inputs.items():
-        values = shape_input(matrices[name], prepared, sizes)
+    for index, (name, prepared) in enumerate(fitted.inputs.items()):
+        with within("inputs", index, "shape"):
+            values = shape_input(matrices[name], prepared, sizes)
         entries[name] = Entry(values, np.dtype(prepared.declared.dtype), True, fitted.scaling(name))
     return {name: Split(entries, part) for name, part in parts.items()}
 
@@ -170,8 +173,9 @@ def _windows(
         inside = members[starts + length + horizon] - members[starts + length] == horizon
         chosen[name] = np.flatnonzero(inside)
         if not inside.any():
-            raise DslcError(
+            raise SpecError.at(
+                ("data", "window"),
                 f"{rows.title}: `{name}` has too few rows for one window of {length} and its "
-                f"{horizon} targets; add rows, or shorten data.window"
+                f"{horizon} targets; add rows, or shorten the window",
             )
     return starts, chosen

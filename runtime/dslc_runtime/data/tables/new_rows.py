@@ -10,7 +10,7 @@ from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
 from dslc_runtime.data.request import Settings, Source
 from dslc_runtime.data.tables.guessing import refuse_total_row
 from dslc_runtime.data.tables.inputs import encode_input
-from dslc_runtime.data.tables.numbers import checked_numbers
+from dslc_runtime.data.tables.numbers import only_numbers
 from dslc_runtime.data.tables.series import read_series
 from dslc_runtime.data.tables.table import Table, open_table
 from dslc_runtime.engine import Array
@@ -60,7 +60,7 @@ def _plain(table: Table, prepared: PreparedInput, input_count: int) -> Array:
     """A model that has seen no table takes all the columns, or the one named like the input."""
     name = prepared.declared.name
     columns = table.columns if input_count == 1 else [table.column(name)]
-    values = np.stack([checked_numbers(cells) for cells in columns], 1)
+    values = np.stack([only_numbers(cells) for cells in columns], 1)
     for cells, column in zip(columns, values.T, strict=True):
         if (gaps := np.isnan(column)).any():
             raise DslcError(f"{cells.describe(gaps)} is a gap, and this model cannot fill gaps")

@@ -31,7 +31,7 @@ def read_numbers(cells: Cells) -> Array:
     return values
 
 
-def checked_numbers(cells: Cells, values: Array | None = None) -> Array:
+def only_numbers(cells: Cells, values: Array | None = None) -> Array:
     """A column's numbers, if it holds nothing but those and gaps."""
     values = read_numbers(cells) if values is None else values
     if (bad := np.isinf(values)).any():

@@ -1,12 +1,14 @@
 """Which columns of the training table go to which input, target or mask."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from dslc_runtime.data.messages import listed, suggestion
 from dslc_runtime.data.request import TARGET, Request
-from dslc_runtime.data.tables.table import Cells, Table
-from dslc_runtime.errors import DslcError
+from dslc_runtime.data.tables.table import Table
+from dslc_runtime.errors import did_you_mean, listed
+from dslc_runtime.problems import Findings, Problem, SpecError
+
+_COLUMNS = ("data", "columns")
 
 
 @dataclass(frozen=True)
@@ -19,60 +21,73 @@ class Roles:
 
 def assign_roles(table: Table, request: Request) -> Roles:
     settings = request.settings
-    types = {table.column(name).name: kind for name, kind in settings.column_types.items()}
-    columns = _named_columns(table, request)
-    targets = columns.get(TARGET, [])
+    types, series = {}, set()
+    with Findings() as findings:
+        columns = _named_columns(table, request, findings)
+        for name, kind in settings.column_types.items():
+            with findings.within("data", "column_types", name):
+                types[table.column(name).name] = kind
+        for key in ("time_column", "group_column"):
+            with findings.within("data", key):
+                if name := getattr(settings, key):
+                    series.add(table.column(name).name)
     named = {name for names in columns.values() for name in names}
-    series = {table.column(n).name for n in (settings.time_column, settings.group_column) if n}
-
     unassigned = [each.name for each in request.inputs if each.name not in columns]
     if len(unassigned) > 1:
-        raise DslcError(f"data.columns must list the columns of the inputs {listed(unassigned)}")
+        raise SpecError.at(_COLUMNS, f"must list the columns of the inputs {listed(unassigned)}")
     if unassigned:
-        taken = (named - set(targets if settings.window else ())) | (series - set(types))
-        rest = [cells for cells in table.columns if cells.name not in taken]
-        columns[unassigned[0]] = [
-            _unique(cells) for cells in rest if types.get(cells.name) != "ignore"
-        ]
-        if not columns[unassigned[0]]:
-            raise DslcError(f"{table.title} has no column left for input {unassigned[0]!r}")
-
-    for name, kind in types.items():
-        if kind == "ignore" and name in named:
-            raise DslcError(f"data.columns uses {name!r}, and data.column_types ignores it")
-        if kind != "ignore" and not unassigned and name not in named | series:
-            raise DslcError(f"data.column_types: nothing uses the column {name!r}; remove it")
-    for each in request.inputs:
-        if not each.batched:
-            raise DslcError(
-                f'input {each.name!r} reads a table, so its shape must start with "batch"'
-            )
-        if not settings.window and (leaked := set(targets) & set(columns[each.name])):
-            raise DslcError(f"data.columns: {listed(leaked)} is both the target and an input")
-    return Roles(columns, types)
+        shared = set(columns.get(TARGET, []) if settings.window else ())
+        taken = (named - shared) | (series - set(types))
+        rest = (cells.name for cells in table.columns if cells.name not in taken)
+        # Looking each up refuses two columns of one name.
+        columns[unassigned[0]] = [table.column(n).name for n in rest if types.get(n) != "ignore"]
+    roles = Roles(columns, types)
+    if problems := list(_conflicts(table, request, roles, named, series)):
+        raise SpecError(problems)
+    return roles
 
 
-def _named_columns(table: Table, request: Request) -> dict[str, list[str]]:
+def _named_columns(table: Table, request: Request, findings: Findings) -> dict[str, list[str]]:
     entries = [*(each.name for each in request.inputs), *request.needs]
-    columns = {}
-    for entry, names in request.settings.columns.items():
+    stated = request.settings.columns
+    columns: dict[str, list[str]] = {}
+    for entry, names in stated.items():
+        path = (*_COLUMNS, entry)
         if entry not in entries:
-            raise DslcError(
-                f"data.columns: {entry!r} is not an input, and no loss or metric uses it; "
-                f"{suggestion(entry, entries)}"
-            )
-        found = [table.column(name).name for name in ([names] if isinstance(names, str) else names)]
+            hint = did_you_mean(entry, entries)
+            findings.add(path, f"{entry!r} is not an input, and no loss or metric uses it{hint}")
+        found = columns[entry] = []
+        for index, name in enumerate([names] if isinstance(names, str) else names):
+            with findings.within(*path, index):
+                found.append(table.column(name).name)
         if len(set(found)) < len(found):
-            raise DslcError(f"data.columns: {entry!r} lists a column twice")
-        columns[entry] = found
-    for entry in request.needs:
-        if entry not in columns:
-            if not table.matching(entry):
-                names = listed(cells.name for cells in table.columns)
-                raise DslcError(f"set data.columns.{entry} to a column of {table.title}: {names}")
+            findings.add(path, "lists a column twice; remove one")
+    for entry in (entry for entry in request.needs if entry not in stated):
+        if table.matching(entry):
             columns[entry] = [table.column(entry).name]
+        elif stated.keys() <= set(entries):  # or else it is the one that is misspelt
+            choices = listed(cells.name for cells in table.columns)
+            findings.add((*_COLUMNS, entry), f"set this to a column of {table.title}: {choices}")
     return columns
 
 
-def _unique(cells: Cells) -> str:
-    return cells.table.column(cells.name).name
+def _conflicts(
+    table: Table, request: Request, roles: Roles, named: set[str], series: set[str]
+) -> Iterator[Problem]:
+    used = series.union(*roles.columns.values())
+    for written, kind in request.settings.column_types.items():
+        name, path = table.column(written).name, ("data", "column_types", written)
+        if kind == "ignore" and name in named:
+            yield Problem(path, f"ignores {name!r}, which data.columns uses; remove one of them")
+        if kind != "ignore" and name not in used:
+            yield Problem(path, f"nothing uses the column {name!r}; remove it")
+    targets = set(() if request.settings.window else roles.columns.get(TARGET, []))
+    for index, each in enumerate(request.inputs):
+        columns, place = roles.columns[each.name], (*_COLUMNS, each.name)
+        if not each.batched:
+            message = 'this input reads a table, so its shape must start with "batch"'
+            yield Problem(("inputs", index, "shape"), message)
+        if not columns:
+            yield Problem(place, f"{table.title} has no column left for input {each.name!r}")
+        if leaked := [name for name in columns if name in targets]:
+            yield Problem(place, f"{listed(leaked)} is both the target and an input")

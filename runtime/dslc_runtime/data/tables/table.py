@@ -9,12 +9,11 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from dslc_runtime.data.messages import listed, suggestion
 from dslc_runtime.data.request import Settings, Source
 from dslc_runtime.data.sources import is_path
 from dslc_runtime.data.tables.store import Store, StoredColumn, literal, open_store
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, did_you_mean, listed
 
 _NUMBER_TYPES = (
     "tinyint",
@@ -107,7 +106,7 @@ class Table:
         found = self.matching(name)
         if not found:
             names = [cells.name for cells in self.columns]
-            raise DslcError(f"{self.title} has no column {name!r}; {suggestion(name, names)}")
+            raise DslcError(f"{self.title} has no column {name!r}{did_you_mean(name, names)}")
         if len(found) > 1:
             names = [cells.name for cells in found]
             raise DslcError(f"{self.title} has the columns {listed(names)}; rename all but one")

@@ -8,12 +8,13 @@ import numpy as np
 from dslc_runtime.data.arrays import check_class_count
 from dslc_runtime.data.request import TARGET, Need, Request
 from dslc_runtime.data.tables.features import places_in, values_in
-from dslc_runtime.data.tables.numbers import checked_numbers, read_numbers
+from dslc_runtime.data.tables.numbers import only_numbers, read_numbers
 from dslc_runtime.data.tables.roles import Roles
 from dslc_runtime.data.tables.table import Cells, Table, folded
 from dslc_runtime.data.target import Target
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
+from dslc_runtime.problems import SpecError
 
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
@@ -24,9 +25,8 @@ def describe_target(table: Table, request: Request, roles: Roles) -> Target:
     own_type = "number" if need.kind == "values" else "category"
     for name in columns:
         if roles.types.get(name, own_type) != own_type:
-            raise DslcError(
-                f"data.column_types: the loss takes {name!r} as a {own_type}; remove it"
-            )
+            message = f"the loss takes {name!r} as a {own_type}; remove its type"
+            raise SpecError.at(("data", "column_types", name), message)
     target = Target(need.kind, columns=columns)
     if need.kind == "values":
         usual = "standard" if need.required else "none"
@@ -35,7 +35,8 @@ def describe_target(table: Table, request: Request, roles: Roles) -> Target:
     if need.kind == "binary" and (len(columns) > 1 or _holds_shares(cells)):
         return replace(target, count=2)
     if len(columns) > 1:
-        raise DslcError("data.columns.target: cross_entropy takes its classes from one column")
+        message = "cross_entropy takes its classes from one column"
+        raise SpecError.at(("data", "columns", TARGET), message)
     names = values_in(*cells.coded(), cells)
     check_class_count(need, names)
     return replace(target, count=len(names), names=names)
@@ -58,7 +59,7 @@ def _read(cells: Cells, need: Need, target: Target | None) -> Array:
         texts, codes = cells.coded()
         truths = np.array([*(_TRUTHS.get(folded(text), np.inf) for text in texts), np.nan])
         values = np.where(np.isinf(values), truths[codes], values)
-    values = checked_numbers(cells, values)
+    values = only_numbers(cells, values)
     is_fraction = values % 1 > 0
     faults = {
         "binary": ((values < 0) | (values > 1), "is not between 0 and 1"),

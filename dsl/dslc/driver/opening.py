@@ -1,0 +1,62 @@
+"""Opening what the user names as a model: a spec, a run folder or an ONNX file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dslc.driver.job import Job
+from dslc.driver.sources import Source, SpecSource
+from dslc.spec import read_spec
+from dslc_runtime import run_folder
+from dslc_runtime.errors import DslcError
+from dslc_runtime.problems import SpecError
+from dslc_runtime.run_folder import RunFolder
+
+ModelLike = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def open_source(
+    model: ModelLike,
+    overrides: Sequence[str] = (),
+    weights: Path | None = None,
+    dims: Mapping[str, int] | None = None,
+    resuming: bool = False,
+) -> Source:
+    """A run folder stands for its trained model, unless we are `resuming` the run itself."""
+    if not isinstance(model, Mapping) and Path(model).suffix.lower() == ".onnx":
+        from dslc.driver.onnx_source import open_onnx
+
+        return open_onnx(Path(model), overrides, weights, dims or {})
+    if not isinstance(model, Mapping) and Path(model).suffix == ".safetensors":
+        raise DslcError(f"{model} holds only weights; name its run folder, or a spec and --weights")
+    overrides = [*overrides, *(f"model.dims.{name}={n}" for name, n in (dims or {}).items())]
+    if isinstance(model, Mapping) or not Path(model).is_dir():
+        return _sound(SpecSource(read_spec(model, overrides), weights))
+    folder = RunFolder(Path(model))
+    fitted = folder.read_preprocessing()
+    spec = read_spec(folder.path / run_folder.SPEC, overrides)
+    sizes = {name: spec.dims.get(name, size) for name, size in fitted.sizes.items()}
+    fitted = replace(fitted, sizes=sizes)  # `--dim` may ask for a longer series, or another graph
+    if not resuming:
+        weights = weights or folder.weights_path()
+    elif folder.has(run_folder.CHECKPOINT):  # so the file that it started from may be gone
+        weights = folder.path / run_folder.CHECKPOINT
+    return _sound(SpecSource(spec, weights, fitted, folder))
+
+
+def _sound(source: SpecSource) -> SpecSource:
+    """A faulty spec is refused together with whatever else is wrong in its layers and its data."""
+    spec = source.spec
+    if not spec.problems:
+        return source
+    others = source.layer_problems()
+    if source.has_data and not source.folder:
+        try:
+            job = Job(source)
+            if spec.weights:
+                job.inference.read_weights()
+        except SpecError as error:
+            others = error.problems
+    raise spec.document.error([*spec.problems, *others])
