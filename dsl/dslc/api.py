@@ -21,6 +21,7 @@ from dslc_runtime.files import json_text, tensor_bytes
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.training.result import Result
 from dslc_runtime.training.run import Run
+from dslc_runtime.weights import as_state_dict
 
 __all__ = ["Model", "Result", "load"]
 
@@ -130,7 +131,7 @@ class Model:
     def weights(self) -> dict[str, Array]:
         """A copy of each parameter and buffer, under PyTorch's names."""
         model = bind_example(self._source)
-        weights = {**model.constants, **model.read_weights()}
+        weights = {**model.constants, **as_state_dict(model.read_weights(), model.aliases)}
         return {name: values.copy() for name, values in weights.items()}
 
     def save(self, path: PathLike) -> None:
@@ -141,12 +142,13 @@ class Model:
         if self._run:
             self._run.save(folder)
             return
-        folder.require_free()
-        spec, preprocessing = source.filled_in(bind_example(source)), source.preprocessing.to_json()
-        folder.write(run_folder.WEIGHTS, tensor_bytes(self.weights))
-        folder.write(run_folder.SPEC, json_text(spec))
-        record = {"finished": True, "preprocessing": preprocessing, "spec": spec, "data": None}
-        folder.write_record({"name": source.spec.name, **record})
+        spec = source.filled_in(bind_example(source))
+        record = {"preprocessing": source.preprocessing.to_json(), "spec": spec, "data": None}
+        with folder.held():
+            folder.require_free()
+            folder.write(run_folder.WEIGHTS, tensor_bytes(self.weights))
+            folder.write(run_folder.SPEC, json_text(spec))
+            folder.write_record({"name": source.spec.name, "finished": True, **record})
 
     def _spec_source(self, purpose: str) -> SpecSource:
         if not isinstance(self._source, SpecSource):

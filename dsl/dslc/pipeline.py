@@ -65,11 +65,6 @@ def plan(graph: Graph) -> Plan:
     return plan_memory(optimize(graph), state=graph.inputs.keys() & graph.outputs.keys())
 
 
-def planned_bytes(graph: Graph) -> int:
-    """The size of the arena."""
-    return plan(graph).arena_bytes
-
-
 def compile_graph(graph: Graph) -> Program:
     gathered = (name for name, x in graph.inputs.items() if only_gathered(graph, x))
     return lower(plan(graph), frozenset(gathered))

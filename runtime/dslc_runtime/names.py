@@ -14,6 +14,7 @@ CURSOR = "@cursor"  # where in ORDER the next batch starts
 FIRST_ROW = "@first_row"  # a rank's place in a step's batch, or an evaluated batch's in its split
 
 LEARNING_RATE = "@learning_rate"  # before the schedule
+RATE = "@rate"  # after it
 PHASE_START = "@phase_start"
 PHASE_STEPS = "@phase_steps"
 EPOCH_STEPS = "@epoch_steps"
@@ -63,12 +64,16 @@ def term_count(term: int) -> str:
 
 def step_program(phase: int, rows: int, share: int) -> str:
     """A step on a batch of `rows`, of which this process takes `share`."""
-    name = "step" if phase == 0 else f"step{phase + 1}"
+    return _of_a_phase("step", phase, rows, share)
+
+
+def gradient_program(phase: int, rows: int, share: int) -> str:
+    return _of_a_phase("gradient", phase, rows, share)
+
+
+def _of_a_phase(kind: str, phase: int, rows: int, share: int) -> str:
+    name = kind if phase == 0 else f"{kind}{phase + 1}"
     return f"{name}_{rows}" if share == rows else f"{name}_{share}_of_{rows}"
-
-
-def gradient_program(rows: int, share: int) -> str:
-    return f"gradient_{rows}" if share == rows else f"gradient_{share}_of_{rows}"
 
 
 def evaluate_program(split: str, rows: int) -> str:

@@ -59,6 +59,14 @@ class Plateau:
 
 
 @dataclass(frozen=True)
+class Search:
+    """L-BFGS, which the trainer runs itself."""
+
+    history_size: int
+    keeps_its_rate: bool
+
+
+@dataclass(frozen=True)
 class Phase:
     """One optimizer's part of a run."""
 
@@ -66,7 +74,7 @@ class Phase:
     steps: int | None  # None runs for the plan's epochs
     moments: Mapping[str, Tensor] = field(default_factory=dict)  # state that starts as zeros
     plateau: Plateau | None = None
-    lbfgs_history: int | None = None  # set for L-BFGS, which the trainer runs itself
+    search: Search | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +95,7 @@ class TrainingPlan:
     term_weights: Sequence[float]
     trained: Sequence[str]  # the parameters that the loss depends on
     repeatable: bool  # whether the same rows and parameters always give the same loss
+    aliases: Mapping[str, str]  # the other names of shared weights
     shapes: Mapping[str, tuple[int | str, ...]]  # that the loss needs of targets and masks
     index_limits: Sequence[IndexLimit]
     layers: Sequence[tuple[str, str, Shape, int]]  # name, kind, shape, parameters

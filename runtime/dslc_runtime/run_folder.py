@@ -1,7 +1,9 @@
 """The folder that holds a run: its files, and the rules that keep them from being lost."""
 
 import contextlib
+import fcntl
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -57,9 +59,31 @@ class RunFolder:
     def has(self, name: str) -> bool:
         return (self.path / name).exists()
 
-    def require_free(self) -> None:
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Make the folder, and keep other runs out of it. The lock ends with its process."""
         if self.path.exists() and not self.path.is_dir():
             raise DslcError(f"{self.path} is a file; --out needs a folder")
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            handle = os.open(self.path, os.O_RDONLY)
+        try:
+            self._lock(handle)
+            yield
+        finally:
+            os.close(handle)
+
+    def _lock(self, handle: int) -> None:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise DslcError(
+                f"another run is writing to {self.path}; wait for it, or choose another --out"
+            ) from None
+        except OSError:
+            pass  # some network file systems have no locks, and a run is still worth making
+
+    def require_free(self) -> None:
         if self.has(RUN):
             raise DslcError(
                 f"{self.path} already holds a run, which is never replaced; "
@@ -71,8 +95,6 @@ class RunFolder:
             )
 
     def write(self, name: str, content: bytes | str) -> None:
-        with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path / name, content)
 
     def write_record(self, record: Mapping[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """Reading weights, and checking that they fit a model."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,9 +29,14 @@ def fit_weights(
 
     A shared tensor may come under any of its `aliases`, as in PyTorch's `state_dict()`.
     """
-    found = {aliases.get(name, name): values for name, values in found.items()}
+    given, found = found, {aliases.get(name, name): values for name, values in found.items()}
     wanted = {name: tensor for name, tensor in expected.items() if name not in skipped}
     faults = [fault for name, tensor in wanted.items() if (fault := _fault(name, tensor, found))]
+    faults += [
+        f"the model shares {name!r}, but the file has different values under its several names"
+        for name in dict.fromkeys(aliases.values())
+        if name in wanted and not _agree([x for n, x in given.items() if aliases.get(n, n) == name])
+    ]
     unused = _listed([name for name in found if name not in expected and name[:1] != "@"], ", ")
     if faults:
         also = f"\n  it has tensors that the model lacks: {unused}" if unused else ""
@@ -45,6 +50,15 @@ def fit_weights(
     return {
         name: np.asarray(found[name], tensor.dtype, order="C") for name, tensor in wanted.items()
     }
+
+
+def as_state_dict(weights: Mapping[str, Array], aliases: Mapping[str, str]) -> dict[str, Array]:
+    """With a shared tensor under each of its names, as PyTorch lists it."""
+    return {**weights, **{alias: weights[name] for alias, name in aliases.items()}}
+
+
+def _agree(copies: Sequence[Array]) -> bool:
+    return all(copy.tobytes() == copies[0].tobytes() for copy in copies[1:])
 
 
 def _fault(name: str, tensor: Tensor, found: Mapping[str, Array]) -> str | None:

@@ -64,6 +64,7 @@ def test_wrong_usage(arguments, message):
 def test_help_and_version():
     assert "--dump-ir MODEL" in command("--help").succeeded().out
     assert command("--version").succeeded().out == f"dslc {importlib.metadata.version('dslc')}\n"
+    assert command("--version", "--json").json() == {"version": importlib.metadata.version("dslc")}
 
 
 def test_one_input_option_takes_several_files(tmp_path):

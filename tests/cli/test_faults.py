@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from dslc_runtime.run_folder import RunFolder
 from tests.training.support import COMMAND, REFERENCE, command, generated, mlp, process, save
 
 
@@ -111,6 +112,13 @@ def test_divergence_keeps_the_last_good_checkpoint(run):
     command(*run, *wild).failed("no longer finite at step", "lower optimizer.learning_rate")
     assert all(np.isfinite(x).all() for x in load_file("run/checkpoint.safetensors").values())
     assert "weights.safetensors" not in contents()
+
+
+def test_two_runs_never_share_a_folder(run):
+    with RunFolder(Path("run")).held():
+        process(*COMMAND, *run, "--resume").failed("another run is writing to run")
+        assert not contents()
+    command(*run).succeeded()
 
 
 def test_a_start_that_fails_leaves_the_folder_free(run):

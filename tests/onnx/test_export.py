@@ -78,12 +78,13 @@ def test_a_table_model_carries_its_classes_categories_and_weights(tmp_path):
     assert {x["name"]: x["values"] for x in columns}["island"] == ["Biscoe", "Dream", "Torgersen"]
 
     def rows(*model):
-        text = command("--predict", *model, "--input", table, *REFERENCE).succeeded().out
-        return [
-            (row[0], round(float(row[1]), 3)) for row in list(csv.reader(text.splitlines()))[1:]
-        ]
+        done = command("--predict", *model, "--input", table, *REFERENCE).succeeded()
+        assert "does not use" not in done.err
+        _, *found = csv.reader(done.out.splitlines())
+        return [(row[0], round(float(row[1]), 3)) for row in found]
 
     assert rows(path) == rows(run) == rows(TESTDATA / "penguins.json", "--weights", path)
+    assert rows(path, "--weights", run / "weights.safetensors") == rows(run)
 
 
 @pytest.mark.parametrize("transform", ["standard", "log1p"])

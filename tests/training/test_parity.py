@@ -200,6 +200,21 @@ def test_lbfgs(batch, rate):
     assert_matches(spec, regression(), mse, [steps_of(lbfgs(rate))])
 
 
+@pytest.mark.parametrize(("schedule", "theirs"), SCHEDULES, ids=lambda x: x.get("kind", ""))
+def test_lbfgs_with_a_schedule(schedule, theirs):
+    options = {"history_size": 6, "learning_rate": 0.1, "schedule": schedule}
+    spec = mlp(optimizer={"kind": "lbfgs", **options})
+    assert_matches(spec, regression(), mse, [steps_of(lbfgs(0.1), **theirs)])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_lbfgs_on_all_rows_with_clipping_and_a_schedule(backend):
+    schedule, theirs = SCHEDULES[0]
+    options = {"history_size": 6, "clip_grad_norm": 0.2, "schedule": schedule}
+    spec = mlp(batch="all", optimizer={"kind": "lbfgs", **options})
+    assert_matches(spec, regression(), mse, [steps_of(lbfgs(), clip=0.2, **theirs)], backend)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_each_phase_starts_its_own_state_and_schedule(backend):
     optimizers = [

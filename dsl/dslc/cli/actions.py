@@ -9,6 +9,7 @@ from dslc.cli.opening import backend_of, graph_of, job_of, source_of, warn_if_un
 from dslc.cli.running import predict, run
 from dslc.driver.open_sizes import bind_example
 from dslc.spec import json_schema
+from dslc_runtime import VERSION
 from dslc_runtime.console import Console
 
 
@@ -87,7 +88,11 @@ def schema(arguments: Arguments, console: Console) -> None:
     console.result(json_schema(), [json.dumps(json_schema(), indent=2)])
 
 
+def version(arguments: Arguments, console: Console) -> None:
+    console.result({"version": VERSION}, [f"dslc {VERSION}"])
+
+
 ACTIONS: dict[str, Callable[[Arguments, Console], None]] = {
     action.__name__: action
-    for action in (check, run, predict, emit, export, graph, dump_ir, init, schema)
+    for action in (check, run, predict, emit, export, graph, dump_ir, init, schema, version)
 }

@@ -8,8 +8,6 @@ from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 
-from dslc_runtime import VERSION
-
 _MODEL = {"set", "weights", "dim"}
 _GENERATING = {"generate", "tokenizer", "prompt", "temperature"}
 _RUNNING = _MODEL | _GENERATING | {"backend", "device", "threads", "profile", "trace", "input"}
@@ -120,9 +118,6 @@ def parse(argv: Sequence[str] | None) -> Arguments:
         sys.exit(arguments)
     for fault in _faults(arguments):
         _refuse(fault)
-    if arguments.version:
-        print(f"dslc {VERSION}")
-        sys.exit(0)
     return arguments
 
 

@@ -18,7 +18,7 @@ from dslc_runtime.data import Preprocessing
 from dslc_runtime.data.preprocessing import Column
 from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, listed
 from dslc_runtime.files import write_atomically
 
 CHECKED_ROWS = (1, 3)
@@ -31,6 +31,11 @@ def export_onnx(source: Source, out: Path) -> None:
         raise DslcError(f"--out {out}: an export's name ends in .onnx")
     model, free = bind_example(source), open_sizes(source)
     weights = model.read_weights()
+    if twice := [name for name in (*model.inputs, *model.outputs) if name in weights]:
+        raise DslcError(
+            f"{listed(twice)} also names a parameter, and ONNX has one set of names for both; "
+            "rename that input or layer"
+        )
     export = Export(model.network.name, model.inputs, weights, describe(model.preprocessing))
 
     def build(sizes: Mapping[str, int]) -> Graph:

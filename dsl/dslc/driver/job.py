@@ -110,7 +110,7 @@ class Job:
         builders: Builders = {}
         for phase, optimizer in enumerate(self.spec.optimizers):
             build = (
-                self._programs.gradient
+                partial(self._programs.gradient, optimizer)
                 if isinstance(optimizer, Lbfgs)
                 else partial(self._programs.step, optimizer)
             )
@@ -135,7 +135,7 @@ class Job:
 
     def _name(self, phase: int, rows: int, share: int) -> str:
         if isinstance(self.spec.optimizers[phase], Lbfgs):
-            return names.gradient_program(rows, share)
+            return names.gradient_program(phase, rows, share)
         return names.step_program(phase, rows, share)
 
     def _plan(self) -> plan.TrainingPlan:
@@ -163,6 +163,7 @@ class Job:
             trained=trained,
             repeatable=names.SEED not in step.inputs
             and not any(each.buffer and each.name in step.outputs for each in network.parameters),
+            aliases=dict(self.inference.aliases),
             shapes=self._targets.shapes,
             index_limits=self._targets.index_limits,
             layers=[
@@ -176,13 +177,12 @@ class Job:
 
     def _phase(self, index: int, optimizer: Optimizer) -> plan.Phase:
         rate, steps = optimizer.learning_rate, optimizer.steps or self._settings.steps
-        if isinstance(optimizer, Lbfgs):
-            return plan.Phase(rate, steps, lbfgs_history=optimizer.history_size)
         plateau = None
-        if isinstance(optimizer.schedule, Plateau):
-            plateau = plan.Plateau(
-                **optimizer.schedule.model_dump(exclude={"kind", "warmup_steps"})
-            )
+        if isinstance(schedule := optimizer.schedule, Plateau):
+            plateau = plan.Plateau(**schedule.model_dump(exclude={"kind", "warmup_steps"}))
+        if isinstance(optimizer, Lbfgs):
+            search = plan.Search(optimizer.history_size, keeps_its_rate=schedule is None)
+            return plan.Phase(rate, steps, plateau=plateau, search=search)
         return plan.Phase(rate, steps, _moments(self.graph(self.step_program(index))), plateau)
 
 

@@ -28,11 +28,11 @@ def require_room_for(graph: Graph, what: str) -> None:
 
 def planned_bytes(graph: Graph) -> int:
     """A program's state, such as weights and moments, and its arena."""
-    return _bytes_of(graph.inputs.values()) + pipeline.planned_bytes(graph)
+    return _bytes_of(graph.inputs.values()) + pipeline.plan(graph).arena_bytes
 
 
 def _bytes_of(nodes: Iterable[Node]) -> int:
-    return sum(node.size * node.dtype.itemsize for node in nodes)
+    return sum(node.type.nbytes for node in nodes)
 
 
 def spelled(size: float) -> str:

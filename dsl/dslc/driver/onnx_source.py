@@ -9,6 +9,7 @@ from dslc.driver.inference import Inference
 from dslc.driver.weights import read_weights_file
 from dslc.nn.network import Port
 from dslc.onnx import OnnxModel, load_onnx
+from dslc.onnx.files import CONSTANT
 from dslc.onnx.metadata import stored_preprocessing
 from dslc.onnx.tensors import SMALL, STORAGE_ONLY
 from dslc_runtime.data import Input, Preprocessing, Split
@@ -43,10 +44,11 @@ def open_onnx(
 def _with_weights_of(path: Path, model: OnnxModel) -> OnnxModel:
     """Every float tensor must be in the file, but for small ones, which may be mere constants."""
     found = read_weights_file(path)
+    constants = {x.name for x in model.graph.initializer if x.doc_string == CONSTANT}
     expected = {
         name: Tensor(x.shape, x.dtype.name)
         for name, x in model.weights.items()
-        if name in found or (x.dtype.kind not in "biu" and x.size > SMALL)
+        if name in found or (x.dtype.kind not in "biu" and x.size > SMALL and name not in constants)
     }
     return model.with_weights(fit_weights(found, expected, {}, path))
 

@@ -9,6 +9,7 @@ def main():
 import ast
 import base64
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,8 @@ def parse_graph(text: str) -> Graph:
     """The last graph that `text` defines. Raises IRError, with the line at fault."""
     parser = _Parser()
     try:
-        definitions = ast.parse(text).body
+        with warnings.catch_warnings(action="ignore"):  # about Python's meaning, which it lacks
+            definitions = ast.parse(text).body
         require(bool(definitions), "there is no graph")
         return [parser.define(definition) for definition in definitions][-1]
     except SyntaxError as error:

@@ -52,15 +52,6 @@ def softmax_axis(custom: Node) -> int | None:
     return None
 
 
-def log_softmax(x: Node, axes: int | Sequence[int] = -1) -> Node:
-    def rule(cotangent: Node, y: Node, _: Node) -> list[Node]:
-        return [cotangent - ops.exp(y) * ops.sum(cotangent, axes, keepdims=True)]
-
-    shifted = x - ops.amax(x, axes, keepdims=True)
-    total = ops.sum(ops.exp(shifted), axes, keepdims=True)
-    return ops.custom_gradient(shifted - ops.log(total), [x], rule)
-
-
 ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
     "relu": ops.relu,
     "leaky_relu": leaky_relu,

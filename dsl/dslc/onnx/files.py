@@ -9,6 +9,8 @@ from dslc.onnx.tensors import array_of
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
+CONSTANT = "dslc.constant"  # the doc string of an exported tensor that is no weight
+
 
 def read_model(path: Path) -> onnx.ModelProto:
     """A model with its external data, which may lie only in the model's own folder."""
@@ -33,5 +35,6 @@ def read_model(path: Path) -> onnx.ModelProto:
 
 
 def read_weights(path: Path) -> dict[str, Array]:
-    """The initializers of a model, by name."""
-    return {tensor.name: array_of(tensor) for tensor in read_model(path).graph.initializer}
+    """The initializers of a model by name, without the mere constants of one of our exports."""
+    tensors = read_model(path).graph.initializer
+    return {x.name: array_of(x) for x in tensors if x.doc_string != CONSTANT}

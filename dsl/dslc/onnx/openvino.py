@@ -41,11 +41,8 @@ class OpenVinoEngine(HostState):
         self, build: Callable[[str], Graph], device: str | None, threads: int | None
     ) -> None:
         super().__init__()
-        self._build, self._device, self._core = (
-            build,
-            (device or "CPU").upper(),
-            import_openvino().Core(),
-        )
+        self._build, self._device = build, (device or "CPU").upper()
+        self._core = import_openvino().Core()
         self._programs: dict[str, _Program] = {}
         present = self._core.available_devices
         if self._device not in {*present, *(name.partition(".")[0] for name in present)}:

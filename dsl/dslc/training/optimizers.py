@@ -38,13 +38,13 @@ Rule = Callable[[Node, Node, Memory], Node]
 
 class Phased(Options):
     steps: Count | None = Field(None, description="The length of this phase, in a list of them.")
+    clip_grad_norm: Positive | None = None
+    schedule: Schedule | None = None
 
 
 class FirstOrder(Phased):
     learning_rate: Positive = 1e-3
     weight_decay: NonNegative = 0.0
-    clip_grad_norm: Positive | None = None
-    schedule: Schedule | None = None
 
     def rule(self, rate: Node, scalars: Memory) -> Rule:
         """Do the step's scalar work once, and return what is left for each parameter."""

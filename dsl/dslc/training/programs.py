@@ -15,7 +15,7 @@ from dslc.options import OptionError
 from dslc.training.buckets import sum_over_ranks
 from dslc.training.feeds import Batch, Feed, counter, shuffled_batch, stored_batch
 from dslc.training.objective import Objective, Sum, mask_over, target_shape
-from dslc.training.optimizers import FirstOrder, Memory, clipped
+from dslc.training.optimizers import FirstOrder, Memory, Phased, clipped
 from dslc.training.schedules import Clock
 from dslc_runtime import names
 from dslc_runtime.data.request import TARGET
@@ -51,27 +51,26 @@ class Programs:
 
     def step(self, optimizer: FirstOrder, rows: int, share: int) -> Graph:
         """A whole step on a batch of `rows`, of which this rank takes `share`."""
-        backward = self.backward(rows, share)
+        backward = self.backward(optimizer, rows, share)
         outputs = {**backward.buffers}
         with layer_scope("optimizer"):
             rate = self._rate(optimizer)
             update = optimizer.rule(rate, Memory("all", rate, outputs))
-            slopes = list(backward.gradients.values())
-            if optimizer.clip_grad_norm:
-                slopes = clipped(slopes, optimizer.clip_grad_norm)
-        for (parameter, weight), slope in zip(backward.weights.items(), slopes, strict=True):
+        for parameter, weight in backward.weights.items():
             with layer_scope(parameter.layer):
                 memory = Memory(parameter.name, weight, outputs)
-                outputs[parameter.name] = update(weight, slope, memory)
+                outputs[parameter.name] = update(weight, backward.gradients[parameter], memory)
         with layer_scope("loss"):
             outputs |= self._bookkeeping(backward.loss, rows)
         return Graph(outputs)
 
-    def gradient(self, rows: int, share: int) -> Graph:
-        """The loss and its gradients at the cursor, for an optimizer on the host."""
-        backward = self.backward(rows, share)
+    def gradient(self, optimizer: Phased, rows: int, share: int) -> Graph:
+        """The loss, its gradients and the rate at the cursor, for an optimizer on the host."""
+        backward = self.backward(optimizer, rows, share)
+        with layer_scope("optimizer"):
+            rate = self._rate(optimizer)
         slopes = {names.gradient(each.name): slope for each, slope in backward.gradients.items()}
-        return Graph({names.LOSS: backward.loss, **slopes, **backward.buffers})
+        return Graph({names.LOSS: backward.loss, names.RATE: rate, **slopes, **backward.buffers})
 
     def evaluate(self, split: str, rows: int) -> Graph:
         """Each term's sums, and what the metrics need, on rows of a split."""
@@ -93,7 +92,7 @@ class Programs:
                 outputs[names.COUNTED] = mask_over(mask, shape[: mask.ndim])
         return Graph(outputs)
 
-    def backward(self, rows: int, share: int) -> Backward:
+    def backward(self, optimizer: Phased, rows: int, share: int) -> Backward:
         start = counter(names.CURSOR)
         mode = Mode(training=True, key=counter(names.SEED) * SEED_SPACING + counter(names.STEP))
         if share != rows:
@@ -118,6 +117,10 @@ class Programs:
         if share != rows:
             loss, *totals = sum_over_ranks([loss, *slopes.values()])
             slopes = dict(zip(slopes, totals, strict=True))
+        if optimizer.clip_grad_norm:
+            with layer_scope("optimizer"):
+                shorter = clipped(list(slopes.values()), optimizer.clip_grad_norm)
+            slopes = dict(zip(slopes, shorter, strict=True))
         return Backward(loss, slopes, {p: weights[p] for p in slopes}, buffers)
 
     def _run(
@@ -127,7 +130,7 @@ class Programs:
         forward = self.network.forward(inputs, mode, batch.raw, [*self.objective.layers, *also])
         return dict(forward.values), forward.updates
 
-    def _rate(self, optimizer: FirstOrder) -> Node:
+    def _rate(self, optimizer: Phased) -> Node:
         rate = ops.input(names.LEARNING_RATE, (), self.dtype)
         if optimizer.schedule is None:
             return rate

@@ -68,9 +68,7 @@ class CpuEngine(HostState):
         super().__init__()
         self.threads = threads or len(usable_cores())
         self._program = cache(load)
-        self._arena = aligned_zeros(
-            (0,), np.uint8
-        )  # one for all programs, as only one runs at a time
+        self._arena = aligned_zeros((0,), np.uint8)  # for all programs: one runs at a time
         self._recordings: dict[str, _Recording] = {}
         self._recorded_generation = 0
 

@@ -61,9 +61,15 @@ def load_arrays(
     )
 
 
+def _labels(request: Request, train: SplitArrays) -> Array | None:
+    """The training rows' classes. An input may be called "target" too."""
+    need = request.needs.get(TARGET)
+    return train.arrays.get(TARGET) if need and need.kind != "values" else None
+
+
 def _class_names(request: Request, train: SplitArrays) -> list[str] | None:
-    labels = train.arrays.get(TARGET)
-    if labels is None or labels.dtype.kind != "U" or request.needs[TARGET].kind == "values":
+    labels = _labels(request, train)
+    if labels is None or labels.dtype.kind != "U":
         return None
     names = sorted_names(np.unique(labels).tolist())
     with within(*request.place_of("train", TARGET)):
@@ -119,9 +125,9 @@ def _cut(request: Request, train: SplitArrays) -> dict[str, Array]:
             "no input has a batch axis, so there are no rows to cut by fractions; "
             "give each split its own sources, and a mask"
         )
-    labels = train.arrays.get(TARGET)
+    labels = _labels(request, train)
     classes = None
-    if labels is not None and request.needs[TARGET].kind != "values" and labels.size == train.rows:
+    if labels is not None and labels.size == train.rows:
         classes = np.round(labels.ravel().astype(np.float64))
     return cut(np.arange(train.rows or 1), request.settings, classes=classes)
 

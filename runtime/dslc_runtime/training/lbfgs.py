@@ -14,18 +14,17 @@ Objective = Callable[[Array], tuple[float, Array]]
 
 
 class Lbfgs:
-    def __init__(self, learning_rate: float, history_size: int) -> None:
-        self._learning_rate = learning_rate
+    def __init__(self, history_size: int) -> None:
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=history_size)
         self._last: tuple[Array, Array] | None = None  # move, and the gradient before it
 
     def step(
-        self, objective: Objective, point: Array, loss: float, gradient: Array
+        self, objective: Objective, rate: float, point: Array, loss: float, gradient: Array
     ) -> tuple[Array, float, Array]:
         """Move on from a point with this loss and gradient. Returns the same three for the next."""
         if not gradient.any():
             return point, loss, gradient
-        length = self._learning_rate
+        length = rate
         if self._last is None:
             length *= min(1.0, 1.0 / float(np.abs(gradient).sum()))
         else:

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,7 @@ from dslc_runtime.training.progress import Progress
 from dslc_runtime.training.result import Result
 from dslc_runtime.training.resuming import require_same_run, require_same_scaling
 from dslc_runtime.training.trainer import Trainer, next_multiple
+from dslc_runtime.weights import as_state_dict
 
 CHECKPOINT_SECONDS = 60.0  # where the spec sets no `checkpoint_every`
 LAYER_PARTS = (".weight", ".bias")
@@ -51,6 +52,10 @@ class Run:
         self.seconds = {"data": 0.0, "compile": 0.0}
 
     def train(self, folder: RunFolder | None = None, resume: bool = False) -> Result:
+        with folder.held() if folder else nullcontext():
+            return self._train(folder, resume)
+
+    def _train(self, folder: RunFolder | None, resume: bool) -> Result:
         trainer = self.trainer
         is_new = folder is not None and not folder.has(run_folder.RUN)
         stored = self._open(folder, resume) if folder else None
@@ -80,10 +85,11 @@ class Run:
 
     def save(self, folder: RunFolder) -> None:
         """Write the folder of a run that has finished."""
-        folder.require_free()
-        self._describe(folder)
-        self._checkpoint(folder, self._final_state)
-        self._write_outcome(folder)
+        with folder.held():
+            folder.require_free()
+            self._describe(folder)
+            self._checkpoint(folder, self._final_state)
+            self._write_outcome(folder)
 
     def final_programs(self) -> list[str]:
         """Those that score the trained model."""
@@ -195,7 +201,9 @@ class Run:
         from dslc_runtime.training.reporting import history_csv, report_html
 
         result, class_names = self._result, self._dataset.preprocessing.class_names
-        folder.write(run_folder.WEIGHTS, tensor_bytes(self._weights))
+        folder.write(
+            run_folder.WEIGHTS, tensor_bytes(as_state_dict(self._weights, self._plan.aliases))
+        )
         folder.write(run_folder.HISTORY, history_csv(result.history))
         report = report_html(result, self._plan, self._evaluations, class_names, self._draw())
         folder.write(run_folder.REPORT, report)

@@ -1,7 +1,7 @@
 """The two ways to take steps: wholly inside a compiled program, or with a search around one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -9,8 +9,7 @@ import numpy as np
 from dslc_runtime import names
 from dslc_runtime.cluster import Cluster
 from dslc_runtime.engine import Array, Engine
-from dslc_runtime.plan import Phase, TrainingPlan
-from dslc_runtime.training.batches import Batches
+from dslc_runtime.plan import Phase
 from dslc_runtime.training.lbfgs import Lbfgs
 
 
@@ -51,16 +50,21 @@ class SearchingStepper:
     """L-BFGS, around the program that gives the loss and its gradients."""
 
     def __init__(
-        self, engine: Engine, cluster: Cluster, plan: TrainingPlan, batches: Batches, lbfgs: Lbfgs
+        self,
+        engine: Engine,
+        cluster: Cluster,
+        index: int,
+        lbfgs: Lbfgs,
+        trained: Sequence[str],
+        carries_over: bool,
     ) -> None:
-        self._engine, self._cluster, self._lbfgs = engine, cluster, lbfgs
-        self._trained = plan.trained
-        # A search ends with the loss and gradient that the next step starts from.
-        self._carries_over = plan.repeatable and batches.all_alike
+        self._engine, self._cluster, self._index = engine, cluster, index
+        self._lbfgs, self._trained, self._carries_over = lbfgs, trained, carries_over
         self._carried: tuple[float, Array] | None = None
+        self._rate = math.nan  # as the program last gave it
 
     def program(self, rows: int) -> str:
-        return names.gradient_program(rows, len(self._cluster.part_of(rows)))
+        return names.gradient_program(self._index, rows, len(self._cluster.part_of(rows)))
 
     def take(self, rows: int, steps: int) -> float:
         engine = self._engine
@@ -74,6 +78,7 @@ class SearchingStepper:
         def objective(point: Array) -> tuple[float, Array]:
             move_to(point)
             results = engine.run(self.program(rows))
+            self._rate = float(results[names.RATE])
             gradients = [results[names.gradient(name)] for name in tensors]
             return float(results[names.LOSS]), np.concatenate(gradients, axis=None)
 
@@ -84,7 +89,9 @@ class SearchingStepper:
                 engine.write(names.DIVERGED, np.asarray(engine.read(names.STEP) + 1))
                 break
             with np.errstate(all="ignore"):  # a trial step may overflow; the search backs off
-                point, new_loss, new_gradient = self._lbfgs.step(objective, point, loss, gradient)
+                point, new_loss, new_gradient = self._lbfgs.step(
+                    objective, self._rate, point, loss, gradient
+                )
             self._carried = (new_loss, new_gradient) if self._carries_over else None
             self._count(loss, rows)
         move_to(point)

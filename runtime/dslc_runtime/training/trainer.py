@@ -160,10 +160,12 @@ class Trainer:
 
     def _stepper(self, index: int) -> Stepper:
         phase = self.plan.phases[index]
-        if phase.lbfgs_history is None:
+        if phase.search is None:
             return CompiledStepper(self.engine, self._cluster, index, phase)
-        lbfgs = Lbfgs(phase.learning_rate, phase.lbfgs_history)
-        return SearchingStepper(self.engine, self._cluster, self.plan, self.batches, lbfgs)
+        # A search ends with the loss and the gradient that the next step may start from.
+        repeats = self.plan.repeatable and self.batches.all_alike and phase.search.keeps_its_rate
+        lbfgs, trained = Lbfgs(phase.search.history_size), self.plan.trained
+        return SearchingStepper(self.engine, self._cluster, index, lbfgs, trained, repeats)
 
     def _enter(self, phase: int, state: Mapping[str, Array]) -> None:
         self._phase = phase

@@ -12,6 +12,7 @@ from dslc.ir.types import DType
 from dslc.onnx.export.draft import Body, Draft, Step, Value, live_steps
 from dslc.onnx.export.free_sizes import MOST_FREE_SIZES, Trials, free_sizes
 from dslc.onnx.export.primitives import export_nodes
+from dslc.onnx.files import CONSTANT
 from dslc_runtime import VERSION
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
@@ -104,6 +105,8 @@ def _model(
         producer_version=VERSION,
     )
     model.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in tensors.items())
+    for tensor in model.graph.initializer[len(export.weights) :]:
+        tensor.doc_string = CONSTANT
     helper.set_model_props(model, dict(export.metadata))
     return model
 

@@ -81,7 +81,8 @@ def _conflicts(
             yield Problem(path, f"ignores {name!r}, which data.columns uses; remove one of them")
         if kind != "ignore" and name not in used:
             yield Problem(path, f"nothing uses the column {name!r}; remove it")
-    targets = set(() if request.settings.window else roles.columns.get(TARGET, []))
+    may_leak = TARGET in request.needs and not request.settings.window
+    targets = set(roles.columns[TARGET] if may_leak else ())
     for index, each in enumerate(request.inputs):
         columns, place = roles.columns[each.name], (*_COLUMNS, each.name)
         if not each.batched:
