@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
-from dslc.ir import Node, layer_scope, ops
+from dslc.ir import Node, ops
 from dslc.ir.graph import postorder
+from dslc.ir.origin import origin_scope
 from dslc.ir.primitives.call import Call, Result
 from dslc.ir.rewrite import representatives
 
@@ -39,7 +41,7 @@ def backpropagate(seeds: Sequence[tuple[Node, Node]], xs: Sequence[Node]) -> lis
     for node in reversed(order):
         if (node not in cotangents and node not in of_results) or active.isdisjoint(node.operands):
             continue
-        with layer_scope(node.layer):
+        with origin_scope(replace(node.origin, stage="backward")):
             if isinstance(node.op, Result):
                 results, name = of_results[pooled[node.operands[0]]], node.op.name
                 results[name] = (

@@ -1,5 +1,6 @@
 """What the trainer asks of a backend: several programs that run over one named state."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,6 +18,17 @@ class KernelTime:
     seconds: float
     flops: int
     bytes_moved: int
+
+
+def kernel_times(timed: Iterable[tuple[Any, float]]) -> list[KernelTime]:
+    """From any target's launches, each with its seconds. A loop's many make one line."""
+    lines: dict[tuple[Any, tuple[str, ...]], list[float]] = {}
+    for launch, seconds in timed:
+        lines.setdefault((launch.kernel, launch.layers), []).append(float(seconds))
+    return [
+        KernelTime(k.name, layers, sum(each), k.flops * len(each), k.bytes_moved * len(each))
+        for (k, layers), each in lines.items()
+    ]
 
 
 class Engine(Protocol):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,8 @@ import safetensors.numpy
 
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
+
+_NUMBERS = re.compile(r"\[\n([-+\d.e,\s]+)\]")
 
 
 @contextmanager
@@ -43,7 +46,9 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 
 def json_text(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+    """Indented, but with each list of numbers on one line."""
+    text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
+    return _NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
 
 
 def tensor_bytes(tensors: Mapping[str, Array]) -> bytes:

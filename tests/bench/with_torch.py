@@ -31,7 +31,7 @@ class Objective(torch.nn.Module):
         self.input_names, self.terms = problem.input_names, problem.loss_terms
         self.model = TorchModel(problem.spec, problem.sizes)
         weights = {name: torch.from_numpy(x) for name, x in problem.weights.items()}
-        self.model.load_state_dict(weights, strict=False)  # shared layers are stored once
+        self.model.load_state_dict(weights, strict=False)  # a shared tensor has one name here
         self.model.to(device)
         for module in self.model.modules():
             if isinstance(module, torch.nn.Conv2d):

@@ -48,7 +48,7 @@ def test_damaged_text_gives_a_graph_or_a_located_error(count):
 
 def test_the_verifier_refuses_a_stale_type_and_a_state_that_changes_type():
     x = ops.input("x", [3], "float32")
-    stale = Node(ops.tanh(x).op, (x,), TensorType((4,), x.dtype), "")
+    stale = Node(ops.tanh(x).op, (x,), TensorType((4,), x.dtype), x.origin)
     with pytest.raises(IRError, match="its operands make it"):
         verify(Graph({"y": stale}))
     with pytest.raises(IRError, match="'x' changes"):

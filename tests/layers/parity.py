@@ -5,6 +5,7 @@ import numpy as np
 from dslc.autodiff import gradients
 from dslc.ir import Graph, ops
 from dslc.nn.network import Mode
+from dslc_runtime.weights import as_state_dict
 
 
 def state_of(case, model, dtype):
@@ -45,7 +46,8 @@ def module_of(case, model, state, dtype):
     from tests.oracle.model import TorchModel
 
     module = TorchModel(case.spec(dtype))
-    module.load_state_dict({each.name: torch.tensor(state[each.name]) for each in model.parameters})
+    own = {each.name: torch.tensor(state[each.name]) for each in model.parameters}
+    module.load_state_dict(as_state_dict(own, model.aliases))
     return module
 
 

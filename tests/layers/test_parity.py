@@ -88,10 +88,10 @@ def test_a_state_dict_passes_both_ways(case):
     model = case.model()
     state = state_of(case, model, "float32")
     saved = module_of(case, model, state, "float32").state_dict()
-    assert saved.keys() == {each.name for each in model.parameters}
+    assert saved.keys() == {*(each.name for each in model.parameters), *model.aliases}
     for name, tensor in saved.items():
-        assert tensor.numpy().dtype == state[name].dtype
-        assert tensor.numpy().tolist() == state[name].tolist()
+        ours = state[model.aliases.get(name, name)]
+        assert (tensor.numpy().dtype, tensor.numpy().tolist()) == (ours.dtype, ours.tolist())
 
 
 @each(CASES, quick=ALWAYS_COMPILED)

@@ -40,14 +40,11 @@ class TorchModel(nn.Module):
         builder = Builder(spec.get("blocks", {}), sizes, getattr(torch, dtype))
         self.run = builder.body(self, names, spec["layers"], self.tracked(examples))
         self.output_names = spec.get("outputs") or [self.run.steps[-1].name]
-        self.unregistered = builder.unregistered
         self.train()
 
     def train(self, mode=True):
-        for module in self.unregistered:
-            module.train(mode)
         super().train(mode)
-        for module in [*self.modules(), *self.unregistered]:
+        for module in self.modules():
             if getattr(module, "frozen", False) and hasattr(module, "running_mean"):
                 module.eval()
         return self
@@ -117,7 +114,6 @@ class Builder:
 
     def __init__(self, blocks, sizes, dtype):
         self.blocks, self.sizes, self.dtype = blocks, sizes, dtype
-        self.unregistered = []  # the layers that use another's parameters
 
     def body(self, holder, names, layers, examples):
         body, modules, previous = Body(names), {}, names[0]
@@ -131,9 +127,7 @@ class Builder:
                     part.frozen = True
             if "share" in layer:
                 tie(module, modules[layer["share"]])
-                self.unregistered += module.modules()
-            else:
-                attach(holder, name, module)
+            attach(holder, name, module)
             body.steps.append(Step(name, layer, inputs, module))
             masked = {layer["padding_mask"]} if "padding_mask" in layer else ()
             unmasked = {each: torch.ones_like(values[each]) for each in masked}

@@ -12,6 +12,7 @@ from dslc.ir.interpreter import evaluate
 from dslc.ir.text import parse_graph
 from dslc.ir.verify import verify
 from dslc.kernels.product import find_product
+from dslc.kernels.program import places_in
 from dslc.nn.activations import softmax
 from dslc.nn.linear import linear
 from dslc.nn.normalization import layer_norm
@@ -92,7 +93,9 @@ def test_convolutions_pass_channels_last_to_each_other():
     for name, channels in (("a", 3), ("b", 16)):
         x = ops.relu(ops.convolve(x, tensor(name, 16, channels, 3, 3), margins=[(1, 1)] * 2))
     program = pipeline.compile_graph(Graph({"y": ops.sum(x, [0, 2, 3])}))
-    temporaries = [place.type.shape for place in program.places if place.kind == "temporary"]
+    temporaries = [
+        place.type.shape for place in set(places_in(program.steps)) if place.kind == "temporary"
+    ]
     assert [shape[-1] for shape in temporaries[1:]] == [16] * 3
 
 

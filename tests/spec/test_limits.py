@@ -1,30 +1,22 @@
 """Past each limit a spec is refused before the work that the limit guards."""
 
+import numpy as np
 import pytest
 
+from dslc import DslcError
 from dslc.autodiff import gradients
+from dslc.driver import memory
 from dslc.ir import Graph, ops
 from dslc.nn.network import Mode
+from dslc.spec import document
+from tests.spec.excesses import EXCESSES, refuse
 from tests.spec.helpers import formula, linear, model_of, network, refusal
+from tests.training.support import load, save
 
 
-def use(block, **options):
-    return {"kind": "block", "block": block, **options}
-
-
-def block(*layers):
-    return {"inputs": ["h"], "layers": list(layers)}
-
-
-def test_the_size_of_a_file(tmp_path):
-    (tmp_path / "spec.json").write_bytes(b" " * (8 * 2**20 + 1))
-    assert "at most 8 MiB" in refusal(tmp_path / "spec.json")
-
-
-@pytest.mark.parametrize("depth", [33, 1_000_000])
-def test_nesting(tmp_path, depth):
-    (tmp_path / "spec.json").write_text("[" * depth + "]" * depth)
-    assert "nested more than 32 levels" in refusal(tmp_path / "spec.json")
+@pytest.mark.parametrize("name", EXCESSES)
+def test_the_command_refuses_in_two_gigabytes(name, tmp_path):
+    refuse(name, tmp_path)
 
 
 def test_a_dict_that_contains_itself():
@@ -33,21 +25,11 @@ def test_a_dict_that_contains_itself():
     assert "the spec is not JSON" in refusal(spec)
 
 
-DOUBLING = {f"b{n}": block(use(f"b{n + 1}"), use(f"b{n + 1}")) for n in range(14)}
-CHAIN = {f"b{n}": block(use(f"b{n + 1}")) for n in range(20)}
-
-
 @pytest.mark.parametrize(
     ("spec", "expected"),
     [
-        (network(*[{"kind": "relu"}] * 10_001), "over 10,000 layers"),
-        (network(use("b", repeat=2 * 10**9), blocks={"b": block(linear())}), "over 10,000 layers"),
-        (network(use("b0"), blocks={**DOUBLING, "b14": block(linear())}), "over 10,000 layers"),
-        (network(use("b0"), blocks={**CHAIN, "b20": block(linear())}), "nest over 16 deep"),
-        (network(use("a"), blocks={"a": block(use("b")), "b": block(use("a"))}), "a → b → a"),
-        (network(formula("x" + " " * 10_000)), "at most 10000 characters"),
+        (network({"kind": "add", "inputs": ["x"] * 1001}), "layers[0].inputs: lists over 1,000"),
         (network(formula("x" + "+x" * 300)), "nested over 200 deep"),
-        (network(formula("x" + "+x" * 4_000)), "nested over 200 deep"),
         (network(formula("-" * 9_000 + "x")), "nested over 200 deep"),
         (network(formula("(" * 4_000 + "x" + ")" * 4_000)), "too many nested parentheses"),
         (network(formula("x * 9**9**9**9")), "is too large"),
@@ -61,6 +43,22 @@ CHAIN = {f"b{n}": block(use(f"b{n + 1}")) for n in range(20)}
 )
 def test_refusals(spec, expected):
     assert expected in refusal(spec)
+
+
+def test_a_run_opens_although_filling_in_took_its_spec_past_the_limits(tmp_path, monkeypatch):
+    spec = save(network(*[linear()] * 20), tmp_path)
+    monkeypatch.setattr(document, "MOST_BYTES", spec.stat().st_size)
+    monkeypatch.setattr(document, "MOST_MARKS", 80)
+    load(spec).save(tmp_path / "run")
+    assert "at most" in refusal(tmp_path / "run/spec.json")
+    assert len(load(tmp_path / "run").weights) == 40
+
+
+def test_a_batch_to_predict_must_fit_in_memory(monkeypatch):
+    monkeypatch.setattr(memory, "machine_bytes", lambda: 10**6)
+    model = load(network(linear(1000), linear()) | {"model": {"name": "m", "batch": 1000}})
+    with pytest.raises(DslcError, match="a batch of predictions would take 4"):
+        model.predict(np.zeros((1, 4)))
 
 
 def test_the_graph_of_a_thousand_layers_is_ten_times_that_of_a_hundred():

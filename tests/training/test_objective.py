@@ -17,7 +17,7 @@ REFUSED = [
     ({"layers": FROZEN}, "no trainable parameter"),
     ({"optimizer": {**ADAM, "momentum": 0.9}}, "momentum: unknown key"),
     ({"optimizer": {"kind": "sgd", "nesterov": True}}, "nesterov: has no effect"),
-    ({"optimizer": {"kind": "lbfgs", "clip_grad_norm": 1}}, "clip_grad_norm: unknown key"),
+    ({"optimizer": {"kind": "lbfgs", "weight_decay": 1}}, "weight_decay: unknown key"),
     ({"optimizer": [{**ADAM, "steps": 2}, ADAM], "training": {}}, "needs its own steps"),
     ({"optimizer": [{**ADAM, "steps": 2}] * 2}, "training.steps: the optimizer's phases"),
     ({"training": {}}, "needs epochs or steps"),

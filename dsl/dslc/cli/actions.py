@@ -18,10 +18,10 @@ def check(arguments: Arguments, console: Console) -> None:
     job = job_of(source)
     model = job.inference if job else bind_example(source)
     graphs = [job.graph(name) for name in job.builders(1)] if job else []
-    model.read_weights()
     backend = backend_of(arguments)
     if job:
-        backend.require_training()
+        job.require_backend(backend)
+    model.read_weights()
     if backend.name != "cpu":
         backend.engine(model.graph)
 

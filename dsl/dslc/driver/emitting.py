@@ -9,6 +9,7 @@ import numpy as np
 from dslc import pipeline
 from dslc.driver.inference import Inference
 from dslc.driver.job import Job
+from dslc.driver.memory import require_room_for
 from dslc.driver.sources import Source, SpecSource
 from dslc.emit.project import project_files
 from dslc.ir import Graph, Node
@@ -53,6 +54,8 @@ def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int
         entries={split: _tensors(entries) for split, entries in feeds.items()},
     )
 
+    tested = [predicting, *([job.step_program()] if job else [])]
+    require_room_for(programs[tested[-1]], "the project's self-test")
     files = project_files(project, backend) | pipeline.generate(programs, backend, model.tf32)
     if parallel:
         generated = pipeline.generate(parallel, backend, model.tf32)
@@ -63,7 +66,6 @@ def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int
         files[scripts.INITIAL_WEIGHTS] = tensor_bytes(job.inference.read_weights())
     if not (job and job.source.is_untrained and job.source is source):
         files[run_folder.WEIGHTS] = tensor_bytes(weights)
-    tested = [predicting, *([job.step_program()] if job else [])]
     rate = job.plan.phases[0].learning_rate if job else 0.0
     files[selftest.RECORD] = _record({name: programs[name] for name in tested}, weights, rate)
     write_generated(folder, files, ".generated.json")

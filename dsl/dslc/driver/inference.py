@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dslc import pipeline
+from dslc.driver.memory import require_room_for
 from dslc.ir import Graph
 from dslc.nn.network import Network, Port
 from dslc.training.feeds import Feed, shapes_of
@@ -36,6 +37,10 @@ class Backend:
     def require_training(self) -> None:
         if self.name == "openvino":
             raise DslcError("the openvino backend only predicts; train with --backend cpu or cuda")
+
+    def require_room(self, graph: Graph, what: str) -> None:
+        if self.name != "cuda":  # whose engine asks the device
+            require_room_for(graph, what)
 
     def engine(self, build: Callable[[str], Graph], tf32: bool = False) -> Engine:
         threads = self.threads or world().threads()
@@ -112,7 +117,12 @@ class Inference:
 
     def engine(self, backend: Backend) -> Engine:
         """An engine that holds the weights."""
-        return holding(backend.engine(self.graph, self.tf32), self.read_weights())
+
+        def build(program: str) -> Graph:
+            backend.require_room(graph := self.graph(program), "a batch of predictions")
+            return graph
+
+        return holding(backend.engine(build, self.tf32), self.read_weights())
 
 
 def holding(engine: Engine, weights: Mapping[str, Array]) -> Engine:

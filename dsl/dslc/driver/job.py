@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 
 from dslc.driver.inference import Backend
-from dslc.driver.memory import require_room_for
 from dslc.driver.sources import SpecSource
 from dslc.driver.targets import fit_targets
 from dslc.ir import Graph
@@ -31,7 +30,9 @@ Builders = dict[str, Callable[[], Graph]]
 
 
 class Job:
-    """Making one finds all that would stop the run before its first step, but for its weights."""
+    """Making one finds all that would stop the run before its first step, but for its weights
+    and its backend.
+    """
 
     def __init__(self, source: SpecSource) -> None:
         self.source, self.spec = source, source.spec
@@ -66,8 +67,6 @@ class Job:
         self.builders(1)
         self.builders(world().size)
         self.plan = self._plan()
-        with self.spec.locating(), within("model", "batch"):
-            require_room_for(self.graph(self.step_program()), "a training step")
         self._compile_seconds = time.perf_counter() - began - self._data_seconds
 
     def _picture(self) -> str | None:
@@ -76,8 +75,13 @@ class Job:
         model = self.inference
         return draw.svg_or_none(draw.draw_layers(model.network, model.outputs, self.sizes[0]))
 
-    def start(self, backend: Backend, console: Console) -> Run:
+    def require_backend(self, backend: Backend) -> None:
         backend.require_training()
+        with self.spec.locating(), within("model", "batch"):
+            backend.require_room(self.graph(self.step_program()), "a training step")
+
+    def start(self, backend: Backend, console: Console) -> Run:
+        self.require_backend(backend)
         run = Run(
             backend.engine(self.graph, self.spec.tf32),
             self.inference.network.name,

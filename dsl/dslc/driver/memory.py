@@ -1,15 +1,26 @@
 """Refusing a model that cannot fit in this machine, before any of it is allocated."""
 
 import os
+import resource
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from dslc import pipeline
 from dslc.ir import Graph, Node
 from dslc_runtime.errors import DslcError
 
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # "max" where there is none
+
 
 def machine_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """The memory that this process may use."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    if (own := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(own)
+    with suppress(OSError, ValueError):
+        limits.append(int(_CONTAINER_LIMIT.read_text()))
+    return min(limits)
 
 
 def require_room(needed: int, what: str) -> None:
@@ -21,7 +32,8 @@ def require_room(needed: int, what: str) -> None:
 
 
 def require_room_for(graph: Graph, what: str) -> None:
-    """Planning takes time, so it is left out where even a buffer for every node would fit."""
+    """Planning takes time, so it is left out where the state or all nodes together decide."""
+    require_room(_bytes_of(graph.inputs.values()), f"the state of {what} alone")
     if _bytes_of(graph.nodes) > machine_bytes():
         require_room(planned_bytes(graph), what)
 

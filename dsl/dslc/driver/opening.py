@@ -36,7 +36,7 @@ def open_source(
         return _sound(SpecSource(read_spec(model, overrides), weights))
     folder = RunFolder(Path(model))
     fitted = folder.read_preprocessing()
-    spec = read_spec(folder.path / run_folder.SPEC, overrides)
+    spec = read_spec(folder.path / run_folder.SPEC, overrides, is_stored=True)
     sizes = {name: spec.dims.get(name, size) for name, size in fitted.sizes.items()}
     fitted = replace(fitted, sizes=sizes)  # `--dim` may ask for a longer series, or another graph
     if not resuming:

@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-LONGEST = 40
+LONGEST = 48
 
 
 class Identifiers:

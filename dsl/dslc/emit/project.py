@@ -8,9 +8,9 @@ from pathlib import Path
 from string import Template
 
 import dslc_runtime
+from dslc.targets.source import LINE_LENGTH, filled_lines
 from dslc_runtime.scripts import Project
 
-LINE_LENGTH = 100
 COMPILER_ONLY = ("pydantic", "typer")
 
 
@@ -60,7 +60,10 @@ def _source(value: object, lead: str, indent: str = "") -> str:
         ]
     elif isinstance(value, dict):
         opening, closing, items = "{", "}", [(f"{key!r}: ", each) for key, each in value.items()]
-    elif isinstance(value, list) and value and not isinstance(value[0], int | float):
+    elif isinstance(value, list) and all(isinstance(each, str | int | float) for each in value):
+        rows = filled_lines([repr(each) for each in value], LINE_LENGTH - len(indent))
+        return "\n".join([f"{indent}{lead}[", *(indent + row for row in rows), f"{indent}]"])
+    elif isinstance(value, list):
         opening, closing, items = "[", "]", [("", each) for each in value]
     else:
         return line

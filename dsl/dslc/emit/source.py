@@ -1,11 +1,14 @@
 """Prints programs as two modules: `model.py`, which launches the kernels in `kernels.py`."""
 
 import textwrap
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 from dslc.emit.identifiers import Identifiers
+from dslc.ir.origin import Origin, in_common
 from dslc.ir.primitives.collective import AllReduce
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.phases import is_scatter
@@ -19,15 +22,18 @@ from dslc.kernels.program import (
     Launch,
     Loop,
     Program,
+    flatten,
+    places_in,
 )
 from dslc.passes.memory_planning import Place
 from dslc.targets.source import LINE_LENGTH, Block, call_lines
 from dslc.targets.target import Target
 from dslc_runtime.engine import Array
+from dslc_runtime.names import MOMENT
 
 CONSTANTS_FILE = "constants.safetensors"
 
-_MODEL = '''"""The model's programs. Each names its buffers, then calls kernels on them in order.
+_MODEL = '''"""The model's programs. Each calls kernels in order, on buffers named as it goes.
 
 An engine calls a program once, to record it, and replays the record. To run one a kernel at a
 time, as in a debugger, call it yourself: `program(engine.memory(name))`.
@@ -68,7 +74,7 @@ class Sources:
 
 
 def print_sources(programs: Mapping[str, Program], target: Target) -> Sources:
-    printer = _Printer(target)
+    printer = _Printer(target, programs.values())
     engine_module, _, engine_class = target.engine.rpartition(".")
     names = Identifiers([*_MODEL_NAMES, engine_class, "read_constants"])
     functions, table = [], ""
@@ -91,8 +97,12 @@ def print_sources(programs: Mapping[str, Program], target: Target) -> Sources:
 
 
 class _Printer:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, programs: Iterable[Program]) -> None:
         self.target = target
+        self._uses: dict[Kernel | CompoundKernel, list[Origin]] = defaultdict(list)
+        for step in (step for program in programs for step in flatten(program.steps)):
+            if not isinstance(step, Communicate):
+                self._uses[step.kernel].append(step.origin)
         self.definitions: list[str] = []
         self.constants: dict[int, tuple[str, Array]] = {}  # by the array's identity
         self._kernels: dict[Kernel | CompoundKernel, str] = {}
@@ -100,29 +110,38 @@ class _Printer:
         self._buffers: dict[Place, str] = {}
 
     def program(self, name: str, program: Program) -> str:
+        """Each buffer is declared, with its shape, just above the first step that uses it."""
         function = Block(f"def {name}(memory)")
         names = Identifiers(_MODEL_NAMES)
         self._buffers = {}
-        for place in sorted(program.places, key=lambda place: place.kind == "temporary"):
-            self._buffers[place] = names.fresh(place.name, place.kind)
-            function.lines.append(
-                f"{self._buffers[place]} = memory.{self._declare(place, program)}"
-            )
-        function.lines.append("" if program.steps else "pass")
-        self._steps(program.steps, function, 0)
+
+        def declare(places: Iterable[Place]) -> None:
+            for place in (place for place in places if place not in self._buffers):
+                buffer = self._buffers[place] = names.fresh(*_words_for(place))
+                word, *arguments = self._declaration(place, program)
+                function.lines += call_lines(f"{buffer} = memory.{word}", arguments, indent=4)
+
+        for heading, steps in groupby(program.steps, _heading):
+            function.lines += [""] * bool(function.lines) + [f"# {heading}"] * bool(heading)
+            for step in steps:
+                declare(places_in([step]))
+                self._steps((step,), function, 0)
+        declare(program.outputs)
+        function.lines = function.lines or ["pass"]
         return "".join(line.rstrip() + "\n" for line in function.render())
 
-    def _declare(self, place: Place, program: Program) -> str:
-        described = f"{place.type.dtype.name!r}, {place.type.shape}"
+    def _declaration(self, place: Place, program: Program) -> list[str]:
+        """The method of `memory`, and its arguments."""
+        described = [repr(place.type.dtype.name), str(place.type.shape)]
         if place.values is not None:
             fresh = f"constant{len(self.constants)}", place.values
-            return f"constant({self.constants.setdefault(id(place.values), fresh)[0]!r})"
+            return ["constant", repr(self.constants.setdefault(id(place.values), fresh)[0])]
         if place.kind == "temporary":
-            return f"temporary({place.offset}, {described})"
+            return ["temporary", str(place.offset), *described]
         if place.kind == "output":
-            return f"output({place.name!r}, {described})"
-        any_rows = ", any_rows=True" * (place.name in program.any_rows)
-        return f"state({place.name!r}, {described}{any_rows})"
+            return ["output", repr(place.name), *described]
+        any_rows = ["any_rows=True"] * (place.name in program.any_rows)
+        return ["state", repr(place.name), *described, *any_rows]
 
     def _steps(self, steps: tuple[Instruction, ...], block: Block, depth: int) -> None:
         for step in steps:
@@ -156,14 +175,15 @@ class _Printer:
         return f"{text}[{', '.join(f't{depth}' for depth, _ in argument.slices)}]"
 
     def _kernel(self, launch: Launch | Compound) -> str:
-        """Equal kernels are printed once, under the names of their first use."""
+        """Equal kernels are printed once. Their buffers have the names of their first use."""
         if launch.kernel not in self._kernels:
             if isinstance(launch, Compound):
                 kind, write = launch.kernel.kind, launch.kernel.source
             else:
                 kind = _kind(launch.kernel)
                 write = partial(self.target.kernel_source, launch.kernel)
-            name = self._kernel_names.fresh(" ".join([*launch.layers[:1], kind]), "layer")
+            words = in_common(self._uses[launch.kernel]).words
+            name = self._kernel_names.fresh(f"{words} {kind}", "layer")
             parameters = Identifiers(self.target.reserved)
             buffers = [parameters.fresh(self._buffers[x.place], "buffer") for x in launch.arguments]
             typed = zip(buffers, launch.arguments, strict=True)
@@ -176,6 +196,24 @@ class _Printer:
             self.definitions.append(f"{comment}\n{write(name, buffers)}")
             self._kernels[launch.kernel] = name
         return self._kernels[launch.kernel]
+
+
+def _heading(step: Instruction) -> str:
+    """Steps in a row with the same heading make a paragraph."""
+    if isinstance(step, Communicate):
+        return "All ranks together"
+    layer, is_forward = step.origin.layer, step.origin.stage == "forward"
+    return layer and (repr(layer) if is_forward else f"{layer!r}, backward")
+
+
+def _words_for(place: Place) -> tuple[str, str]:
+    """What to make a buffer's name from, and the word to use if that is not enough."""
+    if place.values is not None:
+        return f"{place.name} constant", "layer"
+    if place.kind == "input" and place.name.startswith(MOMENT):
+        kind, _, owner = place.name.removeprefix(MOMENT).partition(":")
+        return f"{owner} {kind}", "layer"
+    return place.name, "layer" if place.name else place.kind
 
 
 def _kind(kernel: Kernel) -> str:

@@ -3,7 +3,8 @@
 Build nodes with operators and the functions of `dslc.ir.ops`.
 """
 
-from dslc.ir.graph import Graph, Node, layer_scope
+from dslc.ir.graph import Graph, Node
+from dslc.ir.origin import layer_scope, part_scope
 from dslc.ir.types import IRError, Shape, TensorType
 
-__all__ = ["Graph", "IRError", "Node", "Shape", "TensorType", "layer_scope"]
+__all__ = ["Graph", "IRError", "Node", "Shape", "TensorType", "layer_scope", "part_scope"]

@@ -3,26 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from dslc.ir.origin import Origin, current_origin
 from dslc.ir.types import DType, IRError, Scalar, Shape, TensorType
 from dslc_runtime.engine import Array
-
-_layer: ContextVar[str] = ContextVar("layer", default="")
-
-
-@contextmanager
-def layer_scope(layer: str) -> Iterator[None]:
-    """Nodes made inside remember `layer`, for errors, profiles, drawings and kernel names."""
-    token = _layer.set(layer)
-    try:
-        yield
-    finally:
-        _layer.reset(token)
 
 
 class Primitive:
@@ -43,7 +30,7 @@ class Primitive:
         raise IRError(f"{type(self).__name__} has no gradient")
 
     def __call__(self, *operands: Node) -> Node:
-        return Node(self, operands, self.infer(*(x.type for x in operands)), _layer.get())
+        return Node(self, operands, self.infer(*(x.type for x in operands)), current_origin())
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -53,9 +40,13 @@ class Node:
     op: Primitive
     operands: tuple[Node, ...]
     type: TensorType
-    layer: str
+    origin: Origin
 
     __array_ufunc__ = None  # a NumPy scalar on the left leaves the operator to us
+
+    @property
+    def layer(self) -> str:
+        return self.origin.layer
 
     @property
     def shape(self) -> Shape:
@@ -76,7 +67,7 @@ class Node:
     def with_operands(self, operands: Iterable[Node]) -> Node:
         """The same operation on other operands of the same types."""
         new = tuple(operands)
-        return self if new == self.operands else Node(self.op, new, self.type, self.layer)
+        return self if new == self.operands else Node(self.op, new, self.type, self.origin)
 
     def __repr__(self) -> str:
         return f"<{type(self.op).__name__} {self.type} in {self.layer!r}>"

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 
-from dslc.ir.graph import Graph, Node, Primitive, layer_scope, postorder
+from dslc.ir.graph import Graph, Node, Primitive, postorder
+from dslc.ir.origin import origin_scope
 from dslc.ir.primitives.scan import Scan
 
 Rule = Callable[[Node], Node | None]
@@ -32,7 +33,7 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
 
 
 def _first_match(rules: Sequence[Rule], node: Node) -> Node:
-    with layer_scope(node.layer):
+    with origin_scope(node.origin):
         for rule in rules:
             if replacement := rule(node):
                 return replacement
@@ -43,7 +44,7 @@ def rebuild(graph: Graph, build: Callable[[Node, Node], Node]) -> Graph:
     """One sweep. `build` gets each node, and its copy on the new operands, and gives its heir."""
     heirs: dict[Node, Node] = {}
     for node in graph.nodes:
-        with layer_scope(node.layer):
+        with origin_scope(node.origin):
             heirs[node] = build(node, node.with_operands(heirs[x] for x in node.operands))
     return Graph({name: heirs[node] for name, node in graph.outputs.items()})
 

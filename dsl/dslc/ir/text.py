@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from dslc.ir.affine import Affine
-from dslc.ir.graph import Graph, Node, Primitive, layer_scope
+from dslc.ir.graph import Graph, Node, Primitive
+from dslc.ir.origin import layer_scope
 from dslc.ir.types import IRError, TensorType, require
 from dslc.ir.verify import verify
 from dslc_runtime.state import dtype_named

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from dslc.ir.origin import Origin
 from dslc.ir.primitives.call import Fused
 from dslc.ir.primitives.collective import Collective
 from dslc.ir.primitives.scan import Scan
+from dslc.ir.primitives.view import View
 from dslc.kernels.building import build_kernel, copy_kernel
 from dslc.kernels.program import Argument, Communicate, Instruction, Launch, Loop, Program
 from dslc.passes.memory_planning import Copy, Place, Plan, Step
@@ -37,7 +39,7 @@ class _Scope:
             if isinstance(step, Copy):
                 if step.source.type.size:
                     arguments = self.argument(step.source), self.argument(step.target)
-                    yield Launch(copy_kernel(step.source.type), arguments, ())
+                    yield Launch(copy_kernel(step.source.type), arguments, (), Origin(part="copy"))
                 continue
             match step.node.op:
                 case Fused() as op if 0 not in op.sizes:
@@ -53,9 +55,12 @@ class _Scope:
         # State that is updated in place is one buffer, and not an input beside an output.
         first_name = {place: name for name, place in reversed(places.items())}
         kernel, names = build_kernel(op, {name: first_name[p] for name, p in places.items()})
-        computing = [step.node, *(node for node in op.body.nodes if node.operands)]
-        layers = dict.fromkeys(node.layer for node in computing if node.layer)
-        return Launch(kernel, tuple(self.argument(places[name]) for name in names), tuple(layers))
+        # A view may be another layer's too, since equal ones are merged.
+        computing = [x for x in op.body.nodes if x.operands and not isinstance(x.op, View)]
+        origins = [node.origin for node in (step.node, *computing)]
+        layers = tuple(dict.fromkeys(origin.layer for origin in origins if origin.layer))
+        origin = next((each for each in origins if each.stage == "update"), origins[0])
+        return Launch(kernel, tuple(self.argument(places[name]) for name in names), layers, origin)
 
     def _loop(self, op: Scan, step: Step) -> Loop:
         assert step.body is not None and step.workspace is not None
@@ -65,4 +70,4 @@ class _Scope:
             if name in op.sequences or name not in op.names:
                 bound[name] = Argument(whole.place, (*whole.slices, (self.depth, op.length)))
         body = _Scope(bound, self.arena_start + step.workspace.offset, self.depth + 1)
-        return Loop(op.length, op.reverse, tuple(body.lower(step.body)), step.node.layer)
+        return Loop(op.length, op.reverse, tuple(body.lower(step.body)), step.node.origin)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from dslc.ir.origin import Origin
 from dslc.ir.primitives.collective import Collective
 from dslc.kernels.kernel import Kernel
 from dslc.passes.memory_planning import Place
@@ -28,6 +29,7 @@ class Launch:
     kernel: Kernel
     arguments: tuple[Argument, ...]  # one for each of the kernel's buffers
     layers: tuple[str, ...]
+    origin: Origin  # of the work that names it
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Loop:
     length: int
     reverse: bool
     steps: tuple[Instruction, ...]
-    layer: str
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Compound:
     kernel: CompoundKernel
     arguments: tuple[Argument, ...]
     layers: tuple[str, ...]
+    origin: Origin
 
 
 Instruction = Launch | Loop | Communicate | Compound
@@ -81,20 +84,17 @@ class Program:
     def launches(self) -> list[Launch]:
         return [step for step in flatten(self.steps) if isinstance(step, Launch)]
 
-    @property
-    def places(self) -> list[Place]:
-        """In order of first use."""
-        used = (
-            (step.source, step.result) if isinstance(step, Communicate) else step.arguments
-            for step in flatten(self.steps)
-        )
-        touched = (argument.place for some in used for argument in some)
-        return list(dict.fromkeys([*touched, *self.outputs]))
 
-
-def flatten(steps: tuple[Instruction, ...]) -> Iterator[Launch | Communicate | Compound]:
+def flatten(steps: Sequence[Instruction]) -> Iterator[Launch | Communicate | Compound]:
     for step in steps:
         if isinstance(step, Loop):
             yield from flatten(step.steps)
         else:
             yield step
+
+
+def places_in(steps: Sequence[Instruction]) -> Iterator[Place]:
+    """Once for each use."""
+    for step in flatten(steps):
+        used = (step.source, step.result) if isinstance(step, Communicate) else step.arguments
+        yield from (argument.place for argument in used)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from dslc.ir import Node, ops
+from dslc.ir import Node, ops, part_scope
 from dslc.layers.base import ActivationName, Manual, Masked, expect_axes, expect_divisible
 from dslc.layers.dense import project
 from dslc.layers.initializers import fan_in_uniform, xavier_uniform, zeros
@@ -47,17 +47,17 @@ class Attending(Masked):
                 for name, source in sources.items()
             ]
         bias = scope.bias("in_proj_bias", [3 * width], zeros) if self.bias else None
-        if memory is x:
-            projected = ops.split(linear(x, packed, bias), 3, -1)
-        else:
-            biases = [None] * 3 if bias is None else ops.split(bias, 3, 0)
-            projected = list(map(linear, sources.values(), weights, biases))
+        with part_scope("in_proj"):
+            if memory is x:
+                projected = ops.split(linear(x, packed, bias), 3, -1)
+            else:
+                biases = [None] * 3 if bias is None else ops.split(bias, 3, 0)
+                projected = list(map(linear, sources.values(), weights, biases))
         mixed = self.mix(scope, *(split_heads(each, heads) for each in projected))
-        return linear(
-            mixed,
-            scope.weight("out_proj.weight", [width, width], fan_in_uniform(width)),
-            scope.bias("out_proj.bias", [width], zeros) if self.bias else None,
-        )
+        weight = scope.weight("out_proj.weight", [width, width], fan_in_uniform(width))
+        bias = scope.bias("out_proj.bias", [width], zeros) if self.bias else None
+        with part_scope("out_proj"):
+            return linear(mixed, weight, bias)
 
 
 class MultiheadAttention(Attending):
@@ -142,7 +142,9 @@ class Attention(Attending):
     kind: Literal["attention"]
     num_kv_heads: Size | None = Field(None, description="By default `num_heads`.")
     head_dim: Size | None = Field(None, description="By default `width / num_heads`.")
-    rope_theta: Positive | None = Field(None, description="Turns on rotary positions.")
+    rope_theta: Positive | None = Field(
+        None, description="Turns on rotary positions, which pair the halves of a head."
+    )
 
     def build(self, scope: Scope, x: Node) -> Node:
         expect_axes(x, "batch", "time", "width")

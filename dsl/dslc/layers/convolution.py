@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from dslc.ir import Node, ops
+from dslc.ir import Node, ops, part_scope
 from dslc.layers.base import Layer, Manual, expect_axes, expect_divisible
 from dslc.layers.initializers import fan_in_uniform, fans
 from dslc.layers.scope import Scope
@@ -47,7 +47,8 @@ def kernel_and_bias(
 def pointwise(scope: Scope, x: Node, channels: int) -> Node:
     """A convolution of width 1."""
     weight, bias = kernel_and_bias(scope, [channels, x.shape[1], *[1] * (x.ndim - 2)], channels)
-    return add_channel_bias(ops.convolve(x, weight), bias)
+    with part_scope(scope.part):
+        return add_channel_bias(ops.convolve(x, weight), bias)
 
 
 class Grouped(Spatial):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from dslc.ir import Node, ops
+from dslc.ir import Node, ops, part_scope
 from dslc.layers import initializers
 from dslc.layers.base import Layer, Manual, expect_at_least
 from dslc.layers.scope import Scope
@@ -18,7 +18,8 @@ def project(scope: Scope, x: Node, width: int, bias: bool = True) -> Node:
     expect_at_least(x, 1)
     start = initializers.fan_in_uniform(x.shape[-1])
     weight = scope.weight("weight", [width, x.shape[-1]], start)
-    return linear(x, weight, scope.bias("bias", [width], start) if bias else None)
+    with part_scope(scope.part):
+        return linear(x, weight, scope.bias("bias", [width], start) if bias else None)
 
 
 class Linear(Layer):
@@ -92,7 +93,7 @@ class SwiGlu(Layer):
         "`[…, width]` → the same",
         "the linear layers `gate_proj`, `up_proj` and `down_proj`",
         torch="LlamaMLP, in transformers",
-        paddle="incubate.nn.functional.swiglu, between linear layers",
+        paddle="nn.functional.swiglu, between linear layers",
     )
 
     kind: Literal["swiglu"]

@@ -11,7 +11,7 @@ from dslc.layers.scope import Scope
 from dslc.nn.linear import linear
 from dslc.options import OptionError, Size
 
-PARAMETERS = "`weight` `[out_features, in]`, `bias` `[out_features]`"
+PARAMETERS = "`weight` `[out_features, in]`, drawn as `xavier_uniform`; `bias` `[out_features]`"
 
 
 def _send(x: Node, sources: Node, targets: Node, count: int) -> Node:

@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from dslc.ir import Node, ops
+from dslc.ir import Node, ops, part_scope
 from dslc.layers.base import Layer, Manual, expect_at_least
 from dslc.layers.initializers import ones, zeros
 from dslc.layers.scope import Scope
@@ -16,8 +16,9 @@ from dslc.options import NonNegative, OptionError, Probability
 
 
 def layer_norm(scope: Scope, x: Node, eps: float, bias: bool, redrawn: bool = False) -> Node:
-    y = normalization.layer_norm(x, eps) * _gain(scope, x.shape[-1], redrawn)
-    return y + scope.parameter("bias", x.shape[-1:], zeros) if bias else y
+    with part_scope(scope.part):
+        y = normalization.layer_norm(x, eps) * _gain(scope, x.shape[-1], redrawn)
+        return y + scope.parameter("bias", x.shape[-1:], zeros) if bias else y
 
 
 def _gain(scope: Scope, size: int, redrawn: bool) -> Node:

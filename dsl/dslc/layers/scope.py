@@ -42,6 +42,11 @@ class Scope:
     def dtype(self) -> DType:
         return self.builder.dtype
 
+    @property
+    def part(self) -> str:
+        """The path within the layer."""
+        return self.path[len(self.layer) + 1 :]
+
     def child(self, name: str) -> Scope:
         """The scope of a part, whose parameters' names start with `name`."""
         return replace(self, path=f"{self.path}.{name}", owner=f"{self.owner}.{name}")

@@ -50,7 +50,7 @@ class SpectralConv1d(Spectral):
 
     manual = Manual(
         "`[batch, in, length]` → `[batch, out_channels, length]`",
-        "`weight` `[in, out_channels, modes, 2]`",
+        "`weight` `[in, out_channels, modes, 2]`, the last axis real and imaginary",
         torch="fft.rfft, fft.irfft",
         onnx="DFT",
         paddle="fft.rfft, fft.irfft",

@@ -99,7 +99,9 @@ class Mixer(Layer):
 
 
 class Mamba(Mixer):
-    """Gu and Dao's mixer: a causal convolution, then a selective scan, gated and projected back."""
+    """Gu and Dao's mixer: a causal convolution, then a selective scan, gated and projected back.
+    The scan's step length is made through a rank of `ceil(channels / 16)`.
+    """
 
     manual = Manual(
         "`[batch, time, channels]` → the same",

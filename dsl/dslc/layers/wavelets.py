@@ -39,7 +39,7 @@ class Dwt(Layer):
 
 
 class Dwt1d(Dwt):
-    """Each channel becomes its low band, then its high band. There is no padding."""
+    """One level, at stride 2 with no padding. Each channel becomes its low band, then its high."""
 
     manual = Manual(
         "`[batch, channels, n]` → `[batch, 2*channels, (n - taps)//2 + 1]`",
@@ -55,8 +55,8 @@ class Dwt1d(Dwt):
 
 
 class Dwt2d(Dwt):
-    """Each channel becomes four, in PyWavelets' order: the approximation, then the horizontal,
-    vertical and diagonal details. There is no padding.
+    """As `dwt1d`, along two axes. Each channel becomes four, in PyWavelets' order: the
+    approximation, then the horizontal, vertical and diagonal details.
     """
 
     manual = Manual(

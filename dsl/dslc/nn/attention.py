@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dslc.ir import Node, ops
+from dslc.ir import Node, ops, part_scope
 from dslc.nn.activations import softmax
 
 
@@ -33,7 +33,8 @@ def attend(
     batch, time, heads, size = queries.shape
     groups = keys.shape[2]
     grouped = ops.reshape(queries, [batch, time, groups, heads // groups, size])
-    scores = ops.einsum("bqghd,bkgd->bghqk", grouped, keys) * (1 / math.sqrt(size))
+    with part_scope("scores"):
+        scores = ops.einsum("bqghd,bkgd->bghqk", grouped, keys) * (1 / math.sqrt(size))
 
     visible = None
     if causal_positions is not None:
@@ -43,12 +44,14 @@ def attend(
         visible = present if visible is None else visible & present
     if visible is not None:
         scores = ops.where(visible, scores, float(np.finfo(scores.dtype).min))
-    weights = softmax(scores)
+    with part_scope("softmax"):
+        weights = softmax(scores)
     if visible is not None and real is not None:
         weights = ops.where(visible, weights, 0)
     if dropout:
         weights = dropout(weights)
-    mixed = ops.einsum("bghqk,bkgd->bqghd", weights, values)
+    with part_scope("attended"):
+        mixed = ops.einsum("bghqk,bkgd->bqghd", weights, values)
     return ops.reshape(mixed, [batch, time, heads, values.shape[-1]])
 
 

@@ -48,4 +48,4 @@ def _trim(call: Node, op: Scan, wanted: set[str]) -> Node:
     operands = {name: x for name, x in zip(op.names, call.operands, strict=True) if name in needed}
     sequences = tuple(name for name in op.sequences if name in needed)
     lean = replace(op, body=body, names=tuple(operands), sequences=sequences)
-    return Node(lean, tuple(operands.values()), call.type, call.layer)
+    return Node(lean, tuple(operands.values()), call.type, call.origin)

@@ -13,8 +13,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dslc.ir import Graph, Node, Shape, layer_scope, ops
+from dslc.ir import Graph, Node, Shape, ops
 from dslc.ir.affine import Affine
+from dslc.ir.origin import origin_scope
 from dslc.ir.primitives.call import Result, result
 from dslc.ir.primitives.contract import Contract, Convolve
 from dslc.ir.primitives.custom import CustomGradient
@@ -59,7 +60,7 @@ class _Decoder:
     def build(self) -> Graph:
         demands = self._demands()
         for number, node in enumerate(self._graph.nodes):
-            with layer_scope(node.layer):
+            with origin_scope(node.origin):
                 # A cache is filled from a direct part, and other parts are cut from the whole.
                 axes = range(node.ndim)
                 order = [*(axis for axis in axes if self._is_direct(node, axis)), WHOLE, *axes]

@@ -8,9 +8,10 @@ product's epilogue, and a softmax or a norm with its reductions is one pass over
 import math
 from dataclasses import dataclass, field
 
-from dslc.ir import Graph, Node, Shape, layer_scope, ops
+from dslc.ir import Graph, Node, Shape, ops
 from dslc.ir.affine import Affine, identity_index
 from dslc.ir.graph import postorder
+from dslc.ir.origin import origin_scope
 from dslc.ir.primitives.call import Fused, result
 from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.indexing import Scatter
@@ -165,10 +166,12 @@ def _outline(graph: Graph, grouping: _Grouping, stored: set[Node]) -> Graph:
         body, operands = _body(outputs, group, grouping.sources)
         indices = tuple(group.members[x] for x in outputs.values())
         op = Fused(body, tuple(operands), group.sizes, group.inner, indices)
-        with layer_scope(first.layer):
+        with origin_scope(first.origin):
             call = op(*(heirs.get(x, x) for x in operands.values()))
         for name, node in outputs.items():
-            with layer_scope(node.layer):
+            # An activation or a residual sum says less about a result than the part that it ends.
+            is_vague = node.layer == first.layer and not node.origin.part
+            with origin_scope(first.origin if is_vague else node.origin):
                 heirs[node] = result(call, name)
     return Graph({name: heirs.get(node, node) for name, node in graph.outputs.items()})
 

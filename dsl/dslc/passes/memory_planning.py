@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,7 +22,7 @@ from dslc_runtime.engine import Array
 
 @dataclass(eq=False)
 class Place:
-    """Memory for a tensor. Inputs and outputs go by their names, and temporaries by a layer's."""
+    """Memory for a tensor. Inputs and outputs go by their names, and others by their origin."""
 
     kind: Literal["input", "output", "constant", "temporary"]
     name: str
@@ -77,7 +77,8 @@ class _Planner:
             if isinstance(node.op, Input):
                 self.places[node] = self.inputs[node.op.name]
             elif isinstance(node.op, Constant):
-                self.places[node] = Place("constant", node.layer, node.type, values=node.op.values)
+                name = node.origin.words
+                self.places[node] = Place("constant", name, node.type, values=node.op.values)
             elif is_step(node):
                 for source in map(storage_of, node.operands):
                     self.uses[source] += 1
@@ -106,7 +107,7 @@ class _Planner:
     def _place(self, node: Node) -> Place:
         node = storage_of(node)
         if node not in self.places:
-            self.places[node] = Place("temporary", node.layer, node.type)
+            self.places[node] = Place("temporary", node.origin.words, node.type)
         return self.places[node]
 
     def _can_overwrite(
@@ -131,7 +132,7 @@ class _Planner:
         return {
             name: self._place(used[name])
             if name in used
-            else Place("temporary", call.layer, call.op.result_type(name))
+            else Place("temporary", call.origin.words, call.op.result_type(name))
             for name in call.op.body.outputs
         }
 
@@ -149,7 +150,7 @@ class _Planner:
         operands = [self._place(x) for x in node.operands]
         if isinstance(node.op, Scan):
             body = plan_memory(node.op.body, node.op.carries)
-            workspace = Place("temporary", node.layer, TensorType((body.arena_bytes,), BYTE))
+            workspace = Place("temporary", node.origin.words, TensorType((body.arena_bytes,), BYTE))
             yield Step(node, operands, results, body, workspace)
         else:
             yield Step(node, operands, results)
@@ -193,19 +194,25 @@ def _allocate(steps: list[Step | Copy]) -> int:
     touched = []
     for step in steps:
         if isinstance(step, Copy):
-            places = [step.source, step.target]
+            touched.append([step.source, step.target])
         else:
-            places = [*step.operands, *step.results.values(), *filter(None, [step.workspace])]
-        touched.append([place for place in dict.fromkeys(places) if place.kind == "temporary"])
-    last_use = {place: turn for turn, places in enumerate(touched) for place in places}
+            workspace = [step.workspace] if step.workspace else []
+            touched.append([*step.operands, *step.results.values(), *workspace])
+    offsets, arena_bytes = assign_offsets(touched)
+    for place, offset in offsets.items():
+        place.offset = offset
+    return arena_bytes
+
+
+def assign_offsets(touched: Sequence[Iterable[Place]]) -> tuple[dict[Place, int], int]:
+    """An offset for each temporary that these steps touch in turn, and the size of the arena."""
+    steps = [[x for x in dict.fromkeys(places) if x.kind == "temporary"] for places in touched]
+    last_use = {place: turn for turn, places in enumerate(steps) for place in places}
     arena = Arena()
-    live = set()
-    for turn, places in enumerate(touched):
-        for place in places:
-            if place not in live:
-                live.add(place)
-                place.offset = arena.allocate(place.type.nbytes)
+    offsets: dict[Place, int] = {}
+    for turn, places in enumerate(steps):
+        offsets |= {x: arena.allocate(x.type.nbytes) for x in places if x not in offsets}
         for place in places:
             if last_use[place] == turn:
-                arena.release(place.offset, place.type.nbytes)
-    return arena.size
+                arena.release(offsets[place], place.type.nbytes)
+    return offsets, arena.size

@@ -3,20 +3,27 @@
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dslc.spec.outline import Outline
 from dslc.spec.overrides import apply_override
-from dslc.spec.text import MOST_BYTES, Outline, parse_json, repeats_a_key
+from dslc.spec.text import parse_json
 from dslc_runtime.problems import JsonPath, Problem, SpecError
+
+MOST_BYTES = 8 * 2**20
+MOST_MARKS = 500_000  # commas and opening brackets, which count the values with no need to parse
 
 
 class Document:
-    def __init__(self, text: str, file: Path | None, overrides: Sequence[str]) -> None:
-        self._text = text
+    def __init__(self, text: str, file: Path | None, overrides: Sequence[str], room: int) -> None:
+        """`room` multiplies the limits on its size."""
+        if sum(map(text.count, ",[{")) > MOST_MARKS * room:
+            message = f"a spec holds at most {MOST_MARKS:,} values; move inline data to a file"
+            raise SpecError([Problem((), message, str(file or ""))])
+        self._outline = Outline(text)
         self.file = file
         self.root = parse_json(text, str(file or "the spec"))
         self._overridden: list[tuple[JsonPath, str]] = []
@@ -27,12 +34,12 @@ class Document:
             self._overridden.append((path, f"--set {override.partition('=')[0]}"))
 
     @classmethod
-    def read(cls, file: Path, overrides: Sequence[str]) -> "Document":
+    def read(cls, file: Path, overrides: Sequence[str], room: int) -> "Document":
         try:
             with file.open("rb") as stream:
-                content = stream.read(MOST_BYTES + 1)
-            if len(content) <= MOST_BYTES:
-                return cls(content.decode(json.detect_encoding(content)), file, overrides)
+                content = stream.read(MOST_BYTES * room + 1)
+            if len(content) <= MOST_BYTES * room:
+                return cls(content.decode(json.detect_encoding(content)), file, overrides, room)
             message = f"a spec is at most {MOST_BYTES >> 20} MiB; move inline data to a file"
         except OSError as error:
             message = f"cannot read it: {error.strerror}"
@@ -46,14 +53,12 @@ class Document:
             text = json.dumps(dict(spec), default=_plain)
         except (TypeError, ValueError, RecursionError) as error:
             raise SpecError([Problem((), f"the spec is not JSON: {error}")]) from None
-        return cls(text, None, overrides)
+        return cls(text, None, overrides, room=1)
 
     def repeated_keys(self) -> list[Problem]:
-        if not (self.file and repeats_a_key(self._text)):
-            return []
         return [
             Problem(path, "this key is repeated; keep one", str(self.file), line)
-            for path, line in self._outline.repeated
+            for path, line in (self._outline.repeated_keys() if self.file else ())
         ]
 
     def error(self, problems: Iterable[Problem]) -> SpecError:
@@ -72,14 +77,10 @@ class Document:
 
     def option_that_set(self, path: JsonPath) -> str | None:
         for changed, option in reversed(self._overridden):
-            holds_change = changed[: len(path)] == path and path not in self._outline.lines
+            holds_change = changed[: len(path)] == path and path not in self._outline
             if path[: len(changed)] == changed or holds_change:
                 return option
         return None
-
-    @cached_property
-    def _outline(self) -> Outline:
-        return Outline.of(self._text)
 
     def _as_written(self, path: JsonPath) -> JsonPath:
         """Drop the index into a list of one that was written without its brackets."""

@@ -9,15 +9,15 @@ from dslc_runtime.problems import JsonPath, Problem
 MOST_LAYERS = 10_000
 MOST_FORMULA_CHARACTERS = 250_000
 MOST_NESTED_BLOCKS = 16
-MOST_LISTED = 1_000  # inputs, outputs, terms of the loss, phases
+MOST_LISTED = 1_000  # inputs, outputs, terms of the loss, phases, blocks
 
 _Placed = tuple[JsonPath, Any]  # a layer
 
 
 def exceeded(root: dict[str, Any]) -> Iterator[Problem]:
     """Take only the first: the walk goes on for as long as the spec is too large."""
-    for key in ("inputs", "outputs", "loss", "optimizer"):
-        if len(items(root.get(key))) > MOST_LISTED:
+    for key in ("inputs", "outputs", "loss", "optimizer", "blocks"):
+        if isinstance(root.get(key), list | dict) and len(root[key]) > MOST_LISTED:
             yield Problem((key,), f"lists over {MOST_LISTED:,}; shorten it")
     blocks = root["blocks"] if isinstance(root.get("blocks"), dict) else {}
     bodies = [((), root), *((("blocks", name), block) for name, block in blocks.items())]

@@ -22,12 +22,15 @@ def load_spec(source: SpecLike, overrides: Sequence[str] = ()) -> Spec:
     return spec
 
 
-def read_spec(source: SpecLike, overrides: Sequence[str] = ()) -> Spec:
-    """As `load_spec`, but a spec that can be checked further comes back with its `problems`."""
+def read_spec(source: SpecLike, overrides: Sequence[str] = (), is_stored: bool = False) -> Spec:
+    """As `load_spec`, but a spec that can be checked further comes back with its `problems`.
+
+    One that a run has stored may have grown past the limits on size, by being filled in.
+    """
     if isinstance(source, Mapping):
         document = Document.of(source, overrides)
     else:
-        document = Document.read(Path(source), overrides)
+        document = Document.read(Path(source), overrides, room=8 if is_stored else 1)
     version = document.root.get("schema_version")
     if type(version) is not int or version not in _READERS:
         fault = "this key is required" if version is None else f"{version!r:.40} is not known"

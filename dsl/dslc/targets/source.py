@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -29,9 +30,21 @@ def call_lines(function: str, arguments: Sequence[str], indent: int = 0) -> list
     whole = f"{function}({', '.join(arguments)})"
     if len(whole) <= room:
         return [whole]
+    return [f"{function}(", *filled_lines(arguments, room), ")"]
+
+
+def filled_lines(items: Sequence[str], room: int) -> list[str]:
+    """The items of a call or a list, indented, and as many to a line as fit."""
     filled: list[str] = []
-    for argument in arguments:
-        if not filled or len(filled[-1]) + len(argument) >= room:
+    for item in items:
+        if not filled or len(filled[-1]) + len(item) + 2 > room:
             filled.append("   ")
-        filled[-1] += f" {argument},"
-    return [f"{function}(", *filled, ")"]
+        filled[-1] += f" {item},"
+    return filled
+
+
+def import_lines(package: str, words: frozenset[str], source: str) -> str:
+    """The imports of a target's `kernel`, and of the words of its language that `source` uses."""
+    used = "".join(f"    {word},\n" for word in sorted(words & {*re.findall(r"\w+", source)}))
+    language = f"from {package}.language import (\n{used})\n" if used else ""
+    return f"from {package}.kernel import kernel\n{language}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dslc.ir import Node, Shape, layer_scope, ops
+from dslc.ir import Node, Shape, layer_scope, ops, part_scope
 from dslc_runtime import names
 from dslc_runtime.data.split import Entry, Scaling
 
@@ -62,7 +62,8 @@ def _counting(start: Node, count: int) -> Node:
 
 
 def _gather(split: str, feeds: Mapping[str, Feed], places: Node) -> Batch:
-    rows = ops.gather(ops.input(names.rows(split), (ANY_ROWS,), np.int64), places)
+    with part_scope("rows"):
+        rows = ops.gather(ops.input(names.rows(split), (ANY_ROWS,), np.int64), places)
     batch = Batch({}, {})
     for name, feed in feeds.items():
         with layer_scope(name):

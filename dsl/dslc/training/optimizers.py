@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from dslc.ir import Node, ops
+from dslc.ir import Node, ops, part_scope
 from dslc.options import Count, NonNegative, OptionError, Options, Positive
 from dslc.training.schedules import Schedule
 from dslc_runtime import names
@@ -96,8 +96,10 @@ class AdamFamily(FirstOrder):
         first, second = self.betas
         # A running average of ones is 1 - beta**t, with no power and no cancellation.
         root = ops.sqrt(scalars.average("second_correction", 1.0, second))
-        step_size = rate * root / scalars.average("first_correction", 1.0, first)
-        floor = self.eps * root
+        with part_scope("step size"):
+            step_size = rate * root / scalars.average("first_correction", 1.0, first)
+        with part_scope("eps"):
+            floor = self.eps * root
 
         def move(gradient: Node, memory: Memory) -> Node:
             mean = memory.average("exp_avg", gradient, first)

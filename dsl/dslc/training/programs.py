@@ -9,6 +9,7 @@ import numpy as np
 
 from dslc.autodiff import gradients
 from dslc.ir import Graph, Node, layer_scope, ops
+from dslc.ir.origin import Origin, origin_scope, part_scope
 from dslc.ir.primitives.leaves import Fill
 from dslc.nn.network import Mode, Network, Parameter
 from dslc.options import OptionError
@@ -57,7 +58,8 @@ class Programs:
             rate = self._rate(optimizer)
             update = optimizer.rule(rate, Memory("all", rate, outputs))
         for parameter, weight in backward.weights.items():
-            with layer_scope(parameter.layer):
+            part = parameter.name.removeprefix(f"{parameter.layer}.")
+            with origin_scope(Origin(parameter.layer, part, "update")):
                 memory = Memory(parameter.name, weight, outputs)
                 outputs[parameter.name] = update(weight, backward.gradients[parameter], memory)
         with layer_scope("loss"):
@@ -94,7 +96,8 @@ class Programs:
 
     def backward(self, optimizer: Phased, rows: int, share: int) -> Backward:
         start = counter(names.CURSOR)
-        mode = Mode(training=True, key=counter(names.SEED) * SEED_SPACING + counter(names.STEP))
+        with part_scope("random key"):
+            mode = Mode(training=True, key=counter(names.SEED) * SEED_SPACING + counter(names.STEP))
         if share != rows:
             first_row = counter(names.FIRST_ROW)
             start += first_row

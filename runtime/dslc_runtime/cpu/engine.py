@@ -16,7 +16,7 @@ from dslc_runtime.cpu.kernel import Launch, recorder
 from dslc_runtime.cpu.launcher import Table
 from dslc_runtime.cpu.replay import replay
 from dslc_runtime.cpu.settings import is_checked
-from dslc_runtime.engine import Array, KernelTime
+from dslc_runtime.engine import Array, KernelTime, kernel_times
 from dslc_runtime.program import Program, Shape
 from dslc_runtime.state import HostState, aligned_zeros, dtype_named
 
@@ -144,11 +144,6 @@ class CpuEngine(HostState):
                 table.run()
             for name, values in saved.items():
                 self.write(name, values)
-        lines: dict[tuple[Any, ...], list[float]] = {}
-        for table in tables:
-            for launch, each in zip(table.launches, table.seconds / rounds, strict=True):
-                lines.setdefault((launch.kernel, launch.layers), []).append(float(each))
-        return [
-            KernelTime(k.name, layers, sum(each), k.flops * len(each), k.bytes_moved * len(each))
-            for (k, layers), each in lines.items()
-        ]
+        return kernel_times(
+            timed for x in tables for timed in zip(x.launches, x.seconds / rounds, strict=True)
+        )

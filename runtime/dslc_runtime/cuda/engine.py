@@ -12,7 +12,7 @@ import numpy as np
 from dslc_runtime.cuda.device import Buffer, Device
 from dslc_runtime.cuda.kernel import Launch, recorder
 from dslc_runtime.cuda.state import DeviceState
-from dslc_runtime.engine import Array, KernelTime
+from dslc_runtime.engine import Array, KernelTime, kernel_times
 from dslc_runtime.program import Program, Shape
 from dslc_runtime.state import dtype_named
 
@@ -148,13 +148,7 @@ class CudaEngine(DeviceState):
             rounds.append([self.device.seconds(launch) for launch in launches])
             for name, values in saved.items():
                 self.write(name, values)
-        lines: dict[tuple[Any, ...], list[float]] = {}
-        for launch, seconds in zip(launches, np.min(rounds, axis=0), strict=True):
-            lines.setdefault((launch.kernel, launch.layers), []).append(float(seconds))
-        return [
-            KernelTime(k.name, layers, sum(each), k.flops * len(each), k.bytes_moved * len(each))
-            for (k, layers), each in lines.items()
-        ]
+        return kernel_times(zip(launches, np.min(rounds, axis=0), strict=True))
 
 
 def _replay(device: Device, record: list[Launch | Action]) -> Callable[[int], None]:

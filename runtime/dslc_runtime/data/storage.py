@@ -26,8 +26,14 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
             f"the data needs {size / 1e9:,.1f} GB, more than is free in {folder}; "
             "use fewer rows, or set TMPDIR to a larger disk"
         )
-    with tempfile.TemporaryFile() as file:
-        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+    try:
+        with tempfile.TemporaryFile() as file:
+            return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+    except OSError as error:
+        raise DslcError(
+            f"cannot map {size / 1e9:,.1f} GB of data in {folder} ({error.strerror}); "
+            "use fewer rows"
+        ) from error
 
 
 def stored_as(values: Array, dtype: DTypeLike) -> Array:

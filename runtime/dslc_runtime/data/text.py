@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from dslc_runtime.data.messages import reading
+from dslc_runtime.data.messages import reading, warn
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the later, the more files happen to fit
+_MOST_CHAOS = 0.2  # the library's own bound. Other scripts are over it when read as Windows-1252
 _SAMPLE_BYTES = 1 << 18
 
 
@@ -29,12 +30,14 @@ def find_encoding(path: Path) -> str:
 
     # Its scores favour prose, and would refuse or misread cells such as "½" and "µm".
     matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
-    if not matches:
-        raise DslcError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252; "
-            "save it as UTF-8, or set data.encoding"
-        )
-    return min((match.encoding for match in matches), key=_ENCODINGS.index)
+    best = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    way_out = "save it as UTF-8, or set data.encoding"
+    if best is None or (best.encoding == "cp1252" and best.chaos > _MOST_CHAOS):
+        raise DslcError(f"{path} does not look like UTF-8, UTF-16 or Windows-1252; {way_out}")
+    if best.encoding == "cp1252":
+        letters = "".join(dict.fromkeys(each for each in str(best) if not each.isascii()))[:20]
+        warn(f"{path} is read as Windows-1252, and holds {letters!r}; if it should not, {way_out}")
+    return best.encoding
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

@@ -173,6 +173,28 @@ def test_what_comes_late_in_a_long_file_counts(tmp_path):
         assert data.preprocessing.inputs["x"].columns[1].values == ["plain", "½ µm"]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", "Омск Тула"),
+        ("cp1253", "Αθήνα Πάτρα"),
+        ("cp932", "東京 大阪"),
+        ("gbk", "北京 上海"),
+    ],
+)
+def test_another_script_is_refused_and_not_misread(tmp_path, encoding, words):
+    path = write(tmp_path, "city,target\n{},1\n{},2\n".format(*words.split()).encode(encoding))
+    with pytest.raises(DslcError, match=r"set data\.encoding"):
+        load_data(path)
+    (column,) = load_data(path, encoding=encoding).preprocessing.inputs["x"].columns
+    assert column.values == sorted(words.split())
+
+
+def test_another_latin_code_page_cannot_be_told_apart_so_the_letters_are_shown(tmp_path, caplog):
+    load_data(write(tmp_path, "city,target\nGdańsk,1\nPoznań,2\n".encode("cp1250")))
+    assert "is read as Windows-1252, and holds 'ñ'" in caplog.text
+
+
 def test_settings_overrule_what_would_be_found(tmp_path):
     text = "a:b:c\nгород:target\nОмск:-999\nТула:1\nОмск:2\n".encode("cp1251")
     settings = {"encoding": "cp1251", "delimiter": ":", "skip_rows": 1, "missing": ["-999"]}

@@ -5,7 +5,7 @@ import pytest
 from dslc.autodiff import gradients
 from dslc.ir import Graph, ops
 from dslc.ir.types import FLOAT32
-from dslc.kernels.program import Compound, Loop
+from dslc.kernels.program import Compound, Loop, places_in
 from dslc.nn.attention import attend
 from dslc.pipeline import compile_graph
 from dslc.targets.cuda import CudaTarget
@@ -51,7 +51,7 @@ def test_attention_stores_no_scores(length):
     y, scores = attend(q, k, v, ops.iota(length)), 2 * 4 * length * length * 4
     assert adapted(Graph({"y": y})).arena_bytes < scores / 100
     training = adapted(Graph({"q": q - gradients(ops.sum(y * y), [q])[0]}))
-    large = [x for x in training.places if x.type.nbytes >= scores]
+    large = [x for x in set(places_in(training.steps)) if x.type.nbytes >= scores]
     assert len(large) <= 1  # the softmax, which the backward pass reads
 
 

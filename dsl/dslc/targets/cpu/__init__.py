@@ -1,6 +1,5 @@
 """Kernels for the CPU, in the words of `dslc_runtime.cpu.language`."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from dslc.targets.cpu.products import write_product
 from dslc.targets.cpu.rows import write_rows
 from dslc.targets.cpu.tiling import choose_tiling
 from dslc.targets.cpu.writer import LOCAL_NAMES, Writer
-from dslc.targets.source import Block, call_lines
+from dslc.targets.source import Block, call_lines, import_lines
 from dslc.targets.writer import element_name
 from dslc_runtime.cpu import language
 
@@ -44,6 +43,4 @@ class CpuTarget:
         return "\n".join([decorator, *function.render()]) + "\n"
 
     def imports(self, source: str) -> str:
-        used = "".join(f"    {word},\n" for word in sorted(WORDS & {*re.findall(r"\w+", source)}))
-        words = f"from dslc_runtime.cpu.language import (\n{used})\n" if used else ""
-        return "from dslc_runtime.cpu.kernel import kernel\n" + words
+        return import_lines("dslc_runtime.cpu", WORDS, source)

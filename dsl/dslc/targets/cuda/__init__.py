@@ -1,6 +1,5 @@
 """Kernels for NVIDIA GPUs, in the words of `dslc_runtime.cuda.language`."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from dslc.targets.cuda.function import LOCAL_NAMES, Function
 from dslc.targets.cuda.grouping import merge_launches
 from dslc.targets.cuda.products import write_nest
 from dslc.targets.cuda.writer import Window, Writer
+from dslc.targets.source import import_lines
 from dslc_runtime.cuda import language
 
 WORDS = frozenset(
@@ -39,6 +39,4 @@ class CudaTarget:
         return function.source(name, typed, kernel.flops, kernel.bytes_moved)
 
     def imports(self, source: str) -> str:
-        used = "".join(f"    {word},\n" for word in sorted(WORDS & {*re.findall(r"\w+", source)}))
-        words = f"from dslc_runtime.cuda.language import (\n{used})\n" if used else ""
-        return "from dslc_runtime.cuda.kernel import kernel\n" + words
+        return import_lines("dslc_runtime.cuda", WORDS, source)

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from dslc.kernels.product import find_product
-from dslc.kernels.program import Compound, Instruction, Launch, Loop, Program
+from dslc.kernels.program import Compound, Instruction, Launch, Loop, Program, places_in
 from dslc.passes.memory_planning import Place
 from dslc.targets.cuda.merging import Group, weighted
 from dslc.targets.cuda.partition import possible_blocks, size_of, stored_by
-from dslc.targets.cuda.placing import place_again, places_in
+from dslc.targets.cuda.placing import place_again
 from dslc.targets.cuda.tiling import ENOUGH_BLOCKS, SHORTEST
 
 # Of Kernel.cost: about what one block gets through in the time that a launch takes.
@@ -52,7 +53,7 @@ class _Grouping:
                 merged = self._scan(self._group([step], depth))
                 if merged is None:
                     body = tuple(self.merge(step.steps, depth + 1))
-                    step = Loop(step.length, step.reverse, body, step.layer)
+                    step = replace(step, steps=body)
             yield merged or step
 
     def _group(self, steps: Sequence[Instruction], depth: int) -> Group:

@@ -103,7 +103,8 @@ class Group:
             tf32=tf32,
         )
         layers = dict.fromkeys(layer for launch in self.launches for layer in launch.layers)
-        return Compound(kernel, tuple(arguments), tuple(layers))
+        origin = replace(self.launches[0].origin, part="")
+        return Compound(kernel, tuple(arguments), tuple(layers), origin)
 
     def _outer(self, argument: Argument) -> Argument:
         """As the loops around the group slice it."""

@@ -4,37 +4,23 @@ The blocks of a merged kernel are at different stages at once, so all its buffer
 What stays in shared memory needs no place at all.
 """
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dslc.kernels.program import Argument, Communicate, Instruction, Loop, Program, flatten
-from dslc.passes.arena import Arena
-from dslc.passes.memory_planning import Place
-
-
-def places_in(steps: Sequence[Instruction]) -> Iterator[Place]:
-    """Once for each use."""
-    for step in flatten(tuple(steps)):
-        used = (step.source, step.result) if isinstance(step, Communicate) else step.arguments
-        yield from (argument.place for argument in used)
+from dslc.kernels.program import (
+    Argument,
+    Communicate,
+    Instruction,
+    Loop,
+    Program,
+    places_in,
+)
+from dslc.passes.memory_planning import assign_offsets
 
 
 def place_again(program: Program, steps: tuple[Instruction, ...]) -> Program:
     """`program` with these steps. What a loop uses is live all through it."""
-    touched = [
-        [place for place in dict.fromkeys(places_in([step])) if place.kind == "temporary"]
-        for step in steps
-    ]
-    last_use = {place: turn for turn, places in enumerate(touched) for place in places}
-    arena = Arena()
-    moved: dict[Place, Place] = {}
-    for turn, places in enumerate(touched):
-        for place in places:
-            if place not in moved:
-                moved[place] = replace(place, offset=arena.allocate(place.type.nbytes))
-        for place in places:
-            if last_use[place] == turn:
-                arena.release(moved[place].offset, place.type.nbytes)
+    offsets, arena_bytes = assign_offsets([places_in([step]) for step in steps])
+    moved = {place: replace(place, offset=offset) for place, offset in offsets.items()}
 
     def argument(old: Argument) -> Argument:
         return replace(old, place=moved.get(old.place, old.place))
@@ -46,4 +32,4 @@ def place_again(program: Program, steps: tuple[Instruction, ...]) -> Program:
             return replace(step, source=argument(step.source), result=argument(step.result))
         return replace(step, arguments=tuple(map(argument, step.arguments)))
 
-    return replace(program, steps=tuple(map(instruction, steps)), arena_bytes=arena.size)
+    return replace(program, steps=tuple(map(instruction, steps)), arena_bytes=arena_bytes)

@@ -1,0 +1,36 @@
+"""The generated step reads from top to bottom, in the model's own words."""
+
+import re
+
+from dslc import pipeline
+from dslc.driver.job import Job
+from dslc.driver.opening import open_source
+from tests.training.support import TESTDATA, generated, mlp
+
+
+def step_of(spec):
+    job = Job(open_source(spec))
+    return pipeline.generate({"step": job.graph(job.step_program())}, "cpu")["model.py"].decode()
+
+
+def test_the_layers_come_forward_and_then_backward():
+    headings = re.findall(r"# ('(?:hidden|out)'.*)", step_of(mlp(data=generated())))
+    assert list(dict.fromkeys(headings)) == [
+        "'hidden'",
+        "'out'",
+        "'out', backward",
+        "'hidden', backward",
+    ]
+
+
+def test_buffers_name_their_part_and_kernels_what_their_uses_share():
+    step = step_of(TESTDATA / "bench/transformer.json")
+    for block in ("block1", "block2"):
+        declared = rf"{block}_scores = memory.temporary\(\d+, 'float32', \(16, 4, 1, 64, 64\)\)"
+        assert re.search(rf"{declared}\n +kernels.block_scores_product\({block}_in_proj", step)
+
+
+def test_a_layers_name_stays_inside_its_comment():
+    spec = mlp(data=generated())
+    spec["layers"][0]["name"] = "a\nraise SystemExit\r#"
+    assert "\n    # 'a\\nraise SystemExit\\r#'\n" in step_of(spec)
