@@ -7,8 +7,7 @@ from typing import Any, Protocol
 
 from dslc_runtime.engine import Array
 from dslc_runtime.files import read_tensors
-
-Shape = tuple[int, ...]
+from dslc_runtime.plan import Shape
 
 
 class Memory(Protocol):

@@ -13,7 +13,7 @@ from pydantic import (
 from pydantic_core import CoreSchema, ErrorDetails, InitErrorDetails, PydanticCustomError
 from pydantic_core import core_schema as core
 
-from dslc_runtime.errors import did_you_mean
+from dslc_runtime.errors import did_you_mean, listed
 from dslc_runtime.problems import MOST_PROBLEMS, OptionError
 
 T = TypeVar("T")
@@ -57,6 +57,8 @@ class Options(BaseModel):
     @classmethod
     def _explain(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         """Word the errors here, where the known keys are at hand."""
+        if isinstance(data, dict) and len(data) > MOST_PROBLEMS:
+            raise OptionError(f"has {len(data):,} keys; it takes only {listed(cls.known_keys())}")
         try:
             return validate(data)
         except ValidationError as failure:

@@ -172,11 +172,9 @@ def _lined_up(node: Node, axis: int) -> list[Demand] | None:
             moved = [source for source, position in enumerate(index) if axis in position.axes]
             if not moved:
                 return [WHOLE]
-            plain = (index[moved[0]], operands[0].shape[moved[0]]) == (
-                Affine.along(axis),
-                shape[axis],
-            )
-            return [moved[0]] if plain else None
+            (source,) = moved
+            is_whole = operands[0].shape[source] == shape[axis]
+            return [source] if is_whole and index[source] == Affine.along(axis) else None
         case Reshape(shape):
             before, sizes = math.prod(shape[:axis]), operands[0].shape
             for source, size in enumerate(sizes):

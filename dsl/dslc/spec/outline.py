@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 
 from dslc_runtime.problems import MOST_PROBLEMS, JsonPath
 
@@ -23,7 +22,7 @@ class Outline:
 
     def __contains__(self, path: JsonPath) -> bool:
         while path not in self._lines and (place := next(self._unread, None)):
-            self._lines[place.path] = place.line
+            self._lines.setdefault(place.path, place.line)
         return path in self._lines
 
     def line(self, path: JsonPath) -> int:
@@ -34,12 +33,13 @@ class Outline:
 
     def repeated_keys(self) -> list[tuple[JsonPath, int]]:
         """From now on, a repeated key's line is that of the copy that counts: its last."""
-        if not _repeats_a_key(self._text):
-            return []
-        places = list(_places(self._text))
-        self._lines, self._unread = {place.path: place.line for place in places}, iter(())
-        repeats = ((place.path, place.line) for place in places if place.is_repeat)
-        return list(islice(repeats, MOST_PROBLEMS))
+        repeats: list[tuple[JsonPath, int]] = []
+        for place in _places(self._text) if _repeats_a_key(self._text) else ():
+            self._lines[place.path] = place.line
+            repeats += [(place.path, place.line)] * place.is_repeat
+            if len(repeats) == MOST_PROBLEMS:
+                break
+        return repeats
 
 
 @dataclass(frozen=True, slots=True)

@@ -93,5 +93,5 @@ class ValueWriter(ABC):
         return name
 
     @abstractmethod
-    def _expression(self, number_: ValueId, home: int) -> str:
+    def _expression(self, value_id: ValueId, home: int) -> str:
         """Source that computes a value in the scope at depth `home`."""

@@ -17,7 +17,8 @@ from dslc_runtime.cpu.launcher import Table
 from dslc_runtime.cpu.replay import replay
 from dslc_runtime.cpu.settings import is_checked
 from dslc_runtime.engine import Array, KernelTime, kernel_times
-from dslc_runtime.program import Program, Shape
+from dslc_runtime.plan import Shape
+from dslc_runtime.program import Program
 from dslc_runtime.state import HostState, aligned_zeros, dtype_named
 
 PROFILE_SECONDS = 0.3

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from dslc_runtime.engine import Array
-from dslc_runtime.program import Shape
+from dslc_runtime.plan import Shape
 
 if TYPE_CHECKING:
     from dslc_runtime.cuda.kernel import Kernel, Launch

@@ -13,7 +13,8 @@ from dslc_runtime.cuda.device import Buffer, Device
 from dslc_runtime.cuda.kernel import Launch, recorder
 from dslc_runtime.cuda.state import DeviceState
 from dslc_runtime.engine import Array, KernelTime, kernel_times
-from dslc_runtime.program import Program, Shape
+from dslc_runtime.plan import Shape
+from dslc_runtime.program import Program
 from dslc_runtime.state import dtype_named
 
 PROFILE_ROUNDS = 3

@@ -22,6 +22,7 @@ from dslc_runtime.state import dtype_named
 WARP = 32
 MOST_THREADS = 256  # in a block
 EXCHANGE_BYTES = 8 * MOST_THREADS  # the shared memory of the `group_` words
+MMA_ROWS, MMA_COLUMNS, MMA_DEPTH = 16, 8, 8  # what a warp multiplies at once, on tensor cores
 PADDING = 4  # after each row of a panel, so that a column's elements fall in different banks
 
 inf, nan = math.inf, math.nan

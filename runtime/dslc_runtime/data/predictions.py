@@ -51,11 +51,9 @@ def write_predictions(
         np.save(content, _in_own_units(first, preprocessing))
     elif suffix == ".npz":
         # `np.savez` takes the names as keywords, so no output could be called "file".
+        arrays = {**outputs, first_name: _in_own_units(first, preprocessing)}
         with zipfile.ZipFile(content, "w") as archive:
-            for name, values in {
-                **outputs,
-                first_name: _in_own_units(first, preprocessing),
-            }.items():
+            for name, values in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, values)
     else:

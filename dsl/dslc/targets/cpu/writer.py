@@ -47,10 +47,10 @@ class Writer(ValueWriter):
     def varies_by_lane(self, value: ValueId) -> bool:
         return self.vector_loop in self.kernel.loops_of[value]
 
-    def _expression(self, number_: ValueId, home: int) -> str:
-        if number_ in self.stashed:
-            return self.stashed[number_]
-        match value := self.kernel.values[number_]:
+    def _expression(self, value_id: ValueId, home: int) -> str:
+        if value_id in self.stashed:
+            return self.stashed[value_id]
+        match value := self.kernel.values[value_id]:
             case Literal(dtype, literal):
                 return f"constant({element_name(dtype)}, {number(literal, dtype)})"
             case Position(_, index):
@@ -58,7 +58,7 @@ class Writer(ValueWriter):
                 step = self._stride(index)
                 return f"ramp({start}, {step}, lanes)" if step else f"constant(int32, {start})"
             case Load(_, address, guard):
-                place, lanes = self._locate(address, home, self.varies_by_lane(number_))
+                place, lanes = self._locate(address, home, self.varies_by_lane(value_id))
                 inside = "" if guard is None else f", inside={self.value(guard, home)}"
                 return f"load({place}{lanes}{inside})"
             case Apply(dtype, "cast", (operand,)):

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from dslc.ir.types import DType
 from dslc.targets.cuda.function import Function, power_of_two
-from dslc_runtime.cuda.language import MOST_THREADS, PADDING, WARP
+from dslc_runtime.cuda.language import MMA_COLUMNS, MMA_DEPTH, MMA_ROWS, MOST_THREADS, PADDING, WARP
 
 ENOUGH_BLOCKS = 128  # about one for each multiprocessor of a large GPU
 TILE_BYTES = 32 * 1024
 STAGE_TILE = 2048  # elements; a stage leaves most of the shared memory to its results
 STAGE_SCRATCH = 2560  # elements; the most that such a tile or its panels take
 SHORTEST, LONGEST, DEEPEST = 4, 128, 64
-MMA_ROWS, MMA_COLUMNS, MMA_DEPTH, MMA_SUMS = 16, 8, 8, 4
+MMA_SUMS = 4  # that each thread of the warp holds
 
 
 @dataclass(frozen=True)

@@ -120,8 +120,8 @@ class Writer(ValueWriter):
     def axes(self, loops: Sequence[int]) -> list[tuple[str, int]]:
         return [(self.counters[loop], self.kernel.sizes[loop]) for loop in loops]
 
-    def _expression(self, number_: ValueId, home: int) -> str:
-        match value := self.kernel.values[number_]:
+    def _expression(self, value_id: ValueId, home: int) -> str:
+        match value := self.kernel.values[value_id]:
             case Literal(dtype, constant):
                 return literal(constant, dtype)
             case Position(dtype, index):
@@ -161,10 +161,8 @@ class Writer(ValueWriter):
         """All values are computed first, as a store may overwrite what another's value reads."""
         values = [self.value(store.value, None if len(stores) == 1 else -1) for store in stores]
         for store, value in zip(stores, values, strict=True):
-            element, dtype = (
-                self._element(store.address, None),
-                self.kernel.values[store.value].dtype,
-            )
+            element = self._element(store.address, None)
+            dtype = self.kernel.values[store.value].dtype
             if store.combine:
                 value = applied(store.combine, dtype, element + " != 0" * (dtype == BOOL), value)
             self.line(f"{element} = {f'cast({value}, uint8)' if dtype == BOOL else value}")

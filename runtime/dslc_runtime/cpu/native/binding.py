@@ -99,9 +99,7 @@ def define(
             return value.value if isinstance(value, Vector) else value
 
         attributes = {"key": target, "generic": generic, "prefer_literal": isinstance(target, Word)}
-        attributes["metadata"] = {
-            "target": "cpu"
-        }  # Numba then tries it before its own, slow, rules
+        attributes["metadata"] = {"target": "cpu"}  # so Numba tries it before its own, slow, rules
         function = types.Function(type("Template", (AbstractTemplate,), attributes))
         if isinstance(target, Word):
             _WORDS[target] = function

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba.cuda import cgutils, types
 
 from dslc_runtime.cuda import language
-from dslc_runtime.cuda.language import PADDING, WARP
+from dslc_runtime.cuda.language import MMA_COLUMNS, MMA_DEPTH, MMA_ROWS, PADDING, WARP
 from dslc_runtime.cuda.native.binding import I32, Site, assembly, call, first, native, nothing
 from dslc_runtime.cuda.native.maths import F32
 from dslc_runtime.cuda.native.threads import VECTOR_BYTES, thread_of
@@ -18,7 +18,6 @@ MMA = (
     "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
     "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
 )
-MMA_ROWS, MMA_COLUMNS, MMA_DEPTH = 16, 8, 8
 
 
 @native(language.tile, lambda dtype, n: types.UniTuple(dtype.dtype, n.literal_value), literal=True)
