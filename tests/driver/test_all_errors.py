@@ -38,6 +38,7 @@ TYPE = '"year"', '"yaer"', "15: data.column_types.yaer"
 FEATURES = '"features"]', "5]", "4: inputs[0].shape"
 STOPPING = '"epochs": 1', '"epochs": 1, "early_stopping": {"patience": 1}'
 STOPPING += ("11: training.early_stopping",)
+METRIC = '"epochs": 1', '"epochs": 1, "metrics": ["r2"]', "11: training.metrics"
 WEIGHTS = '"batch": 32', '"batch": 32, "weights": {"file": "absent"}', "3: model.weights"
 STRAY = '"name": "penguins"', '"name": "penguins", "seed": 1', "3: model.seed"
 # These hide what depends on them, and cause no second error.
@@ -62,6 +63,7 @@ def places(text, tmp_path):
         [STRAY, SHAPE, KIND, RATE, EPOCHS],
         [KIND, RATE, TARGET, TYPE],
         [RATE, WIDTH],
+        [RATE, METRIC],
         [STOPPING, WIDTH],
         [WEIGHTS, RATE],
         [BATCH, KIND, ENTROPY, TRAIN],

@@ -11,7 +11,7 @@ from dslc.driver.sources import Source, SpecSource
 from dslc.spec import read_spec
 from dslc_runtime import run_folder
 from dslc_runtime.errors import DslcError
-from dslc_runtime.problems import SpecError
+from dslc_runtime.problems import SpecError, within
 from dslc_runtime.run_folder import RunFolder
 
 ModelLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -51,12 +51,13 @@ def _sound(source: SpecSource) -> SpecSource:
     spec = source.spec
     if not spec.problems:
         return source
-    others = source.layer_problems()
-    if source.has_data and not source.folder:
-        try:
-            job = Job(source)
-            if spec.weights:
-                job.inference.read_weights()
-        except SpecError as error:
-            others = error.problems
-    raise spec.document.error([*spec.problems, *others])
+    problems = [*spec.problems, *source.layer_problems()]
+    try:
+        with within():
+            if spec.data and source.has_data and not source.folder:
+                job = Job(source)
+                if spec.weights:
+                    job.inference.read_weights()
+    except SpecError as error:
+        problems += error.problems
+    raise spec.document.error(problems)

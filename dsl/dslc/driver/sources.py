@@ -1,12 +1,13 @@
 """A model whose sizes may still be open, and that model as a spec gives it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from dslc.driver.data_defaults import data_defaults
 from dslc.driver.inference import Inference
 from dslc.driver.memory import require_room
 from dslc.driver.weights import read_weights_file
@@ -16,11 +17,10 @@ from dslc.training.answers import answered
 from dslc.training.objective import Objective
 from dslc_runtime import data, run_folder
 from dslc_runtime.data import Dataset, Preprocessing, Request, Settings, Split
-from dslc_runtime.data.request import BATCH, CLASSES, TARGET
-from dslc_runtime.data.sources import is_table
+from dslc_runtime.data.request import BATCH, CLASSES
 from dslc_runtime.engine import Array
 from dslc_runtime.plan import Tensor
-from dslc_runtime.problems import JsonPath, Problem, SpecError, within
+from dslc_runtime.problems import Problem, SpecError, within
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.weights import fit_weights
 
@@ -65,7 +65,7 @@ class SpecSource:
         spec = self.spec
         settings = spec.data.to_runtime() if spec.data else Settings()
         root = (spec.folder / Path(settings.root).expanduser()).absolute()
-        with spec.locating():
+        with self._checking_the_layers_too():
             needs = self.objective.needs()
         return Request(
             inputs=[each.to_runtime(spec.dims, spec.dtype.name) for each in spec.inputs],
@@ -81,26 +81,32 @@ class SpecSource:
 
     @cached_property
     def dataset(self) -> Dataset:
-        try:
-            return data.load(self.request, self.fitted)
-        except SpecError as error:
-            raise self.error([*error.problems, *self.layer_problems()]) from error
-
-    def error(self, problems: Iterable[Problem]) -> SpecError:
-        """A split that was handed to `fit` has no line in the spec."""
-        handed = [("data", split) for split in self.splits]
-        return self.spec.document.error(
-            replace(each, path=each.path[1:], origin="fit()") if each.path[:2] in handed else each
-            for each in problems
-        )
+        request = self.request
+        with self._checking_the_layers_too():
+            return data.load(request, self.fitted)
 
     @contextmanager
     def locating(self) -> Iterator[None]:
-        try:
-            with within():
+        """As the spec's own, but a split that was handed to `fit` has no line there."""
+        handed = [("data", split) for split in self.splits]
+        with self.spec.locating():
+            try:
                 yield
-        except SpecError as error:
-            raise self.error(error.problems) from error
+            except SpecError as error:
+                raise SpecError(
+                    replace(x, path=x.path[1:], origin="fit()") if x.path[:2] in handed else x
+                    for x in error.problems
+                ) from error
+
+    @contextmanager
+    def _checking_the_layers_too(self) -> Iterator[None]:
+        """A fault in the data leaves its sizes unknown, but need not hide those of the layers."""
+        with self.locating():
+            try:
+                with within():
+                    yield
+            except SpecError as error:
+                raise SpecError([*error.problems, *self.layer_problems()]) from error
 
     def layer_problems(self) -> Sequence[Problem]:
         """Those that show without the sizes that the data binds."""
@@ -160,7 +166,7 @@ class SpecSource:
         assert isinstance(model.network, Model)
         spec, settled = self.spec, model.network.implied()
         settled |= {("model", "dims", name): n for name, n in self._bound_sizes.items()}
-        settled |= _settled_by_data(spec, self.preprocessing)
+        settled |= data_defaults(spec, self.preprocessing)
         if spec.data:
             settled["data", "root"] = self.request.settings.root
         if isinstance(self.weights, Path) and not self._is_resumed:
@@ -205,25 +211,3 @@ class SpecSource:
         with self.spec.locating(), within("model", "weights"):
             read = fit_weights(read_weights_file(file), tensors, model.aliases, file, model.skipped)
         return model.initial_values(self.request.seed, only=model.skipped) | read
-
-
-def _settled_by_data(spec: Spec, preprocessing: Preprocessing) -> dict[JsonPath, Any]:
-    """The defaults that depend on what kind of data there is."""
-    settled: dict[JsonPath, Any] = {}
-    prepared, target = preprocessing.inputs, preprocessing.target
-    for index, each in enumerate(spec.inputs):
-        declared = prepared[each.name].declared
-        settled["inputs", index, "dtype"] = declared.dtype
-        if each.normalize is None:
-            is_scaled = prepared[each.name].columns and declared.holds_floats
-            settled["inputs", index, "normalize"] = "standard" if is_scaled else "none"
-    if spec.data and target and target.kind == "values":
-        settled["data", "target_transform"] = spec.data.target_transform or target.transform
-    if spec.data and preprocessing.table and is_table(spec.data.train):
-        columns = {
-            name: [column.name for column in each.columns] for name, each in prepared.items()
-        }
-        columns |= {TARGET: list(target.columns)} if target else {}
-        settled["data", "columns"] = columns | (spec.data.columns or {})
-        settled["data", "missing"] = list(spec.data.to_runtime().missing)
-    return settled

@@ -98,8 +98,8 @@ def _filled_in(
         holder: Any = reduce(child, path[:-1], filled)
         holder[path[-1]] = value
     for key in ("loss", "optimizer"):
-        if len(filled.get(key, ())) == 1:
-            filled[key] = filled[key][0]
+        if objects := [{"kind": each["kind"], **each} for each in filled.get(key, ())]:
+            filled[key] = objects if len(objects) > 1 else objects[0]
     return filled
 
 
