@@ -3,6 +3,7 @@
 python -m tests.bench.limits
 """
 
+import gc
 import statistics
 import tempfile
 import time
@@ -45,6 +46,7 @@ def source_seconds(unit, copies):
 
 
 def main():
+    gc.set_threshold(200_000)  # as the command does
     for name in excesses.EXCESSES:
         print(f"{name:20} refused in {refusal_seconds(name):.2f} s", flush=True)
     for unit in UNITS:

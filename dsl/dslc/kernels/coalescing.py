@@ -1,4 +1,4 @@
-"""Merges loops that every index steps through as if they were one."""
+"""Merges loops that every index steps through as if they were one, and cuts a loop in two."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -28,6 +28,16 @@ def _merge(kernel: Kernel, slow: int, fast: int) -> Kernel:
     inner = tuple(kept.index(loop) for loop in kernel.inner if loop != slow)
     merged = replace(kernel, sizes=tuple(sizes), inner=inner)
     return map_indices(merged, lambda index: index.substitute(renumbered))
+
+
+def split_loop(kernel: Kernel, loop: int, parts: int) -> Kernel:
+    """`loop` counts the parts, and a new loop after it runs through each."""
+    length = kernel.sizes[loop] // parts
+    positions = [Affine.along(n + (n >= loop)) for n in range(len(kernel.sizes))]
+    positions[loop] += Affine.along(loop) * length
+    sizes = (*kernel.sizes[:loop], parts, length, *kernel.sizes[loop + 1 :])
+    split = replace(kernel, sizes=sizes, inner=tuple(n + (n > loop) for n in kernel.inner))
+    return map_indices(split, lambda index: index.substitute(positions))
 
 
 def map_indices(kernel: Kernel, change: Callable[[Affine], Affine]) -> Kernel:

@@ -1,11 +1,12 @@
 """Kernels for the CPU, in the words of `dslc_runtime.cpu.language`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.product import find_product
 from dslc.kernels.program import Program
+from dslc.targets.cpu.prepacking import prepack
 from dslc.targets.cpu.products import write_product
 from dslc.targets.cpu.rows import write_rows
 from dslc.targets.cpu.tiling import choose_tiling
@@ -29,7 +30,7 @@ class CpuTarget:
     reserved = WORDS | LOCAL_NAMES | {"kernel", "range"}
 
     def adapt(self, program: Program) -> Program:
-        return program
+        return replace(program, steps=tuple(map(prepack, program.steps)))
 
     def kernel_source(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> str:
         typed = [f"{b}: {element_name(t)}" for b, t in zip(buffers, kernel.buffers, strict=True)]

@@ -59,7 +59,8 @@ def choose_tiling(kernel: Kernel, product: Product) -> Tiling | None:
     splits_columns = is_short and columns >= all_rows and (packs_right or blocks > 1)
     if splits_columns and not product.batch:
         blocks = min(panels, blocks + blocks % 2)
-    shares_blocks = splits_columns or bool(product.batch)
+    is_prepacked = depth * width in map(right.coefficient, product.columns[-2:-1])
+    shares_blocks = splits_columns or is_prepacked or bool(product.batch)
     packs_left = (
         len(depth_loops) == 1
         and left.coefficient(row_loop) == 1

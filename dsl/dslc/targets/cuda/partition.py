@@ -7,10 +7,9 @@ some of its outer loops, its grid, pick the stretch in all its accesses to those
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from dslc.ir.affine import Affine
-from dslc.kernels.coalescing import map_indices
+from dslc.kernels.coalescing import split_loop
 from dslc.kernels.kernel import Address, Kernel, Load
 from dslc.kernels.program import Argument, Launch
 from dslc.passes.memory_planning import Place
@@ -63,22 +62,12 @@ def _grid_of(kernel: Kernel, offset: Affine, span: int, blocks: int) -> tuple[Ke
             return None
         size = kernel.sizes[loop]
         if size > blocks and size % blocks == 0:
-            return _split(kernel, loop, blocks), (*(n + (n > loop) for n in grid), loop)
+            return split_loop(kernel, loop, blocks), (*(n + (n > loop) for n in grid), loop)
         if blocks % size:
             return None
         grid.append(loop)
         span, blocks = span // size, blocks // size
     return kernel, tuple(grid)
-
-
-def _split(kernel: Kernel, loop: int, parts: int) -> Kernel:
-    """`loop` counts the parts, and a new loop after it runs through each."""
-    length = kernel.sizes[loop] // parts
-    positions = [Affine.along(n + (n >= loop)) for n in range(len(kernel.sizes))]
-    positions[loop] += Affine.along(loop) * length
-    sizes = (*kernel.sizes[:loop], parts, length, *kernel.sizes[loop + 1 :])
-    split = replace(kernel, sizes=sizes, inner=tuple(n + (n > loop) for n in kernel.inner))
-    return map_indices(split, lambda index: index.substitute(positions))
 
 
 def _keeps_to_its_stretches(kernel: Kernel, grid: Grid, sizes: Mapping[int, int]) -> bool:

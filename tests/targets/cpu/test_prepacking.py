@@ -1,0 +1,50 @@
+"""Products whose constant weights are packed when they are compiled."""
+
+import numpy as np
+import pytest
+
+from dslc import pipeline
+from dslc.ir import Graph, ops
+from tests.targets.running import assert_matches_interpreter
+
+RANDOM = np.random.default_rng(0)
+
+
+def weight(*shape, dtype="float32"):
+    return ops.cast(ops.constant(RANDOM.normal(size=shape), dtype), "float32")
+
+
+MODELS = {
+    "linear": ((7, 300), lambda x: ops.relu(x @ weight(300, 192) + weight(192))),
+    "transposed": ((2, 25, 131), lambda x: ops.einsum("bti,oi->bto", x, weight(480, 131))),
+    "flipped": ((13, 300), lambda x: x @ weight(302, 192)[:1:-1]),
+    "half": ((9, 600), lambda x: x @ weight(600, 192, dtype="float16")),
+    "batched": ((3, 8, 200), lambda x: x @ weight(3, 200, 96)),
+    "convolution": (
+        (1, 64, 7, 7),
+        lambda x: ops.convolve(x, weight(96, 64, 3, 3), None, [(1, 1)] * 2),
+    ),
+}
+
+
+def graph_of(name):
+    shape, build = MODELS[name]
+    return Graph({"y": build(ops.input("x", shape, "float32"))})
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("name", MODELS)
+def test_they_match_the_interpreter(name, threads, monkeypatch):
+    monkeypatch.setenv("DSLC_CHECKED", "1")
+    x = RANDOM.normal(size=MODELS[name][0]).astype(np.float32)
+    assert_matches_interpreter(graph_of(name), {"x": x}, 1e-3, threads=threads)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_their_kernels_read_whole_panels_in_order(name):
+    source = pipeline.generate({"predict": graph_of(name)}, "cpu")["kernels.py"].decode()
+    *_, step, _, _ = source.partition("= multiply(")[2].partition(")\n")[0].split(", ")
+    assert "pack(panels" not in source
+    assert (
+        f", {step}, {step})" in source
+    )  # its columns are one span, as wide as a step of the depth
