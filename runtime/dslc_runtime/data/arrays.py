@@ -79,7 +79,8 @@ def _class_names(request: Request, train: SplitArrays) -> list[str] | None:
 
 def check_class_count(need: Need, names: list[str]) -> None:
     if len(names) < 2:
-        raise DslcError(f"the target needs two classes or more, and has only {listed(names)}")
+        found = f"only {listed(names)}" if names else "no values"
+        raise DslcError(f"the target needs two classes or more, and has {found}")
     if need.kind == "binary" and len(names) > 2:
         raise DslcError(
             f"bce_with_logits tells two classes apart, and the target has {len(names)} "
