@@ -93,9 +93,8 @@ def test_convolutions_pass_channels_last_to_each_other():
     for name, channels in (("a", 3), ("b", 16)):
         x = ops.relu(ops.convolve(x, tensor(name, 16, channels, 3, 3), margins=[(1, 1)] * 2))
     program = pipeline.compile_graph(Graph({"y": ops.sum(x, [0, 2, 3])}))
-    temporaries = [
-        place.type.shape for place in set(places_in(program.steps)) if place.kind == "temporary"
-    ]
+    by_first_use = dict.fromkeys(places_in(program.steps))
+    temporaries = [place.type.shape for place in by_first_use if place.kind == "temporary"]
     assert [shape[-1] for shape in temporaries[1:]] == [16] * 3
 
 

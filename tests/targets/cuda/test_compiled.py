@@ -99,7 +99,7 @@ def test_every_kernel_assembles_in_float32_and_keeps_to_registers(name, ptxas):
 
 
 @pytest.mark.parametrize(
-    ("name", "kernel_name"), [("cnn", "conv2_product"), ("transformer", "block1_attention")]
+    ("name", "kernel_name"), [("cnn", "conv2_product"), ("transformer", "block_attention")]
 )
 @pytest.mark.parametrize("tf32", [False, True], ids=["float32", "tf32"])
 def test_convolution_and_attention(name, kernel_name, tf32, ptxas):
