@@ -29,13 +29,16 @@ def fit_weights(
 
     A shared tensor may come under any of its `aliases`, as in PyTorch's `state_dict()`.
     """
-    given, found = found, {aliases.get(name, name): values for name, values in found.items()}
+    copies: dict[str, list[Array]] = {}
+    for name, values in found.items():
+        copies.setdefault(aliases.get(name, name), []).append(values)
+    found = {name: each[-1] for name, each in copies.items()}
     wanted = {name: tensor for name, tensor in expected.items() if name not in skipped}
     faults = [fault for name, tensor in wanted.items() if (fault := _fault(name, tensor, found))]
     faults += [
         f"the model shares {name!r}, but the file has different values under its several names"
         for name in dict.fromkeys(aliases.values())
-        if name in wanted and not _agree([x for n, x in given.items() if aliases.get(n, n) == name])
+        if name in wanted and not _agree(copies.get(name, ()))
     ]
     unused = _listed([name for name in found if name not in expected and name[:1] != "@"], ", ")
     if faults:

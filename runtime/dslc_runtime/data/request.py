@@ -85,8 +85,8 @@ class Request:
     dtype: str = "float32"
     seed: int = 0
 
-    def place_of(self, split: str, entry: str = "") -> JsonPath:
-        """Where the spec names the source of a split, or of one of its entries."""
+    def place_of(self, split: str, entry: str) -> JsonPath:
+        """Where the spec names an entry's source: on its own, or as part of its split's."""
         source = getattr(self.settings, split)
         if isinstance(source, float):
             return self.place_of("train", entry)
