@@ -12,6 +12,11 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # many tests start the command 
 os.environ.setdefault("DSLC_CACHE_DIR", str(Path(__file__).parents[1] / ".kernel_cache"))
 
 
+@pytest.fixture
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 class SkipWithoutOnnxRuntime:
     """The last place that `import` looks."""
 

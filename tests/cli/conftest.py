@@ -2,6 +2,5 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
+def every_test_runs(in_a_scratch_folder):
     """A run with no --out writes under the working folder."""
-    monkeypatch.chdir(tmp_path)

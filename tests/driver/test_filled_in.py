@@ -13,9 +13,7 @@ ABSENT = {"description", "input", "inputs", "share", "init", "padding_mask"}
 ABSENT |= {"padding_idx", "rope_theta", "repeat"}
 
 
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
 
 def filled_in(model):

@@ -9,10 +9,7 @@ from safetensors.torch import load_file
 import dslc
 from tests.training.support import REFERENCE, UNIFORM, command, load, mlp, regression, save
 
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
 
 def named(x, first, second):
