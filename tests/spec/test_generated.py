@@ -8,7 +8,11 @@ from tests.layers.cases import CASES
 from tests.spec.generated import FILES, ROOT
 from tests.spec.helpers import TESTDATA, linear, network, trained
 
-SPECS = sorted(path for path in TESTDATA.rglob("*.json") if path.name != "run.json")
+SPECS = sorted(
+    path
+    for path in TESTDATA.rglob("*.json")
+    if path.name != "run.json" and path.parent.name != "expected"
+)
 
 
 @pytest.fixture(scope="module")
