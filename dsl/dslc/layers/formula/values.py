@@ -37,13 +37,11 @@ _ON_NUMBERS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.NotEq: operator.ne,
 }
 _ON_TENSORS = _ON_NUMBERS | {
-    ast.FloorDiv: lambda a, b: ops.floor(a / b),
-    ast.Mod: lambda a, b: a - b * ops.floor(a / b),
     ast.Pow: ops.power,
     ast.Eq: ops.equal,
     ast.NotEq: ops.not_equal,
 }
-_IN_FLOATS = (ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.MatMult)
+_IN_FLOATS = (ast.Div, ast.Pow, ast.MatMult)
 
 
 def described(value: Value) -> str:
@@ -113,7 +111,24 @@ def combine(scope: Scope, operation: ast.AST, left: Value, right: Value) -> Valu
         return bounded(function(condition(left), condition(right)))
     if not any(isinstance(each, Node | ast.MatMult) for each in (left, right, operation)):
         return bounded(_ON_NUMBERS[type(operation)](number(left), number(right)))
+    if isinstance(operation, ast.FloorDiv | ast.Mod):
+        quotient, remainder = _divmod(scope, *tensors(scope, left, right))
+        return remainder if isinstance(operation, ast.Mod) else quotient
     a, b = tensors(scope, left, right, floating=isinstance(operation, _IN_FLOATS))
     if isinstance(operation, ast.Pow) and not isinstance(right, Node):
         return ops.power(a, number(right))
     return bounded(function(a, b))
+
+
+def _divmod(scope: Scope, a: Node, b: Node) -> tuple[Node, Node]:
+    """Python's `divmod`, as floats. It starts from the exact remainder: `a / b` may round up."""
+    by_zero = ops.equal(b, 0)
+    divisor = ops.where(by_zero, 1, b)
+    truncated = ops.apply("fmod", a, divisor)
+    overshoots = ops.not_equal(truncated, 0) & ops.not_equal(truncated < 0, divisor < 0)
+    remainder = floats(scope, ops.where(overshoots, truncated + divisor, truncated))
+    nearly_whole = floats(scope, (a - truncated) / divisor - ops.cast(overshoots, a.dtype))
+    below = ops.floor(nearly_whole)
+    quotient = ops.where(nearly_whole - below > 0.5, below + 1, below)
+    infinite = ops.floor(floats(scope, a) / floats(scope, b))
+    return ops.where(by_zero, infinite, quotient), ops.where(by_zero, math.nan, remainder)
