@@ -1,6 +1,6 @@
 """What a front end hands to the rest of the compiler, whether it read JSON or ONNX."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -48,7 +48,8 @@ class Mode:
     """How one forward pass runs. The default predicts."""
 
     training: bool = False
-    key: Node | None = None  # of this step's random numbers; training needs it
+    key: Node | None = None  # of this pass's random numbers; training needs it
+    noiseless: Collection[str] = ()  # layers whose `randn_like` is zero, though there is a key
 
     # Where ranks share a batch: this rank's place in it, and how to add up over all of them.
     first_row: Node | int = 0

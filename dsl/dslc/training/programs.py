@@ -1,7 +1,7 @@
 """The programs of a training run. They share one state, and a step needs nothing from the host."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,12 @@ from dslc.nn.network import Mode, Network, Parameter
 from dslc.options import OptionError
 from dslc.training.buckets import sum_over_ranks
 from dslc.training.feeds import Batch, Feed, counter, shuffled_batch, stored_batch
+from dslc.training.noise import drawing_layers, target_noise
 from dslc.training.objective import Objective, Sum, mask_over, target_shape
 from dslc.training.optimizers import FirstOrder, Memory, Phased, clipped
 from dslc.training.schedules import Clock
 from dslc_runtime import names
-from dslc_runtime.data.request import TARGET
+from dslc_runtime.data.request import SPLITS, TARGET
 
 SEED_SPACING = 0x61C88647  # 2³² over the golden ratio squared: near seeds get far-apart keys
 
@@ -78,7 +79,7 @@ class Programs:
         """Each term's sums, and what the metrics need, on rows of a split."""
         scoring = self.scoring if TARGET in self.feeds[split] else None
         batch = stored_batch(split, self.feeds[split], rows)
-        values, _ = self._run(batch, Mode(), [scoring.layer] if scoring else [])
+        values = self._scored(split, batch, [scoring.layer] if scoring else [])
         outputs = {}
         for index, term in enumerate(self.objective.sums(values, batch.seen)):
             outputs[names.term_total(index)] = term.total
@@ -96,12 +97,16 @@ class Programs:
 
     def backward(self, optimizer: Phased, rows: int, share: int) -> Backward:
         start = counter(names.CURSOR)
-        with part_scope("random key"):
-            mode = Mode(training=True, key=counter(names.SEED) * SEED_SPACING + counter(names.STEP))
+        mode = Mode(training=True, key=_random_key(counter(names.STEP)))
         if share != rows:
             first_row = counter(names.FIRST_ROW)
             start += first_row
-            mode = Mode(True, mode.key, first_row, rows, partial(ops.all_reduce, "add"))
+            mode = replace(
+                mode,
+                first_row=first_row,
+                total_rows=rows,
+                sum_over_ranks=partial(ops.all_reduce, "add"),
+            )
         batch = shuffled_batch(self.feeds["train"], start, share)
         values, buffers = self._run(batch, mode, [])
 
@@ -125,6 +130,17 @@ class Programs:
                 shorter = clipped(list(slopes.values()), optimizer.clip_grad_norm)
             slopes = dict(zip(slopes, shorter, strict=True))
         return Backward(loss, slopes, {p: weights[p] for p in slopes}, buffers)
+
+    def _scored(self, split: str, batch: Batch, also: list[str]) -> dict[str, Node]:
+        """The layers as they predict, but for noise that is a target: zero would be too easy."""
+        key = _random_key(-1 - SPLITS.index(split))  # which no step has
+        mode = Mode(key=key, first_row=counter(names.FIRST_ROW))
+        values, _ = self._run(batch, mode, also)
+        if drawing := drawing_layers(Graph(values).nodes):
+            weights = {each.name for each in self.network.parameters if each.trainable}
+            noiseless = drawing - target_noise(self.objective, values, weights)
+            values, _ = self._run(batch, replace(mode, noiseless=noiseless), also)
+        return values
 
     def _run(
         self, batch: Batch, mode: Mode, also: list[str]
@@ -151,6 +167,11 @@ class Programs:
             names.STEP: taken,
             names.CURSOR: counter(names.CURSOR) + rows,
         }
+
+
+def _random_key(step: Node | int) -> Node:
+    with part_scope("random key"):
+        return counter(names.SEED) * SEED_SPACING + step
 
 
 def _mean(term: Sum, rows: int, share: int) -> Node:

@@ -104,7 +104,7 @@ def einsum(scope: Scope, equation: Value, /, *operands: Value) -> Node:
 
 def randn_like(scope: Scope, /, input: Value) -> Node:
     x = floats(scope, input)
-    if not scope.mode.training:
+    if scope.mode.key is None or scope.layer in scope.mode.noiseless:
         return ops.full_like(x, 0)
     return random.normal(*(ops.cast(scope.uniform(x.shape), x.dtype) for _ in range(2)))
 
