@@ -18,6 +18,7 @@ from dslc_runtime.console import Console
 from dslc_runtime.engine import Array, Engine
 from dslc_runtime.errors import DslcError
 from dslc_runtime.files import json_text, tensor_bytes
+from dslc_runtime.locking import Lock
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.training.result import Result
 from dslc_runtime.training.run import Run
@@ -56,6 +57,8 @@ class Model:
         self._run: Run | None = None
         self._generator: Generator | None = None
         self._engines: dict[object, tuple[Inference, Engine]] = {}  # by the shapes of a row
+        # An engine serves one call at a time. Training has its own, so predictions go on meanwhile.
+        self._fitting, self._serving = Lock(), Lock()
 
     def fit(
         self,
@@ -75,13 +78,15 @@ class Model:
             raise DslcError("resume=True needs `out`, the folder of the run")
         given = {"train": train, "validation": validation, "test": test}
         splits = {name: _anchored(rows) for name, rows in given.items() if rows is not None}
-        source = replace(self._spec_source("trained"), splits=splits)
         console = Console(silent=not (verbose and world().leads))
-        run = Job(source).start(self._backend, console)
         folder = RunFolder(Path(out)) if out is not None and world().leads else None
-        result = run.train(folder, resume)
-        self._source = SpecSource(source.spec, run.trainer.weights(), source.preprocessing)
-        self._run, self._engines, self._generator = run, {}, None
+        with self._fitting.held():
+            source = replace(self._spec_source("trained"), splits=splits)
+            run = Job(source).start(self._backend, console)
+            result = run.train(folder, resume)
+            with self._serving.held():
+                self._source = SpecSource(source.spec, run.trainer.weights(), source.preprocessing)
+                self._run, self._engines, self._generator = run, {}, None
         return result
 
     def predict(self, inputs: Rows) -> Array:
@@ -107,25 +112,28 @@ class Model:
         return outputs[model.outputs[0]], model.preprocessing
 
     def _predict(self, inputs: Rows) -> tuple[dict[str, Array], Inference]:
-        source = self._source
+        with self._serving.held():
+            source, engines = self._source, self._engines
         sources = dict(inputs) if isinstance(inputs, Mapping) else {None: inputs}
         given = data.read_inputs(source.preprocessing, sources, source.inputs)
         shapes = tuple(entry.values.shape[entry.batched :] for entry in given.entries.values())
         key = (shapes, *(given.stored(name).tobytes() for name in source.static_inputs))
-        if key not in self._engines:
-            model = source.bind(given)
-            self._engines[key] = model, model.engine(self._backend)
-        model, engine = self._engines[key]
-        return predictor.predict(engine, model.plan, given), model
+        with self._serving.held():
+            if key not in engines:
+                model = source.bind(given)
+                engines[key] = model, model.engine(self._backend)
+            model, engine = engines[key]
+            return predictor.predict(engine, model.plan, given), model
 
     def generate(
         self, prompt: Sequence[int], count: int, *, temperature: float = 0, seed: int | None = None
     ) -> list[int]:
         """`count` more tokens from a causal model: the likeliest, or with a temperature, drawn."""
-        capacity = capacity_for(self._source, len(prompt) + count)
-        if self._generator is None or self._generator.capacity < capacity:
-            self._generator = Generator(self._source, self._backend, capacity)
-        return list(self._generator.generate(prompt, count, temperature, seed))
+        with self._serving.held():
+            capacity = capacity_for(self._source, len(prompt) + count)
+            if self._generator is None or self._generator.capacity < capacity:
+                self._generator = Generator(self._source, self._backend, capacity)
+            return list(self._generator.generate(prompt, count, temperature, seed))
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -136,7 +144,10 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write a run folder, which `load` and the command take as a model."""
-        folder, source = RunFolder(Path(path)), self._spec_source("saved as a run")
+        with self._fitting.held():
+            self._save(RunFolder(Path(path)), self._spec_source("saved as a run"))
+
+    def _save(self, folder: RunFolder, source: SpecSource) -> None:
         if not world().leads:
             return
         if self._run:

@@ -69,9 +69,14 @@ class Cluster:
         return [rank for rank, _ in self._neighbours].index(self.rank)
 
     def threads(self) -> int:
-        """The cores that this process may use, divided among the ranks that may use them too."""
+        """The cores that this process may use, divided among the ranks that may use them too.
+
+        `OMP_NUM_THREADS` lowers the number: it is how pools and schedulers share out a machine.
+        """
         mine = usable_cores()
-        return max(1, len(mine) // sum(bool(cores & mine) for _, cores in self._neighbours))
+        share = max(1, len(mine) // max(1, sum(bool(x & mine) for _, x in self._neighbours)))
+        limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # the outer level
+        return min(share, int(limit) or share) if limit.isdecimal() else share
 
 
 class MpiCluster(Cluster):

@@ -1,7 +1,6 @@
 """Machine code for kernels: from this process, from the cache folder, or else compiled."""
 
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -9,6 +8,9 @@ import llvmlite.binding as llvm
 from dslc_runtime.caching import StoredCode
 from dslc_runtime.cpu.host import host
 from dslc_runtime.cpu.kernel import Kernel
+from dslc_runtime.locking import Lock
+
+_lock = Lock()  # LLVM's linker and its target machines serve one thread at a time
 
 
 class CodeCache:
@@ -26,7 +28,11 @@ class CodeCache:
         return self._addresses[kernel.key]
 
     def load(self, kernels: Iterable[Kernel], workers: int = 1) -> None:
-        wanted = {k.key: k for k in kernels if k.key not in self._addresses}
+        if wanted := {k.key: k for k in kernels if k.key not in self._addresses}:
+            with _lock.held():  # another thread may have loaded some while this one waited
+                self._link({k: wanted[k] for k in wanted if k not in self._addresses}, workers)
+
+    def _link(self, wanted: Mapping[str, Kernel], workers: int) -> None:
         code = {key: self._stored.read(key) for key in wanted}
         missing = [kernel for key, kernel in wanted.items() if code[key] is None]
         if missing:
@@ -42,6 +48,9 @@ class CodeCache:
         self._addresses |= {key: self._linker.get_function_address(key) for key in code}
 
 
-@cache
+_code_cache = CodeCache()
+
+
 def code_cache() -> CodeCache:
-    return CodeCache()
+    """There is only ever one, since the code goes when its linker does."""
+    return _code_cache

@@ -8,6 +8,8 @@ import threading
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 
+from numba.core.compiler_lock import global_compiler_lock
+
 from dslc_runtime.cpu.kernel import Kernel
 from dslc_runtime.cpu.native.compiler import compile_kernel
 
@@ -21,11 +23,13 @@ def compile_all(kernels: list[Kernel], workers: int) -> list[bytes]:
     code = [_compile(kernel) for kernel in kernels[:1]]
     rest = kernels[1:]
     workers = min(workers, len(rest) // 2)
-    if workers < 2 or sys.platform != "linux":
+    may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    if workers < 2 or not may_fork:  # a worker of a `multiprocessing.Pool` may have no children
         return code + [_compile(kernel) for kernel in rest]
     context = multiprocessing.get_context("fork")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r".*fork\(\)")  # other threads hold nothing that they use
+    # With Numba's lock in hand, no other thread holds anything that the workers use.
+    with global_compiler_lock, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".*fork\(\)")
         with ProcessPoolExecutor(workers, context, _adopt, (rest,)) as pool:
             return code + list(pool.map(_compile_adopted, range(len(rest))))
 
@@ -35,6 +39,7 @@ _adopted: list[Kernel] = []  # in a worker: generated functions cannot be pickle
 
 def _adopt(kernels: list[Kernel]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _adopted[:] = kernels
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

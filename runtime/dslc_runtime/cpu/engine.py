@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dslc_runtime.cluster import usable_cores
+from dslc_runtime.cluster import Cluster
 from dslc_runtime.cpu.cache import code_cache
 from dslc_runtime.cpu.kernel import Launch, recorder
 from dslc_runtime.cpu.launcher import Table
@@ -67,7 +67,7 @@ class _Recording:
 class CpuEngine(HostState):
     def __init__(self, load: Callable[[str], Program], threads: int | None = None) -> None:
         super().__init__()
-        self.threads = threads or len(usable_cores())
+        self.threads = threads or Cluster().threads()
         self._program = cache(load)
         self._arena = aligned_zeros((0,), np.uint8)  # for all programs: one runs at a time
         self._recordings: dict[str, _Recording] = {}
