@@ -3,6 +3,8 @@
 Weights go by their names in the weights file. Every other name starts with "@".
 """
 
+import json
+
 STEP = "@step"  # steps taken so far
 SEED = "@seed"
 LOSS = "@loss"  # of a step, before its update
@@ -44,6 +46,12 @@ def scale(entry: str) -> str:
 
 def moment(kind: str, parameter: str) -> str:
     return f"{MOMENT}{kind}:{parameter}"
+
+
+def hyperparameter(path: tuple[str | int, ...], form: str) -> str:
+    """Such as `@optimizer.0.betas.1:complement`. A block's name may hold a dot."""
+    keys = (json.dumps(key) if "." in str(key) else str(key) for key in path)
+    return f"@{'.'.join(keys)}" + ("" if form == "value" else f":{form}")
 
 
 def gradient(parameter: str) -> str:

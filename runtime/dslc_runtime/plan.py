@@ -1,13 +1,24 @@
 """All that the runtime knows of a model besides its programs, as plain values."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from dslc_runtime.engine import Array
+
 Shape = tuple[int, ...]
+
+# What a program may read of a hyperparameter. The host derives it once, in double precision.
+Form = Literal["value", "complement", "inverse_complement", "log"]
+FORMS: dict[Form, Callable[[Any], Any]] = {
+    "value": lambda x: x,
+    "complement": lambda x: 1 - x,
+    "inverse_complement": lambda x: 1 / (1 - x) if x < 1 else 0,
+    "log": math.log,
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,20 @@ class ModelPlan:
 
 
 @dataclass(frozen=True)
+class Hyperparameter:
+    """A number of the spec that programs take as an input. No checkpoint holds it."""
+
+    path: tuple[str | int, ...]  # in which `loss` and `optimizer` are always lists
+    value: float | list[float]
+    form: Form
+    dtype: str
+
+    def array(self) -> Array:
+        with np.errstate(over="ignore"):
+            return np.array(FORMS[self.form](self.value), self.dtype)
+
+
+@dataclass(frozen=True)
 class Plateau:
     factor: float
     patience: int
@@ -84,6 +109,7 @@ class TrainingPlan:
     batch: int | None
     dtype: str
     phases: Sequence[Phase]
+    hyperparameters: Mapping[str, Hyperparameter]  # by the names of their inputs
     epochs: int | None
     seed: int
     shuffle: bool

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
-from dslc_runtime import commands, data, names, predictor, run_folder
+from dslc_runtime import commands, data, editing, names, predictor, run_folder
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console, run_command
 from dslc_runtime.data import Preprocessing, Request, Split
@@ -38,6 +38,8 @@ class Project:
     programs: Sequence[str]
     ranks: Sequence[int]  # the sizes of MPI job that it has programs for
     entries: Mapping[str, Mapping[str, Tensor]]  # of each split; of a row, where batched
+    scaled: Sequence[str]  # the entries that the programs normalize
+    metrics: Sequence[str]  # all that fit the target
 
     def read_weights(self, path: Path) -> dict[str, Array]:
         return fit_weights(read_weights(path), self.model.weights, self.model.aliases, path)
@@ -50,6 +52,19 @@ class Project:
                     f"{name!r} of the {split_name} rows is {found}, but this project was emitted "
                     f"for {compiled}; emit it again for this data"
                 )
+            if (entry.scaling is not None) != (name in self.scaled):
+                raise DslcError(
+                    f"{name!r} is not normalized as it was when this project was emitted; "
+                    "emit it again for this data"
+                )
+
+    def edited(self, spec: editing.Spec) -> "Project":
+        """With the settings that plan.py has now."""
+        if not (self.training and self.data):
+            editing.require_unedited({}, spec)
+            return self
+        training, request = editing.edited(self.training, self.data, spec, self.metrics)
+        return replace(self, training=training, data=request)
 
     def require_programs(self, programs: Iterable[str]) -> None:
         if missing := [program for program in programs if program not in self.programs]:
@@ -59,7 +74,7 @@ class Project:
             )
 
 
-def train(project: Project, folder: Path) -> NoReturn:
+def train(project: Project, spec: editing.Spec, folder: Path) -> NoReturn:
     parser = _parser(f"Train {project.model.name}.")
     parser.add_argument("--out", type=Path, metavar="DIR", help="the run folder")
     parser.add_argument("--resume", action="store_true", help="go on from its checkpoint")
@@ -67,14 +82,14 @@ def train(project: Project, folder: Path) -> NoReturn:
     arguments = parser.parse_args()
 
     def command(console: Console) -> None:
-        run = _start(project, folder, arguments, console)
+        run = _start(_as_used(project, spec, folder, arguments), folder, arguments, console)
         result = commands.train(run, arguments.out, arguments.resume, console)
         console.result(result.fields(), result.lines())
 
     run_command(command, arguments.json, arguments.debug)
 
 
-def predict(project: Project, folder: Path) -> NoReturn:
+def predict(project: Project, spec: editing.Spec, folder: Path) -> NoReturn:
     parser = _parser(f"Predict with {project.model.name}.")
     parser.add_argument("--input", nargs="+", action="extend", required=True, metavar="[NAME=]FILE")
     parser.add_argument("--out", type=Path, metavar="FILE", help=".csv, .npy or .npz")
@@ -82,6 +97,7 @@ def predict(project: Project, folder: Path) -> NoReturn:
     arguments = parser.parse_args()
 
     def command(console: Console) -> None:
+        project.edited(spec)  # which refuses what the kernels cannot follow
         stored = json.loads((folder / PREPROCESSING).read_bytes())
         preprocessing, weights = Preprocessing.from_json(stored), carried_weights(folder)
         if arguments.run:
@@ -128,16 +144,31 @@ def engine_in(folder: Path, threads: int | None) -> Engine:
     return engine
 
 
+def _as_used(
+    project: Project, spec: editing.Spec, folder: Path, arguments: argparse.Namespace
+) -> Project:
+    """With plan.py's edits and the command's options, in the spec too, which the run records."""
+    used = project.edited(spec)
+    plan, request = used.training, used.data
+    assert plan and request and project.training, "only a project that trains has a train.py"
+    root = str(Path(arguments.data_root or request.settings.root).expanduser().absolute())
+    request = replace(request, settings=replace(request.settings, root=root))
+    if (spec := plan.spec)["schema_version"] > 0:
+        spec = {**spec, "data": {**spec["data"], "root": root}}
+        if arguments.weights or plan.seed != project.training.seed:  # a new seed draws no weights
+            file = (arguments.weights or folder / INITIAL_WEIGHTS).absolute()
+            spec["model"] = {**spec["model"], "weights": {"file": str(file), "skip": []}}
+    return replace(used, training=replace(plan, spec=spec), data=request)
+
+
 def _start(project: Project, folder: Path, arguments: argparse.Namespace, console: Console) -> Run:
     plan, request, ranks = project.training, project.data, world().size
-    assert plan and request, "only a project that trains has a train.py"
+    assert plan and request
     if ranks > 1 and ranks not in project.ranks:
         raise DslcError(
             f"this project has no programs for {ranks} processes; "
             f"emit it again with --ranks {ranks}"
         )
-    if arguments.data_root:
-        request = replace(request, settings=replace(request.settings, root=arguments.data_root))
 
     began = time.perf_counter()
     dataset = data.load(request).conform(plan.shapes)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dslc import pipeline
 from dslc.driver.inference import Inference
@@ -18,7 +19,7 @@ from dslc_runtime import names, run_folder, scripts, selftest
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 from dslc_runtime.files import json_text, tensor_bytes, write_generated
-from dslc_runtime.plan import Tensor
+from dslc_runtime.plan import Tensor, TrainingPlan
 
 USUAL_RANKS = (2, 3, 4)
 
@@ -52,6 +53,8 @@ def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int
         programs=list(programs | parallel),
         ranks=list(ranks),
         entries={split: _tensors(entries) for split, entries in feeds.items()},
+        scaled=sorted({name for each in feeds.values() for name in each if each[name].scaling}),
+        metrics=job.fitting_metrics if job else [],
     )
 
     tested = [predicting, *([job.step_program()] if job else [])]
@@ -66,8 +69,8 @@ def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int
         files[scripts.INITIAL_WEIGHTS] = tensor_bytes(job.inference.read_weights())
     if not (job and job.source.is_untrained and job.source is source):
         files[run_folder.WEIGHTS] = tensor_bytes(weights)
-    rate = job.plan.phases[0].learning_rate if job else 0.0
-    files[selftest.RECORD] = _record({name: programs[name] for name in tested}, weights, rate)
+    settings = _settings(job.plan) if job else {}
+    files[selftest.RECORD] = _record({name: programs[name] for name in tested}, weights, settings)
     write_generated(folder, files, ".generated.json")
 
 
@@ -95,7 +98,16 @@ def _tensors(feeds: Mapping[str, Feed]) -> dict[str, Tensor]:
     return {name: Tensor(feed.shape, feed.stored.name) for name, feed in feeds.items()}
 
 
-def _record(programs: Mapping[str, Graph], weights: Mapping[str, Array], rate: float) -> bytes:
+def _settings(plan: TrainingPlan) -> dict[str, ArrayLike]:
+    """The inputs of a step that are not made up."""
+    settings: dict[str, ArrayLike] = {n: x.array() for n, x in plan.hyperparameters.items()}
+    rate = plan.phases[0].learning_rate
+    return settings | {names.LEARNING_RATE: rate, names.PHASE_STEPS: 100, names.EPOCH_STEPS: 100}
+
+
+def _record(
+    programs: Mapping[str, Graph], weights: Mapping[str, Array], settings: Mapping[str, ArrayLike]
+) -> bytes:
     """Run the programs in the interpreter, on made-up rows, so that no real one is given away."""
     engine = pipeline.make_engine(programs.__getitem__, "reference")
     record: dict[str, Array] = {}
@@ -103,7 +115,9 @@ def _record(programs: Mapping[str, Graph], weights: Mapping[str, Array], rate: f
     for program, graph in programs.items():
         rows = names.rows_of(program)
         state = {
-            name: _made_up(name, node, rows, rate, random)
+            name: np.array(settings[name], node.dtype)
+            if name in settings
+            else _made_up(name, node, rows, random)
             for name, node in graph.inputs.items()
             if name not in weights and not name.startswith(names.MOMENT)
         }
@@ -113,11 +127,8 @@ def _record(programs: Mapping[str, Graph], weights: Mapping[str, Array], rate: f
     return tensor_bytes(record)
 
 
-def _made_up(name: str, node: Node, rows: int, rate: float, random: np.random.Generator) -> Array:
+def _made_up(name: str, node: Node, rows: int, random: np.random.Generator) -> Array:
     if name in (names.ORDER, names.rows("train"), names.rows(names.GIVEN)):
         return np.resize(np.arange(ANY_ROWS, dtype=node.dtype), rows * selftest.RUNS)
-    fixed = {names.LEARNING_RATE: rate, names.PHASE_STEPS: 100, names.EPOCH_STEPS: 100}
-    if name in fixed:
-        return np.array(fixed[name], node.dtype)
     # Integers round down to 0, which is always a valid index, and booleans up to true.
     return random.uniform(0.1, 0.9, node.shape).astype(node.dtype)

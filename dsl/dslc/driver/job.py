@@ -8,9 +8,11 @@ from dslc.driver.inference import Backend
 from dslc.driver.sources import SpecSource
 from dslc.driver.targets import fit_targets
 from dslc.ir import Graph
+from dslc.nn.hyperparameters import Hyperparameters
 from dslc.training import Training
 from dslc.training.feeds import Feed
 from dslc.training.inference import layers_by_rows
+from dslc.training.objective import METRICS_OF
 from dslc.training.optimizers import Lbfgs, Optimizer
 from dslc.training.programs import Programs
 from dslc.training.rows import Mixing, row_axes
@@ -60,6 +62,8 @@ class Job:
             objective=source.objective,
             scoring=self._targets.scoring,
             feeds=self.feeds,
+            optimizers=self.spec.optimizers,
+            hyperparameters=Hyperparameters(self.spec.dtype),
             dtype=self.spec.dtype,
         )
         self._graphs: dict[str, Graph] = {}
@@ -113,20 +117,24 @@ class Job:
             )
         builders: Builders = {}
         for phase, optimizer in enumerate(self.spec.optimizers):
-            build = (
-                partial(self._programs.gradient, optimizer)
-                if isinstance(optimizer, Lbfgs)
-                else partial(self._programs.step, optimizer)
-            )
+            build = self._programs.gradient if isinstance(optimizer, Lbfgs) else self._programs.step
             for rows in self.sizes:
                 for share in (len(part_of(rows, rank, ranks)) for rank in range(ranks)):
-                    builders[self._name(phase, rows, share)] = partial(build, rows, share)
+                    builders[self._name(phase, rows, share)] = partial(build, phase, rows, share)
         for name, split in self.dataset.splits.items():
             for rows in batch_sizes(len(split), self.inference.batch):
                 build_one = partial(self._programs.evaluate, name, rows)
                 builders[names.evaluate_program(name, rows)] = build_one
         self._builders |= builders
         return builders
+
+    @property
+    def fitting_metrics(self) -> list[str]:
+        """All that the programs give the predictions for."""
+        scoring = self._targets.scoring
+        if scoring and all(TARGET in feeds for feeds in self.feeds.values()):
+            return list(METRICS_OF[scoring.target_kind])
+        return list(self._settings.metrics)
 
     @cached_property
     def why_not_parallel(self) -> str | None:
@@ -145,7 +153,7 @@ class Job:
     def _plan(self) -> plan.TrainingPlan:
         settings, stopping = self._settings, self._settings.early_stopping
         network, filled = self.inference.network, self.source.filled_in(self.inference)
-        step = self.graph(self.step_program())
+        step, *_ = (self.graph(self.step_program(n)) for n in range(len(self.spec.optimizers)))
         trained = [
             each.name
             for each in network.parameters
@@ -155,6 +163,7 @@ class Job:
             batch=self.inference.batch,
             dtype=self.spec.dtype.name,
             phases=[self._phase(*each) for each in enumerate(self.spec.optimizers)],
+            hyperparameters=dict(self._programs.hyperparameters.used),
             epochs=settings.epochs,
             seed=settings.seed,
             shuffle=settings.shuffle,

@@ -1,6 +1,7 @@
 """The files around the generated code that make it a project."""
 
 import dataclasses
+import keyword
 import re
 from collections.abc import Iterator
 from importlib import metadata, resources
@@ -22,10 +23,11 @@ def project_files(project: Project, backend: str) -> dict[str, bytes]:
         "package": f"{package or 'emitted'}-model",
         "requirements": "\n".join(f'    "{each}",' for each in _requirements(backend)),
         "project": _source(project, "PROJECT = "),
+        "spec": _source(_keyworded(project.training.spec if project.training else {}), "SPEC = "),
         "train": "python train.py --out run\n" if project.training else "",
         "run": " --run run" if project.training else "",
     }
-    names = ["README.md", "pyproject.toml", "plan.py", "predict.py", "selftest.py"]
+    names = ["README.md", "pyproject.toml", "plan.py", "compiled.py", "predict.py", "selftest.py"]
     files = {}
     for name in [*names, "train.py"] if project.training else names:
         template = resources.files(__package__) / "templates" / f"{name}.in"
@@ -46,6 +48,23 @@ def _requirements(backend: str) -> Iterator[str]:
             yield requirement
 
 
+class _Keywords(dict[str, object]):
+    """A dict that is printed as `dict(key=value)`."""
+
+    def __repr__(self) -> str:
+        return f"dict({', '.join(f'{key}={value!r}' for key, value in self.items())})"
+
+
+def _keyworded(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_keyworded, value))
+    if not isinstance(value, dict):
+        return value
+    plain = all(key.isascii() and key.isidentifier() for key in value)
+    plain = plain and not any(keyword.iskeyword(key) or key == "__debug__" for key in value)
+    return (_Keywords if value and plain else dict)((k, _keyworded(x)) for k, x in value.items())
+
+
 def _source(value: object, lead: str, indent: str = "") -> str:
     """Python for plain values and dataclasses, with an item a line where one line is too long."""
     line = f"{indent}{lead}{value!r}"
@@ -58,6 +77,8 @@ def _source(value: object, lead: str, indent: str = "") -> str:
             for field in dataclasses.fields(value)
             if getattr(value, field.name) != field.default
         ]
+    elif isinstance(value, _Keywords):
+        opening, closing, items = "dict(", ")", [(f"{key}=", each) for key, each in value.items()]
     elif isinstance(value, dict):
         opening, closing, items = "{", "}", [(f"{key!r}: ", each) for key, each in value.items()]
     elif isinstance(value, list) and all(isinstance(each, str | int | float) for each in value):

@@ -29,7 +29,12 @@ class Attending(Masked):
             values = ops.where(real[..., None, None], values, 0)
         positions = ops.iota(queries.shape[1]) if self.causal else None
         mixed = attend(
-            queries, keys, values, positions, real, lambda x: scope.dropout(x, self.dropout)
+            queries,
+            keys,
+            values,
+            positions,
+            real,
+            lambda x: scope.dropout(x, self.dropout, "dropout"),
         )
         return merge_heads(mixed)
 
@@ -111,7 +116,9 @@ class TransformerEncoder(Attending):
         def feed_forward(x: Node) -> Node:
             inner = scope.size(self.dim_feedforward, "dim_feedforward")
             hidden = project(scope.child("linear1"), x, inner, self.bias)
-            hidden = scope.dropout(ACTIVATIONS[self.ffn_activation](hidden), self.dropout)
+            hidden = scope.dropout(
+                ACTIVATIONS[self.ffn_activation](hidden), self.dropout, "dropout"
+            )
             return project(scope.child("linear2"), hidden, x.shape[-1], self.bias)
 
         def norm(name: str, x: Node) -> Node:
@@ -120,9 +127,9 @@ class TransformerEncoder(Attending):
         expect_axes(x, "batch", "time", "width")
         for name, branch in (("norm1", attention), ("norm2", feed_forward)):
             if self.norm_first:
-                x = x + scope.dropout(branch(norm(name, x)), self.dropout)
+                x = x + scope.dropout(branch(norm(name, x)), self.dropout, "dropout")
             else:
-                x = norm(name, x + scope.dropout(branch(x), self.dropout))
+                x = norm(name, x + scope.dropout(branch(x), self.dropout, "dropout"))
         return x
 
 

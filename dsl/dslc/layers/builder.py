@@ -140,6 +140,7 @@ class Builder:
         if layer.floats_only:
             for x in inputs:
                 expect_floats(x)
+        self.paths[scope.layer] = step.path
         with layer_scope(scope.layer):
             y = layer.build(scope, *inputs)
             if layer.activation != "none":
@@ -161,7 +162,7 @@ class Builder:
         if scope.layer in self.values:
             raise OptionError("a layer inside a block has this full name too; rename one", "name")
 
-        self.values[scope.layer], self.paths[scope.layer] = y, step.path
+        self.values[scope.layer] = y
         sources, count = self._sources[scope.layer], self._parameter_counts[scope.layer]
         self.summary.append(LayerSummary(scope.layer, layer.kind, sources, y.shape, count))
         return y

@@ -83,7 +83,7 @@ class Dropout(Layer):
     p: Probability = 0.5
 
     def build(self, scope: Scope, x: Node) -> Node:
-        return scope.dropout(x, self.p)
+        return scope.dropout(x, self.p, "p")
 
 
 class SwiGlu(Layer):

@@ -46,7 +46,7 @@ class Recurrent(Masked):
         if real is not None:
             x, real = ops.where(real[..., None], x, 0), ops.swapaxes(real, 0, 1)
         for level in range(self.num_layers):
-            steps = ops.swapaxes(scope.dropout(x, self.dropout) if level else x, 0, 1)
+            steps = ops.swapaxes(scope.dropout(x, self.dropout, "dropout") if level else x, 0, 1)
             sequences, finals = [], []
             for suffix in ("", "_reverse")[: 1 + self.bidirectional]:
                 cell = self._cell(scope, f"l{level}{suffix}", x.shape[-1], hidden)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from dslc.ir import Node, Shape, ops
@@ -15,6 +16,7 @@ from dslc.nn.network import Mode, Parameter
 from dslc.options import OptionError
 from dslc_runtime.data.request import BATCH
 from dslc_runtime.errors import did_you_mean
+from dslc_runtime.plan import FORMS
 from dslc_runtime.problems import SpecError
 
 if TYPE_CHECKING:
@@ -124,10 +126,16 @@ class Scope:
         first_row = self.mode.first_row if batched else 0
         return random.uniform(self.mode.key, self.builder.salt(self.layer), shape, first_row)
 
-    def dropout(self, x: Node, probability: float) -> Node:
+    def dropout(self, x: Node, probability: float, option: str | None = None) -> Node:
+        """If the probability is this `option` of the layer, another value compiles nothing."""
         if not (self.mode.training and probability):
             return x
-        return random.dropout(x, probability, self.uniform(x.shape))
+        draw = self.uniform(x.shape)
+        if option is None or self.mode.hyperparameters is None:
+            return random.dropout(x, probability, FORMS["inverse_complement"](probability), draw)
+        numbers = self.mode.hyperparameters.at(*self.builder.paths[self.layer])
+        rate = partial(numbers.input, option, probability)
+        return random.dropout(x, rate("value", draw.dtype), rate("inverse_complement"), draw)
 
     def _declare(
         self, name: str, shape: Shape, dtype: DType, start: Initializer, buffer: bool

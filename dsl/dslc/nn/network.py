@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dslc.ir import Node, ops
+from dslc.nn.hyperparameters import Hyperparameters
 from dslc_runtime.data.request import BATCH
 
 
@@ -50,6 +51,7 @@ class Mode:
     training: bool = False
     key: Node | None = None  # of this pass's random numbers; training needs it
     noiseless: Collection[str] = ()  # layers whose `randn_like` is zero, though there is a key
+    hyperparameters: Hyperparameters | None = None  # without them, dropout rates are literals
 
     # Where ranks share a batch: this rank's place in it, and how to add up over all of them.
     first_row: Node | int = 0

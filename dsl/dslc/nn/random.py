@@ -18,6 +18,5 @@ def normal(first: Node, second: Node) -> Node:
     return ops.sqrt(-2 * ops.log(1 - first)) * ops.cos(2 * math.pi * second)
 
 
-def dropout(x: Node, probability: float, draw: Node) -> Node:
-    scale = 1 / (1 - probability) if probability < 1 else 0
+def dropout(x: Node, probability: Node | float, scale: Node | float, draw: Node) -> Node:
     return ops.where(draw >= probability, x * scale, 0)

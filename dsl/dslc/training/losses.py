@@ -1,10 +1,12 @@
 """The terms of a loss. Each is the weighted mean of a loss for each element, or for each row."""
 
+from functools import partial
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from dslc.ir import Node, ops
+from dslc.nn.hyperparameters import Hyperparameters
 from dslc.options import Name, NonNegative, OptionError, Options, Positive, Probability
 
 TargetKind = Literal["values", "binary", "classes"]
@@ -31,10 +33,10 @@ class Comparison(Term):
         "target", description="A number, or the name of a data entry, layer or input."
     )
 
-    def losses(self, prediction: Node, target: Node) -> Node:
+    def losses(self, prediction: Node, target: Node, numbers: Hyperparameters) -> Node:
         raise NotImplementedError
 
-    def shares(self, prediction: Node, target: Node) -> Node | None:
+    def shares(self, prediction: Node, target: Node, numbers: Hyperparameters) -> Node | None:
         """How much each loss counts in the mean, unless all count the same."""
         return None
 
@@ -44,7 +46,7 @@ class Mse(Comparison):
 
     kind: Literal["mse"] = "mse"
 
-    def losses(self, prediction: Node, target: Node) -> Node:
+    def losses(self, prediction: Node, target: Node, numbers: Hyperparameters) -> Node:
         return (prediction - target) ** 2
 
 
@@ -53,7 +55,7 @@ class L1(Comparison):
 
     kind: Literal["l1"] = "l1"
 
-    def losses(self, prediction: Node, target: Node) -> Node:
+    def losses(self, prediction: Node, target: Node, numbers: Hyperparameters) -> Node:
         return ops.abs(prediction - target)
 
 
@@ -63,10 +65,10 @@ class Huber(Comparison):
     kind: Literal["huber"] = "huber"
     delta: Positive = 1.0
 
-    def losses(self, prediction: Node, target: Node) -> Node:
-        error = ops.abs(prediction - target)
-        linear = self.delta * (error - 0.5 * self.delta)
-        return ops.where(error < self.delta, 0.5 * error**2, linear)
+    def losses(self, prediction: Node, target: Node, numbers: Hyperparameters) -> Node:
+        error, delta = ops.abs(prediction - target), numbers.input("delta", self.delta)
+        linear = delta * (error - 0.5 * delta)
+        return ops.where(error < delta, 0.5 * error**2, linear)
 
 
 class BceWithLogits(Comparison):
@@ -79,16 +81,16 @@ class BceWithLogits(Comparison):
         1.0, description="Scales the loss of positives: one number, or one for each column."
     )
 
-    def losses(self, prediction: Node, target: Node) -> Node:
+    def losses(self, prediction: Node, target: Node, numbers: Hyperparameters) -> Node:
         # One choice serves both terms, so that the gradient is right at exactly 0.
         positive = prediction > 0
         tail = ops.log1p(ops.exp(ops.where(positive, -prediction, prediction)))
         if_true = tail + ops.where(positive, 0, -prediction)
         if_false = tail + ops.where(positive, prediction, 0)
         if isinstance(self.pos_weight, list):
-            if_true *= _for_each_class(self.pos_weight, prediction, "pos_weight")
+            if_true *= _for_each_class(self.pos_weight, prediction, "pos_weight", numbers)
         else:
-            if_true *= self.pos_weight
+            if_true *= numbers.input("pos_weight", self.pos_weight)
         return target * if_true + (1 - target) * if_false
 
 
@@ -101,24 +103,24 @@ class CrossEntropy(Comparison):
     label_smoothing: Probability = 0.0
     class_weight: Annotated[list[NonNegative], Field(min_length=1)] | None = None
 
-    def losses(self, prediction: Node, target: Node) -> Node:
+    def losses(self, prediction: Node, target: Node, numbers: Hyperparameters) -> Node:
         """The target holds class indices, or else a probability for each class."""
         shifted = prediction - ops.detach(ops.amax(prediction, -1, keepdims=True))
-        surprise = ops.log(ops.sum(ops.exp(shifted), -1, keepdims=True)) - shifted
+        nll = ops.log(ops.sum(ops.exp(shifted), -1, keepdims=True)) - shifted
         if self.class_weight:
-            surprise *= _for_each_class(self.class_weight, prediction, "class_weight")
-        if target.dtype.kind == "f":
-            losses = ops.sum(surprise * target, -1)
-        else:
-            losses = _pick(surprise, target)
+            nll *= _for_each_class(self.class_weight, prediction, "class_weight", numbers)
+        losses = ops.sum(nll * target, -1) if target.dtype.kind == "f" else _pick(nll, target)
         if not self.label_smoothing:
             return losses
-        return (1 - self.label_smoothing) * losses + self.label_smoothing * ops.mean(surprise, -1)
+        smoothing = partial(numbers.input, "label_smoothing", self.label_smoothing)
+        return smoothing("complement") * losses + smoothing() * ops.mean(nll, -1)
 
-    def shares(self, prediction: Node, target: Node) -> Node | None:
+    def shares(self, prediction: Node, target: Node, numbers: Hyperparameters) -> Node | None:
         if not self.class_weight or target.dtype.kind == "f":
             return None
-        return _pick(_for_each_class(self.class_weight, prediction, "class_weight"), target)
+        return _pick(
+            _for_each_class(self.class_weight, prediction, "class_weight", numbers), target
+        )
 
 
 Loss = Annotated[
@@ -133,9 +135,11 @@ def _pick(values: Node, classes: Node) -> Node:
     return ops.sum(ops.where(chosen, values, 0), -1)
 
 
-def _for_each_class(weights: list[float], prediction: Node, key: str) -> Node:
+def _for_each_class(
+    weights: list[float], prediction: Node, key: str, numbers: Hyperparameters
+) -> Node:
     if prediction.shape[-1:] != (len(weights),):
         shape = list(prediction.shape)
         message = f"has {len(weights)} values, but needs one for each of the last axis of {shape}"
         raise OptionError(message, key)
-    return ops.constant(weights, prediction.dtype)
+    return numbers.input(key, weights)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dslc.ir import Node, Shape, layer_scope, ops
+from dslc.nn.hyperparameters import Hyperparameters
 from dslc.options import OptionError
 from dslc.training.losses import Comparison, Loss, TargetKind
 from dslc_runtime.data.request import TARGET, Need
@@ -90,15 +91,24 @@ class Objective:
                 path = ["metrics"] if metric != self.monitor else ["early_stopping", "monitor"]
                 raise OptionError(f"{message}; choose from {listed(fitting)}", "training", *path)
 
-    def sums(self, layers: Mapping[str, Node], entries: Mapping[str, Node]) -> list[Sum]:
+    def sums(
+        self, layers: Mapping[str, Node], entries: Mapping[str, Node], numbers: Hyperparameters
+    ) -> list[Sum]:
         sums, values = [], {**entries, **layers}
         with layer_scope("loss"), Findings() as findings:
             for index, term in enumerate(self.terms):
                 with findings.within("loss", index):
-                    sums.append(self._sum(term, values, entries if self.entry_of(term) else layers))
+                    targets = entries if self.entry_of(term) else layers
+                    sums.append(self._sum(term, values, targets, numbers.at("loss", index)))
         return sums
 
-    def _sum(self, term: Loss, values: Mapping[str, Node], targets: Mapping[str, Node]) -> Sum:
+    def _sum(
+        self,
+        term: Loss,
+        values: Mapping[str, Node],
+        targets: Mapping[str, Node],
+        numbers: Hyperparameters,
+    ) -> Sum:
         prediction = values[self.prediction_of(term)]
         if prediction.dtype.kind != "f":
             raise OptionError(f"needs floating-point values, not {prediction.dtype}", "prediction")
@@ -110,8 +120,8 @@ class Objective:
         if isinstance(term, Comparison):
             # Masking the operands as well keeps whatever they hold there out of the gradient.
             target = counted(_target(term, prediction, targets))
-            losses = term.losses(counted(prediction), target)
-            shares = term.shares(prediction, target)
+            losses = term.losses(counted(prediction), target, numbers)
+            shares = term.shares(prediction, target, numbers)
         if term.mask:
             shares = counted(shares or ops.full_like(losses, 1))
         return Sum(ops.sum(counted(losses)), ops.sum(shares) if shares else losses.size)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from dslc.ir import Node, ops, part_scope
+from dslc.nn.hyperparameters import Hyperparameters
 from dslc.options import Count, NonNegative, OptionError, Options, Positive
 from dslc.training.schedules import Schedule
 from dslc_runtime import names
@@ -28,8 +29,9 @@ class Memory:
         self.updates[name] = change(ops.input(name, self.like.shape, self.like.dtype))
         return self.updates[name]
 
-    def average(self, kind: str, value: Node | float, decay: float) -> Node:
-        return self.update(kind, lambda old: old + (value - old) * (1 - decay))
+    def average(self, kind: str, value: Node | float, share: Node) -> Node:
+        """A running average, in which the newest value has this share: 1 less the decay."""
+        return self.update(kind, lambda old: old + (value - old) * share)
 
 
 # A parameter's next value, from its value, its gradient and its state.
@@ -46,12 +48,14 @@ class FirstOrder(Phased):
     learning_rate: Positive = 1e-3
     weight_decay: NonNegative = 0.0
 
-    def rule(self, rate: Node, scalars: Memory) -> Rule:
+    def rule(self, rate: Node, numbers: Hyperparameters, scalars: Memory) -> Rule:
         """Do the step's scalar work once, and return what is left for each parameter."""
         raise NotImplementedError
 
-    def penalized(self, weight: Node, gradient: Node) -> Node:
-        return gradient + self.weight_decay * weight if self.weight_decay else gradient
+    def penalized(self, weight: Node, gradient: Node, numbers: Hyperparameters) -> Node:
+        if not self.weight_decay:
+            return gradient
+        return gradient + numbers.input("weight_decay", self.weight_decay) * weight
 
 
 class Sgd(FirstOrder):
@@ -60,18 +64,19 @@ class Sgd(FirstOrder):
     dampening: Decay = 0.0
     nesterov: bool = False
 
-    def rule(self, rate: Node, scalars: Memory) -> Rule:
+    def rule(self, rate: Node, numbers: Hyperparameters, scalars: Memory) -> Rule:
         kept: Node | float = 1.0
         if self.dampening:  # which spares the first step
             steps = scalars.update("steps", lambda steps: steps + 1)
-            kept = ops.where(steps > 1, 1 - self.dampening, ops.full_like(rate, 1))
+            kept = ops.where(steps > 1, numbers.input("dampening", self.dampening, "complement"), 1)
 
         def update(weight: Node, gradient: Node, memory: Memory) -> Node:
-            gradient = self.penalized(weight, gradient)
+            gradient = self.penalized(weight, gradient, numbers)
             if not self.momentum:
                 return weight - rate * gradient
-            velocity = memory.update("momentum", lambda old: self.momentum * old + gradient * kept)
-            ahead = gradient + self.momentum * velocity if self.nesterov else velocity
+            momentum = numbers.input("momentum", self.momentum)
+            velocity = memory.update("momentum", lambda old: momentum * old + gradient * kept)
+            ahead = gradient + momentum * velocity if self.nesterov else velocity
             return weight - rate * ahead
 
         return update
@@ -91,15 +96,19 @@ class AdamFamily(FirstOrder):
     eps: Positive = 1e-8
     amsgrad: bool = False
 
-    def adaptive(self, rate: Node, scalars: Memory) -> Callable[[Node, Memory], Node]:
+    def adaptive(
+        self, rate: Node, numbers: Hyperparameters, scalars: Memory
+    ) -> Callable[[Node, Memory], Node]:
         """From a gradient to how far the parameter moves against it."""
-        first, second = self.betas
+        first, second = (
+            numbers.at("betas").input(n, beta, "complement") for n, beta in enumerate(self.betas)
+        )
         # A running average of ones is 1 - beta**t, with no power and no cancellation.
         root = ops.sqrt(scalars.average("second_correction", 1.0, second))
         with part_scope("step size"):
             step_size = rate * root / scalars.average("first_correction", 1.0, first)
         with part_scope("eps"):
-            floor = self.eps * root
+            floor = numbers.input("eps", self.eps) * root
 
         def move(gradient: Node, memory: Memory) -> Node:
             mean = memory.average("exp_avg", gradient, first)
@@ -114,10 +123,10 @@ class AdamFamily(FirstOrder):
 class Adam(AdamFamily):
     kind: Literal["adam"] = "adam"
 
-    def rule(self, rate: Node, scalars: Memory) -> Rule:
-        move = self.adaptive(rate, scalars)
+    def rule(self, rate: Node, numbers: Hyperparameters, scalars: Memory) -> Rule:
+        move = self.adaptive(rate, numbers, scalars)
         return lambda weight, gradient, memory: (
-            weight - move(self.penalized(weight, gradient), memory)
+            weight - move(self.penalized(weight, gradient, numbers), memory)
         )
 
 
@@ -127,8 +136,9 @@ class AdamW(AdamFamily):
     kind: Literal["adamw"] = "adamw"
     weight_decay: NonNegative = 0.01
 
-    def rule(self, rate: Node, scalars: Memory) -> Rule:
-        move, kept = self.adaptive(rate, scalars), 1 - rate * self.weight_decay
+    def rule(self, rate: Node, numbers: Hyperparameters, scalars: Memory) -> Rule:
+        move = self.adaptive(rate, numbers, scalars)
+        kept = 1 - rate * numbers.input("weight_decay", self.weight_decay)
         return lambda weight, gradient, memory: weight * kept - move(gradient, memory)
 
 
@@ -140,15 +150,18 @@ class RmsProp(FirstOrder):
     momentum: NonNegative = 0.0
     centered: bool = False
 
-    def rule(self, rate: Node, scalars: Memory) -> Rule:
+    def rule(self, rate: Node, numbers: Hyperparameters, scalars: Memory) -> Rule:
+        share = numbers.input("alpha", self.alpha, "complement")
+
         def update(weight: Node, gradient: Node, memory: Memory) -> Node:
-            gradient = self.penalized(weight, gradient)
-            square = memory.average("square_avg", gradient * gradient, self.alpha)
+            gradient = self.penalized(weight, gradient, numbers)
+            square = memory.average("square_avg", gradient * gradient, share)
             if self.centered:
-                square = ops.relu(square - memory.average("grad_avg", gradient, self.alpha) ** 2)
-            move = gradient / (ops.sqrt(square) + self.eps)
+                square = ops.relu(square - memory.average("grad_avg", gradient, share) ** 2)
+            move = gradient / (ops.sqrt(square) + numbers.input("eps", self.eps))
             if self.momentum:
-                move = memory.update("momentum", lambda old: self.momentum * old + move)
+                momentum = numbers.input("momentum", self.momentum)
+                move = memory.update("momentum", lambda old: momentum * old + move)
             return weight - rate * move
 
         return update
@@ -165,7 +178,7 @@ class Lbfgs(Phased):
 Optimizer = Annotated[Sgd | Adam | AdamW | RmsProp | Lbfgs, Field(discriminator="kind")]
 
 
-def clipped(gradients: list[Node], most: float) -> list[Node]:
+def clipped(gradients: list[Node], most: Node) -> list[Node]:
     """As `torch.nn.utils.clip_grad_norm_`."""
     first, *others = (ops.sum(gradient * gradient) for gradient in gradients)
     factor = ops.minimum(most / (ops.sqrt(sum(others, first)) + 1e-6), 1)

@@ -1,6 +1,6 @@
 """The programs of a training run. They share one state, and a step needs nothing from the host."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,13 +11,14 @@ from dslc.autodiff import gradients
 from dslc.ir import Graph, Node, layer_scope, ops
 from dslc.ir.origin import Origin, origin_scope, part_scope
 from dslc.ir.primitives.leaves import Fill
+from dslc.nn.hyperparameters import Hyperparameters
 from dslc.nn.network import Mode, Network, Parameter
 from dslc.options import OptionError
 from dslc.training.buckets import sum_over_ranks
 from dslc.training.feeds import Batch, Feed, counter, shuffled_batch, stored_batch
 from dslc.training.noise import drawing_layers, target_noise
 from dslc.training.objective import Objective, Sum, mask_over, target_shape
-from dslc.training.optimizers import FirstOrder, Memory, Phased, clipped
+from dslc.training.optimizers import FirstOrder, Memory, Optimizer, clipped
 from dslc.training.schedules import Clock
 from dslc_runtime import names
 from dslc_runtime.data.request import SPLITS, TARGET
@@ -49,15 +50,18 @@ class Programs:
     objective: Objective
     scoring: Scoring | None
     feeds: Mapping[str, Mapping[str, Feed]]  # of each split
+    optimizers: Sequence[Optimizer]  # of each phase
+    hyperparameters: Hyperparameters
     dtype: np.dtype[Any]
 
-    def step(self, optimizer: FirstOrder, rows: int, share: int) -> Graph:
+    def step(self, phase: int, rows: int, share: int) -> Graph:
         """A whole step on a batch of `rows`, of which this rank takes `share`."""
-        backward = self.backward(optimizer, rows, share)
+        optimizer, backward = self.optimizers[phase], self.backward(phase, rows, share)
+        assert isinstance(optimizer, FirstOrder)
         outputs = {**backward.buffers}
         with layer_scope("optimizer"):
-            rate = self._rate(optimizer)
-            update = optimizer.rule(rate, Memory("all", rate, outputs))
+            rate, numbers = self._rate(phase), self.hyperparameters.at("optimizer", phase)
+            update = optimizer.rule(rate, numbers, Memory("all", rate, outputs))
         for parameter, weight in backward.weights.items():
             part = parameter.name.removeprefix(f"{parameter.layer}.")
             with origin_scope(Origin(parameter.layer, part, "update")):
@@ -67,11 +71,11 @@ class Programs:
             outputs |= self._bookkeeping(backward.loss, rows)
         return Graph(outputs)
 
-    def gradient(self, optimizer: Phased, rows: int, share: int) -> Graph:
+    def gradient(self, phase: int, rows: int, share: int) -> Graph:
         """The loss, its gradients and the rate at the cursor, for an optimizer on the host."""
-        backward = self.backward(optimizer, rows, share)
+        backward = self.backward(phase, rows, share)
         with layer_scope("optimizer"):
-            rate = self._rate(optimizer)
+            rate = self._rate(phase)
         slopes = {names.gradient(each.name): slope for each, slope in backward.gradients.items()}
         return Graph({names.LOSS: backward.loss, names.RATE: rate, **slopes, **backward.buffers})
 
@@ -81,7 +85,7 @@ class Programs:
         batch = stored_batch(split, self.feeds[split], rows)
         values = self._scored(split, batch, [scoring.layer] if scoring else [])
         outputs = {}
-        for index, term in enumerate(self.objective.sums(values, batch.seen)):
+        for index, term in enumerate(self.objective.sums(values, batch.seen, self.hyperparameters)):
             outputs[names.term_total(index)] = term.total
             count = term.count
             outputs[names.term_count(index)] = (
@@ -95,9 +99,10 @@ class Programs:
                 outputs[names.COUNTED] = mask_over(mask, shape[: mask.ndim])
         return Graph(outputs)
 
-    def backward(self, optimizer: Phased, rows: int, share: int) -> Backward:
-        start = counter(names.CURSOR)
-        mode = Mode(training=True, key=_random_key(counter(names.STEP)))
+    def backward(self, phase: int, rows: int, share: int) -> Backward:
+        start, numbers = counter(names.CURSOR), self.hyperparameters
+        key = _random_key(counter(names.STEP))
+        mode = Mode(training=True, key=key, hyperparameters=numbers)
         if share != rows:
             first_row = counter(names.FIRST_ROW)
             start += first_row
@@ -110,9 +115,12 @@ class Programs:
         batch = shuffled_batch(self.feeds["train"], start, share)
         values, buffers = self._run(batch, mode, [])
 
-        terms = zip(self.objective.terms, self.objective.sums(values, batch.seen), strict=True)
+        sums = self.objective.sums(values, batch.seen, numbers)
         with layer_scope("loss"):
-            first, *others = (term.weight * _mean(each, rows, share) for term, each in terms)
+            first, *others = (
+                numbers.at("loss", n).input("weight", term.weight) * _mean(sums[n], rows, share)
+                for n, term in enumerate(self.objective.terms)
+            )
             loss = sum(others, first)
         read = Graph({names.LOSS: loss}).inputs
         trainable = (each for each in self.network.parameters if each.trainable)
@@ -125,9 +133,10 @@ class Programs:
         if share != rows:
             loss, *totals = sum_over_ranks([loss, *slopes.values()])
             slopes = dict(zip(slopes, totals, strict=True))
-        if optimizer.clip_grad_norm:
+        if norm := self.optimizers[phase].clip_grad_norm:
             with layer_scope("optimizer"):
-                shorter = clipped(list(slopes.values()), optimizer.clip_grad_norm)
+                most = numbers.at("optimizer", phase).input("clip_grad_norm", norm)
+                shorter = clipped(list(slopes.values()), most)
             slopes = dict(zip(slopes, shorter, strict=True))
         return Backward(loss, slopes, {p: weights[p] for p in slopes}, buffers)
 
@@ -149,13 +158,14 @@ class Programs:
         forward = self.network.forward(inputs, mode, batch.raw, [*self.objective.layers, *also])
         return dict(forward.values), forward.updates
 
-    def _rate(self, optimizer: Phased) -> Node:
+    def _rate(self, phase: int) -> Node:
         rate = ops.input(names.LEARNING_RATE, (), self.dtype)
-        if optimizer.schedule is None:
+        if (schedule := self.optimizers[phase].schedule) is None:
             return rate
         step = counter(names.STEP) - counter(names.PHASE_START)
         times = step, counter(names.PHASE_STEPS), step / counter(names.EPOCH_STEPS)
-        return optimizer.schedule.rate(rate, Clock(*(ops.cast(x, self.dtype) for x in times)))
+        clock = Clock(*(ops.cast(x, self.dtype) for x in times))
+        return schedule.rate(rate, clock, self.hyperparameters.at("optimizer", phase, "schedule"))
 
     def _bookkeeping(self, loss: Node, rows: int) -> dict[str, Node]:
         taken, diverged = counter(names.STEP) + 1, counter(names.DIVERGED)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from dslc.ir import Node, ops
+from dslc.nn.hyperparameters import Hyperparameters
 from dslc.options import Count, NonNegative, Options, Positive, Whole
 
 
@@ -22,13 +23,16 @@ class Clock:
 class Warmed(Options):
     warmup_steps: Whole = Field(0, description="The rate rises linearly over this many steps.")
 
-    def rate(self, learning_rate: Node, clock: Clock) -> Node:
-        rate = learning_rate * self.factor_at(clock)
+    def rate(self, learning_rate: Node, clock: Clock, numbers: Hyperparameters) -> Node:
+        rate = learning_rate * self.factor_at(clock, numbers)
         if self.warmup_steps:
-            rate *= ops.minimum((clock.step + 1) / self.warmup_steps, 1)
+            rate *= ops.minimum((clock.step + 1) / self.warmup(numbers), 1)
         return rate
 
-    def factor_at(self, clock: Clock) -> Node | float:
+    def warmup(self, numbers: Hyperparameters) -> Node | int:
+        return self.warmup_steps and numbers.input("warmup_steps", self.warmup_steps)
+
+    def factor_at(self, clock: Clock, numbers: Hyperparameters) -> Node | float:
         return 1.0
 
 
@@ -43,8 +47,9 @@ class Cosine(Warmed):
 
     kind: Literal["cosine"] = "cosine"
 
-    def factor_at(self, clock: Clock) -> Node:
-        step, steps = clock.step - self.warmup_steps, clock.steps - self.warmup_steps
+    def factor_at(self, clock: Clock, numbers: Hyperparameters) -> Node:
+        warmup = self.warmup(numbers)
+        step, steps = clock.step - warmup, clock.steps - warmup
         return 0.5 + 0.5 * ops.cos(math.pi * ops.relu(step) / ops.maximum(steps, 1))
 
 
@@ -55,9 +60,10 @@ class Step(Warmed):
     step_size: Count
     gamma: Positive = 0.1
 
-    def factor_at(self, clock: Clock) -> Node:
+    def factor_at(self, clock: Clock, numbers: Hyperparameters) -> Node:
         # The half keeps a division that rounds down from missing a whole number.
-        return ops.exp(ops.floor((clock.epoch + 0.5) / self.step_size) * math.log(self.gamma))
+        decays = ops.floor((clock.epoch + 0.5) / numbers.input("step_size", self.step_size))
+        return ops.exp(decays * numbers.input("gamma", self.gamma, "log"))
 
 
 class Exponential(Warmed):
@@ -66,8 +72,8 @@ class Exponential(Warmed):
     kind: Literal["exponential"] = "exponential"
     gamma: Positive
 
-    def factor_at(self, clock: Clock) -> Node:
-        return ops.exp(clock.epoch * math.log(self.gamma))
+    def factor_at(self, clock: Clock, numbers: Hyperparameters) -> Node:
+        return ops.exp(clock.epoch * numbers.input("gamma", self.gamma, "log"))
 
 
 class Plateau(Warmed):

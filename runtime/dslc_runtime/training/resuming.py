@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from dslc_runtime.data import Preprocessing
 from dslc_runtime.errors import DslcError
+from dslc_runtime.problems import JsonPath
 
 # These do not change the steps that were taken.
 FREE_SETTINGS = {
@@ -49,9 +51,10 @@ def require_same_run(
     free = FREE_SETTINGS if _ends_with_schedule(current["spec"]) else FREE_SETTINGS | LENGTHS
     left_out = set(defaults)
     changed = [
-        path
-        for path, old in _differences(stored["spec"], current["spec"], "", free)
-        if not (old is None and path in left_out)
+        dotted
+        for path, old in differences(stored["spec"], current["spec"])
+        if free.isdisjoint(accumulate(map(str, path), "{}.{}".format))
+        and not ((dotted := ".".join(map(str, path))) in left_out and old is None)
     ]
     if not changed and stored["data"] != current["data"]:
         changed = ["the data"]
@@ -79,9 +82,9 @@ def _ends_with_schedule(spec: Mapping[str, Any]) -> bool:
     return isinstance(optimizer, dict) and optimizer.get("schedule", {}).get("kind") == "cosine"
 
 
-def _differences(old: Any, new: Any, path: str, free: set[str]) -> Iterator[tuple[str, Any]]:
+def differences(old: Any, new: Any, path: JsonPath = ()) -> Iterator[tuple[JsonPath, Any]]:
     """Each path that differs, with its old value."""
-    if path in free or old == new:
+    if old == new:
         return
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
@@ -90,7 +93,7 @@ def _differences(old: Any, new: Any, path: str, free: set[str]) -> Iterator[tupl
         return
     for key in {**old, **new}:
         if key != "description":
-            yield from _differences(old.get(key), new.get(key), _joined(path, key), free)
+            yield from differences(old.get(key), new.get(key), (*path, key))
 
 
 def _joined(path: str, key: str | int) -> str:

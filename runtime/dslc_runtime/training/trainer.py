@@ -64,6 +64,8 @@ class Trainer:
         self.seconds = 0.0  # spent on steps
         self._pace = 1  # the most steps in a stretch
         self.bind_data()
+        for name, hyperparameter in plan.hyperparameters.items():
+            engine.write(name, hyperparameter.array())
         self.restore(Progress(learning_rate=plan.phases[0].learning_rate), weights)
 
     @property
