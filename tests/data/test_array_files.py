@@ -83,7 +83,6 @@ def test_a_large_array_is_split_and_measured_without_being_loaded(tmp_path, monk
         (b"a,b\n1,2\n", "not an .npy or IDX file"),
         (idx_header(8, 4) + b"abc", "promises 4 bytes, and 3 follow"),
         (idx_header(8, 4) + b"abcde", "promises 4 bytes, and 5 follow"),
-        (idx_header(8, 4, 0), "holds no values"),
         (idx_header(8, *[1] * 200) + b"a", "200 axes"),
         (gzip.compress(idx_header(8, 2**32 - 1, 2**32 - 1)), "fewer follow"),
         (gzip.compress(idx_header(8, 400) + bytes(range(200)) * 2)[:-20], "cut short"),

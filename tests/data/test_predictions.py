@@ -92,3 +92,16 @@ def test_new_rows_come_from_any_mix_of_sources(tmp_path):
         read_inputs(fitted, {"a": [1]}, ["a", "b"])
     with pytest.raises(DslcError, match="same number of rows"):
         read_inputs(fitted, {"a": [1], "b": [1, 2]}, ["a", "b"])
+
+
+def test_an_input_that_takes_any_values_takes_nan_infinities_and_empty_axes(tmp_path):
+    strict, free = (Preprocessing.unfitted([features(any_values=x)]) for x in (False, True))
+    np.save(tmp_path / "empty.npy", np.zeros((2, 0)))
+    odd = [[np.nan, -np.inf, 1.0]]
+    for source, expected in [(odd, odd), (tmp_path / "empty.npy", np.zeros((2, 0)))]:
+        found = read_inputs(free, {None: source}, ["x"]).batch()["x"]
+        np.testing.assert_array_equal(found, np.float32(expected), strict=True)
+        with pytest.raises(DslcError, match=r"holds (nan|no values)"):
+            read_inputs(strict, {None: source}, ["x"])
+    with pytest.raises(DslcError, match="not a valid float32"):
+        read_inputs(free, {None: [[1e300]]}, ["x"])

@@ -152,6 +152,8 @@ class DataSpec(Options):
     decimal: Literal[".", ","] | None = None
     encoding: Name | None = None
     skip_rows: Whole | None = Field(None, description="The lines above a table's header.")
+    header: bool | None = Field(None, description="Whether a table's first row names its columns.")
+    units: dict[Name, Name] | None = Field(None, description="The unit in each column's cells.")
     date_format: Name | None = Field(None, description="As for strptime, such as %d/%m/%y.")
     time_column: Name | None = None
     group_column: Name | None = None

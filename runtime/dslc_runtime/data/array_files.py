@@ -106,14 +106,16 @@ def _read_header(stream: BufferedIOBase) -> _Header:
         raise ValueError(f"it holds values of type {header.dtype}; save an array of numbers")
     if len(header.shape) > _MOST_AXES:
         raise ValueError(f"it has {len(header.shape)} axes, and the limit is {_MOST_AXES}")
-    if min(header.shape, default=1) < 1:
-        raise ValueError(f"it holds no values: its shape is {list(header.shape)}")
+    if min(header.shape, default=0) < 0:
+        raise ValueError(f"its shape is {list(header.shape)}")
     return header
 
 
 def _map(path: Path, header: _Header, start: int, available: int) -> Array:
     if available != header.size:
         raise EOFError(f"its header promises {header.size:,} bytes, and {available:,} follow")
+    if header.size == 0:  # which cannot be mapped
+        return np.empty(header.shape, header.dtype)
     return header.arrange(np.memmap(path, np.uint8, "r", start, (header.size,)))
 
 

@@ -12,8 +12,8 @@ from dslc_runtime.data.request import SPLITS, TARGET, Request, Settings, Source
 from dslc_runtime.data.sources import is_path, is_table
 from dslc_runtime.problems import Findings, JsonPath, SpecError
 
-_TEXT_TABLE_KEYS = ("delimiter", "skip_rows", "decimal")
-_TABLE_KEYS = ("columns", "column_types", "missing", "date_format")
+_TEXT_TABLE_KEYS = ("delimiter", "skip_rows", "header", "decimal")
+_TABLE_KEYS = ("columns", "column_types", "missing", "units", "date_format")
 _SERIES_KEYS = ("time_column", "group_column", "window")
 
 

@@ -63,8 +63,10 @@ def read_inputs(
     for name in needed:
         prepared, what = preprocessing.inputs[name], f"input {name!r}"
         declared = prepared.declared
-        values = checked_numbers(arrays[name], prepared.dtype, what)
+        values = checked_numbers(arrays[name], prepared.dtype, what, declared.any_values)
         values = fit_shape(stored_as(values, prepared.dtype), declared.shape, sizes, what)
+        if declared.batched and len(values) == 0:
+            raise DslcError(f"{what} has no rows")
         scaling = preprocessing.scaling(name)
         entries[name] = Entry(values, np.dtype(declared.dtype), declared.batched, scaling)
     counts = {name: len(entry.values) for name, entry in entries.items() if entry.batched}

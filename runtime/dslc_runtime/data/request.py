@@ -28,6 +28,7 @@ class Input:
     vocabulary: str | None = None
     resize: str | None = None
     augment: Mapping[str, Any] | None = None
+    any_values: bool = False  # whether new rows may hold NaN, infinities and empty axes
 
     @property
     def batched(self) -> bool:
@@ -69,6 +70,8 @@ class Settings:
     decimal: str | None = None
     encoding: str | None = None
     skip_rows: int | None = None
+    header: bool | None = None  # None leaves it to the look of the first row
+    units: Mapping[str, str] = field(default_factory=dict)  # by column
     date_format: str | None = None
     time_column: str | None = None
     group_column: str | None = None

@@ -47,15 +47,18 @@ def _align(have: tuple[int, ...], want: Shape, sizes: dict[str, int]) -> tuple[i
     return _align(have[1:], want, sizes) if have[:1] == (1,) else None
 
 
-def checked_numbers(values: Array, dtype: str, what: str) -> Array:
-    """The values as kernels can read them, once each is known to be a valid `dtype`."""
+def checked_numbers(values: Array, dtype: str, what: str, any_values: bool = False) -> Array:
+    """The values as kernels can read them, once each is known to be a valid `dtype`.
+
+    `any_values` lets NaN, infinities and empty axes through.
+    """
     if values.dtype.kind not in "biuf":
         raise DslcError(
             f"{what} holds {'text' if values.dtype.kind == 'U' else 'objects'}, not numbers"
         )
-    if values.size == 0:
+    if values.size == 0 and not any_values:
         raise DslcError(f"{what} holds no values")
-    if values.dtype.kind == "f":
+    if values.dtype.kind == "f" and not any_values:
         refuse_any(values, lambda part: ~np.isfinite(part), what, "fill it in or drop the row")
     if not np.can_cast(values.dtype, dtype):
         refuse_any(values, lambda part: _misfits(part, dtype), what, f"that is not a valid {dtype}")
@@ -64,7 +67,7 @@ def checked_numbers(values: Array, dtype: str, what: str) -> Array:
 
 def _misfits(values: Array, dtype: str) -> Array:
     if dtype.startswith("float"):
-        return np.asarray(np.abs(values) > np.finfo(dtype).max)
+        return np.asarray(np.isfinite(values) & (np.abs(values) > np.finfo(dtype).max))
     with np.errstate(invalid="ignore"):
         return np.asarray(values.astype(dtype) != values)
 

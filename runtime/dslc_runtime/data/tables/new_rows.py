@@ -21,8 +21,11 @@ def read_new_table(
     source: Source, preprocessing: Preprocessing, inputs: Sequence[PreparedInput]
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """The inputs' arrays, and the labels of their rows."""
-    # Each file has a layout of its own, but a cell means what it meant in training.
-    settings = replace(preprocessing.table or Settings(), skip_rows=None, delimiter=None)
+    # Each file has a layout of its own, but a cell means what it meant in training. Columns that
+    # had no names in training can only be found by their places.
+    trained = preprocessing.table or Settings()
+    header = False if trained.header is False else None
+    settings = replace(trained, skip_rows=None, delimiter=None, header=header)
     with open_table(source, settings) as table:
         refuse_total_row(table)
         arrays = {
@@ -62,6 +65,6 @@ def _plain(table: Table, prepared: PreparedInput, input_count: int) -> Array:
     columns = table.columns if input_count == 1 else [table.column(name)]
     values = np.stack([only_numbers(cells) for cells in columns], 1)
     for cells, column in zip(columns, values.T, strict=True):
-        if (gaps := np.isnan(column)).any():
+        if (gaps := np.isnan(column)).any() and not prepared.declared.any_values:
             raise DslcError(f"{cells.describe(gaps)} is a gap, and this model cannot fill gaps")
     return values
