@@ -212,7 +212,7 @@ def _with_lists(spec: Spec) -> Spec:
 
 
 def _at(spec: Any, path: JsonPath) -> Any:
-    return reduce(lambda x, key: x[key] if isinstance(x, list) else x.get(key), path, spec)
+    return reduce(lambda x, key: x[int(key)] if isinstance(x, list) else x.get(key), path, spec)
 
 
 def _spelled(path: JsonPath, spec: Spec) -> str:
