@@ -9,6 +9,7 @@ import math
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -97,9 +98,10 @@ def run_command(command: Callable[[Console], None], as_json: bool, debug: bool) 
     if isinstance(sys.stdout, io.TextIOWrapper):  # as files are written, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     cluster = Cluster()
+    received: list[int] = []
     try:
         cluster = world()
-        with _warnings_shown(cluster.leads):
+        with _signals_unwinding(received), _warnings_shown(cluster.leads):
             command(Console(as_json, silent=not cluster.leads))
             sys.stdout.flush()
     except BrokenPipeError:
@@ -109,17 +111,19 @@ def run_command(command: Callable[[Console], None], as_json: bool, debug: bool) 
         cluster.wait_for_leader()
         if debug:
             traceback.print_exc()
-        message, status = _explain(error)
+        message, status = _explain(error, received)
         print(message, file=sys.stderr)
         Console(as_json).result({"error": message.removeprefix("error: ")})
         cluster.exit(status)
     cluster.exit(0)
 
 
-def _explain(error: BaseException) -> tuple[str, int]:
+def _explain(error: BaseException, signals: Sequence[int]) -> tuple[str, int]:
     match error:
         case Stopped():
             return str(error), error.status
+        case _ if signals:  # a library may have made its own error of the interruption
+            return "terminated" if signals[0] == signal.SIGTERM else "interrupted", 128 + signals[0]
         case KeyboardInterrupt():
             return "interrupted", 128 + signal.SIGINT
         case DslcError() | OSError():
@@ -127,6 +131,28 @@ def _explain(error: BaseException) -> tuple[str, int]:
         case MemoryError():
             return f"error: out of memory ({error}); lower model.batch, or the layers' sizes", 1
     return f"error: a fault in dslc itself: {error!r}; --debug shows where", 1
+
+
+@contextmanager
+def _signals_unwinding(received: list[int]) -> Iterator[None]:
+    """SIGTERM unwinds the stack as Ctrl-C does, so that temporary files go. Both are noted."""
+
+    def unwind(number: int, frame: object) -> None:
+        received.append(number)
+        if len(received) == 1 or number == signal.SIGINT:  # launchers pass on a second SIGTERM
+            raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {
+        number: signal.signal(number, unwind)
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if is_main and signal.getsignal(number) not in (signal.SIG_IGN, None)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 @contextmanager
