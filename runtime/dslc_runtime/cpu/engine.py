@@ -60,7 +60,10 @@ class HostMemory:
 
 @dataclass
 class _Recording:
-    memory: HostMemory
+    """It does not refer to its engine, which is therefore freed as soon as it is dropped."""
+
+    outputs: dict[str, Array]
+    state_names: set[str]
     stretches: list[Table | HostCall]
 
 
@@ -102,7 +105,7 @@ class CpuEngine(HostState):
             for is_native, steps in groupby(memory.record or (), lambda x: isinstance(x, Launch)):
                 some: list[Any] = list(steps)
                 stretches += [Table(some, self.threads)] if is_native else some
-            self._recordings[name] = _Recording(memory, stretches)
+            self._recordings[name] = _Recording(memory.outputs, memory.state_names, stretches)
 
     def _record(self, name: str) -> HostMemory:
         memory = self.memory(name)
@@ -130,13 +133,13 @@ class CpuEngine(HostState):
                 for _ in range(times):
                     for stretch in stretches:
                         stretch.run() if isinstance(stretch, Table) else stretch()
-        return {name: np.array(values) for name, values in recording.memory.outputs.items()}
+        return {name: np.array(values) for name, values in recording.outputs.items()}
 
     def profile(self, program: str) -> list[KernelTime]:
         recording = self._recording(program)
         native = [x for x in recording.stretches if isinstance(x, Table)]
         tables = [Table(table.launches, self.threads, timed=True) for table in native]
-        used = recording.memory.state_names - self.bound
+        used = recording.state_names - self.bound
         saved = {name: self.read(name) for name in used}
         rounds, deadline = 0, time.perf_counter() + PROFILE_SECONDS
         while rounds < 3 or time.perf_counter() < deadline:
