@@ -47,6 +47,9 @@ class Engine(Protocol):
     def read(self, name: str) -> Array:
         """A copy of part of the state."""
 
+    def view(self, name: str) -> Array:
+        """As `read`, with no copy if it lies in the host's memory. A run or a write changes it."""
+
     def prepare(self, *programs: str) -> None:
         """Compile these programs now, together, and not at their first run."""
 

@@ -4,17 +4,18 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors
-import safetensors.numpy
 
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
+from dslc_runtime.tensor_writing import safetensors_chunks
+
+Content = bytes | str | Iterable[bytes | memoryview]
 
 _NUMBERS = re.compile(r"\[\n([-+\d.e,\s]+)\]")
 
@@ -31,13 +32,14 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
+def write_atomically(path: Path, content: Content) -> None:
     """Replace a file in one move, so that neither a crash nor a full disk loses the old one."""
     partial = path.with_name(f".{path.name}.partial")
+    content = content.encode() if isinstance(content, str) else content
     with writing(path):
         try:
             with partial.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
+                file.writelines([content] if isinstance(content, bytes) else content)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -52,8 +54,7 @@ def json_text(value: Any) -> str:
 
 
 def tensor_bytes(tensors: Mapping[str, Array]) -> bytes:
-    contiguous = {name: np.asarray(values, order="C") for name, values in tensors.items()}
-    return safetensors.numpy.save(contiguous)
+    return b"".join(safetensors_chunks(tensors))
 
 
 def read_tensors(path: Path, way_out: str) -> dict[str, Array]:

@@ -56,6 +56,9 @@ class HostState:
     def read(self, name: str) -> Array:
         return np.array(self.arrays[name])
 
+    def view(self, name: str) -> Array:
+        return self.arrays[name]
+
     def claim(
         self, name: str, shape: tuple[int, ...], dtype: DTypeLike, any_rows: bool = False
     ) -> Array:

@@ -49,6 +49,9 @@ class DeviceState(ABC):
     def read(self, name: str) -> Array:
         return self.buffers[name].read()
 
+    def view(self, name: str) -> Array:
+        return self.read(name)
+
     def claim(self, name: str, shape: Shape, dtype: np.dtype[Any], any_rows: bool) -> Buffer:
         """The buffer that a program declares."""
         if name not in self.buffers:
