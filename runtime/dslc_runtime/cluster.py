@@ -5,6 +5,8 @@ import os
 import platform
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -37,6 +39,20 @@ class Cluster:
     def share(self, value: T) -> T:
         """The leader's value."""
         return value
+
+    @contextmanager
+    def agreeing(self) -> Iterator[None]:
+        """An error that one rank meets inside is raised on all. Ranks may not talk in there."""
+        try:
+            yield
+        except Exception as error:
+            self.gather(
+                str(error) if isinstance(error, DslcError) else f"rank {self.rank}: {error!r}"
+            )
+            raise
+        messages: list[str | None] = self.gather(None)
+        for message in filter(None, messages):
+            raise DslcError(message)
 
     def all_reduce(self, values: Array, out: Array, function: str) -> None:
         np.copyto(out, values.reshape(out.shape))
@@ -84,6 +100,15 @@ class MpiCluster(Cluster):
         self._mpi = mpi
         self._world = mpi.COMM_WORLD
         self.rank, self.size = self._world.Get_rank(), self._world.Get_size()
+        _ = self._neighbours  # while all ranks are sure to be at the same place
+        report = sys.excepthook
+
+        def end_the_job(*error: Any) -> None:
+            """Python would otherwise wait at its exit for ranks that are waiting for this one."""
+            report(*error)
+            self.exit(1)
+
+        sys.excepthook = end_the_job
 
     def gather(self, value: T) -> list[T]:
         return list(self._world.allgather(value))
