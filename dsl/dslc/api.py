@@ -8,16 +8,15 @@ from typing import Any
 
 from dslc.driver.generation import Generator, capacity_for
 from dslc.driver.inference import Backend, Inference
-from dslc.driver.job import Job
 from dslc.driver.open_sizes import bind_example
-from dslc.driver.opening import ModelLike, open_source
+from dslc.driver.opening import ModelLike, job_for, open_source
 from dslc.driver.sources import Source, SpecSource
 from dslc_runtime import data, predictor, run_folder
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
 from dslc_runtime.engine import Array, Engine
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import json_text, tensor_bytes
+from dslc_runtime.files import json_text
 from dslc_runtime.locking import Lock
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.training.result import Result
@@ -81,8 +80,8 @@ class Model:
         console = Console(silent=not (verbose and world().leads))
         folder = RunFolder(Path(out)) if out is not None and world().leads else None
         with self._fitting.held():
-            source = replace(self._spec_source("trained"), splits=splits)
-            run = Job(source).start(self._backend, console)
+            job = job_for(replace(self._spec_source("trained"), splits=splits), resume, folder)
+            source, run = job.source, job.start(self._backend, console)
             result = run.train(folder, resume)
             with self._serving.held():
                 self._source = SpecSource(source.spec, run.trainer.weights(), source.preprocessing)
@@ -157,7 +156,7 @@ class Model:
         record = {"preprocessing": source.preprocessing.to_json(), "spec": spec, "data": None}
         with folder.held():
             folder.require_free()
-            folder.write(run_folder.WEIGHTS, tensor_bytes(self.weights))
+            folder.write_weights(self.weights)
             folder.write(run_folder.SPEC, json_text(spec))
             folder.write_record({"name": source.spec.name, "finished": True, **record})
 

@@ -16,15 +16,24 @@ if TYPE_CHECKING:
     from dslc_runtime.training.run import Run
 
 
+def folder_to_resume(out: Path | None, name: str, has_default: bool) -> RunFolder | None:
+    """Only the leader has one."""
+    if out is None and not has_default:
+        raise DslcError("--resume needs --out, since this spec's runs have no folder without it")
+    if not world().leads:
+        return None
+    return RunFolder.latest(name) if out is None else RunFolder(out)
+
+
 def train(run: "Run", out: Path | None, resume: bool, console: Console) -> "Result":
     """Train in the folder that `--out` names, or else in the default one."""
-    if resume and out is None and not run.has_default_folder:
-        raise DslcError("--resume needs --out, since this spec's runs have no folder without it")
     folder = None
-    if world().leads and out is not None:
+    if resume:
+        folder = folder_to_resume(out, run.name, run.has_default_folder)
+    elif world().leads and out is not None:
         folder = RunFolder(out)
     elif world().leads and run.has_default_folder:
-        folder = RunFolder.latest(run.name) if resume else RunFolder.new(run.name)
+        folder = RunFolder.new(run.name)
     result = run.train(folder, resume)
     if folder:
         console.note(f"saved to {folder.path}")

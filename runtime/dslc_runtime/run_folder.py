@@ -12,22 +12,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dslc_runtime.cluster import world
 from dslc_runtime.console import finite_or_null
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import json_text, read_tensors, tensor_bytes, write_atomically, writing
+from dslc_runtime.files import Content, json_text, read_tensors, write_atomically, writing
+from dslc_runtime.tensor_writing import Tensors, safetensors_chunks
 
 if TYPE_CHECKING:
     from dslc_runtime.data import Preprocessing
 
-FORMAT = 1
+FORMAT = 2
 RUN = "run.json"
 SPEC = "spec.json"
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
+JOURNAL = "checkpoint.history.jsonl"  # there only while a run is under way, or was killed
 HISTORY = "history.csv"
 REPORT = "report.html"
-FILES = (RUN, SPEC, WEIGHTS, CHECKPOINT, HISTORY, REPORT)
+FILES = (RUN, SPEC, WEIGHTS, CHECKPOINT, JOURNAL, HISTORY, REPORT)
 RECORD = "@record"  # a checkpoint's JSON, which may be too long for the header's metadata
 DEFAULT_PARENT = Path("runs")
 
@@ -94,8 +97,11 @@ class RunFolder:
                 f"a run would replace {', '.join(taken)} in {self.path}; choose another --out"
             )
 
-    def write(self, name: str, content: bytes | str) -> None:
+    def write(self, name: str, content: Content) -> None:
         write_atomically(self.path / name, content)
+
+    def write_weights(self, weights: Tensors) -> None:
+        self.write(WEIGHTS, safetensors_chunks(weights))
 
     def write_record(self, record: Mapping[str, Any]) -> None:
         self.write(RUN, json_text(finite_or_null({"format": FORMAT, **record})))
@@ -112,11 +118,13 @@ class RunFolder:
         try:
             return Preprocessing.from_json(self.read_record()["preprocessing"])
         except (KeyError, TypeError, AttributeError):
-            raise _damaged(self.path / RUN) from None
+            raise damaged(self.path / RUN) from None
 
-    def write_checkpoint(self, tensors: Mapping[str, Array], record: Mapping[str, Any]) -> None:
+    def write_checkpoint(self, tensors: Tensors, record: Mapping[str, Any]) -> None:
         text = json.dumps({"format": FORMAT, **record}).encode()
-        self.write(CHECKPOINT, tensor_bytes({**tensors, RECORD: np.frombuffer(text, np.uint8)}))
+        self.write(
+            CHECKPOINT, safetensors_chunks({**tensors, RECORD: np.frombuffer(text, np.uint8)})
+        )
 
     def read_checkpoint(self) -> tuple[dict[str, Array], dict[str, Any]]:
         path = self.path / CHECKPOINT
@@ -132,9 +140,18 @@ class RunFolder:
         """Take back a start that left nothing worth keeping, so that the folder is free again."""
         if not self.has(CHECKPOINT):
             with contextlib.suppress(OSError):
-                for name in (SPEC, RUN):
+                for name in (JOURNAL, SPEC, RUN):
                     (self.path / name).unlink(missing_ok=True)
                 self.path.rmdir()
+
+
+def started_with(folder: RunFolder | None) -> "tuple[Preprocessing, dict[str, Any]] | None":
+    """The preprocessing and the spec of the run in the leader's folder, if it holds one."""
+    stored = None
+    with world().agreeing():
+        if folder and folder.has(RUN):
+            stored = folder.read_preprocessing(), folder.read_record()["spec"]
+    return world().share(stored)
 
 
 def _numbered(model_name: str) -> Iterator[Path]:
@@ -144,7 +161,7 @@ def _numbered(model_name: str) -> Iterator[Path]:
         yield DEFAULT_PARENT / f"{stem}-{number}"
 
 
-def _damaged(path: Path) -> DslcError:
+def damaged(path: Path) -> DslcError:
     return DslcError(f"{path} is damaged, or dslc did not write it; restore it from a copy")
 
 
@@ -154,12 +171,12 @@ def _stored(text: bytes, path: Path, *keys: str) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(text)
         newer = record["format"] > FORMAT
     except (ValueError, KeyError, TypeError, RecursionError):
-        raise _damaged(path) from None
+        raise damaged(path) from None
     if newer:
         raise DslcError(
             f"{path} has format {record['format']}, and this dslc reads up to format {FORMAT}; "
             "upgrade dslc"
         )
     if not all(key in record for key in keys):
-        raise _damaged(path)
+        raise damaged(path)
     return record

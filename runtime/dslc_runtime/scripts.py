@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -171,15 +172,19 @@ def _start(project: Project, folder: Path, arguments: argparse.Namespace, consol
         )
 
     began = time.perf_counter()
-    dataset = data.load(request).conform(plan.shapes)
+    stored = None
+    if arguments.resume:
+        out = commands.folder_to_resume(arguments.out, project.model.name, plan.has_default_folder)
+        stored = run_folder.started_with(out)
+    dataset = data.load(request, stored[0] if stored else None).conform(plan.shapes)
     for name, split in dataset.splits.items():
         project.require_entries(name, split)
         check_indices(split, plan.index_limits)
     seconds = time.perf_counter() - began
 
     engine = engine_in(folder / RANKS if ranks > 1 else folder, arguments.threads)
-    weights = project.read_weights(arguments.weights or folder / INITIAL_WEIGHTS)
-    run = Run(engine, project.model.name, plan, dataset, weights, console)
+    read_weights = partial(project.read_weights, arguments.weights or folder / INITIAL_WEIGHTS)
+    run = Run(engine, project.model.name, plan, dataset, read_weights, console)
     project.require_programs([*run.trainer.programs(), *run.final_programs()])
     run.seconds["data"] = seconds
     return run

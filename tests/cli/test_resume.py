@@ -160,10 +160,11 @@ class TestFineTuning:
         command(*self.TUNE, "--resume", "--set", "training.steps=8").succeeded()
         assert_same_bits(weights_in(tmp_path / "tuned"), weights_in(tmp_path / "whole"))
 
-    def test_its_spec_alone_would_scale_otherwise_and_is_refused(self):
+    def test_its_spec_alone_resumes_with_the_stored_scaling(self, tmp_path):
         command(*self.TUNE).succeeded()
-        alone = command("--run", "tuned/spec.json", "--out", "tuned", "--resume", *REFERENCE)
-        alone.failed("normalizes 'x'", "dslc --run tuned --resume")
+        longer = ("--resume", "--set", "training.steps=8", *REFERENCE)
+        command("--run", "tuned/spec.json", "--out", "tuned", *longer).succeeded()
+        assert_same_bits(weights_in(tmp_path / "tuned"), weights_in(tmp_path / "whole"))
 
     @pytest.mark.parametrize("lost", ["first/weights.safetensors", "tuned/checkpoint.safetensors"])
     def test_its_folder_is_all_that_resuming_needs(self, tmp_path, lost):
@@ -199,6 +200,6 @@ class TestStoredFormat:
 
     def test_a_newer_format_is_refused_by_name(self, tmp_path):
         record = tmp_path / "run/run.json"
-        record.write_text(json.dumps({**json.loads(record.read_text()), "format": 2}))
-        command("--predict", "run", "--input", "x.npy").failed("has format 2", "upgrade dslc")
-        command("--run", "run", "--resume", *REFERENCE).failed("has format 2")
+        record.write_text(json.dumps({**json.loads(record.read_text()), "format": 3}))
+        command("--predict", "run", "--input", "x.npy").failed("has format 3", "upgrade dslc")
+        command("--run", "run", "--resume", *REFERENCE).failed("has format 3")

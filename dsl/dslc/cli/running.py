@@ -7,6 +7,7 @@ from dslc.cli.arguments import Arguments
 from dslc.cli.opening import backend_of, source_of, warn_if_untrained
 from dslc.driver import trace
 from dslc.driver.job import Job
+from dslc.driver.opening import job_for
 from dslc.driver.sources import Source, SpecSource
 from dslc_runtime import commands, data, predictor
 from dslc_runtime.cluster import world
@@ -23,7 +24,10 @@ def run(arguments: Arguments, console: Console) -> None:
         arguments = replace(arguments, out=out)
     source = source_of(arguments, resuming=in_place)
     if isinstance(source, SpecSource) and source.spec.training:
-        _train(Job(source), arguments, console)
+        spec, folder = source.spec, None
+        if arguments.resume:
+            folder = commands.folder_to_resume(arguments.out, spec.name, spec.has_default_folder)
+        _train(job_for(source, arguments.resume, folder), arguments, console)
     elif arguments.resume:
         raise DslcError(f"{arguments.path} has no `training`, so there is nothing to --resume")
     else:

@@ -38,9 +38,9 @@ class Backend:
         if self.name == "openvino":
             raise DslcError("the openvino backend only predicts; train with --backend cpu or cuda")
 
-    def require_room(self, graph: Graph, what: str) -> None:
+    def require_room(self, graph: Graph, what: str, beside: int = 0) -> None:
         if self.name != "cuda":  # whose engine asks the device
-            require_room_for(graph, what)
+            require_room_for(graph, what, beside)
 
     def engine(self, build: Callable[[str], Graph], tf32: bool = False) -> Engine:
         threads = self.threads or world().threads()

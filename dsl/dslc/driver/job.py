@@ -25,8 +25,12 @@ from dslc_runtime.data.request import TARGET
 from dslc_runtime.errors import DslcError
 from dslc_runtime.feeding import batch_sizes
 from dslc_runtime.problems import Findings, OptionError, within
+from dslc_runtime.training.divergence import Fault
 from dslc_runtime.training.resuming import unstated
 from dslc_runtime.training.run import Run
+from dslc_runtime.training.trainer import Trainer
+
+SEARCH_VECTORS = 8  # that L-BFGS holds beside its history: points, gradients and a direction
 
 Builders = dict[str, Callable[[], Graph]]
 
@@ -79,22 +83,43 @@ class Job:
         model = self.inference
         return draw.svg_or_none(draw.draw_layers(model.network, model.outputs, self.sizes[0]))
 
+    def _find_fault(self, trainer: Trainer) -> Fault | None:
+        from dslc.driver.diagnosis import find_fault
+
+        try:
+            return find_fault(trainer, lambda rows: self._programs.backward(0, rows, rows))
+        except MemoryError:  # the interpreter needs more than the kernels do
+            return None
+
     def require_backend(self, backend: Backend) -> None:
         backend.require_training()
         with self.spec.locating(), within("model", "batch"):
-            backend.require_room(self.graph(self.step_program()), "a training step")
+            for index, phase in enumerate(self.plan.phases):
+                step = self.graph(self.step_program(index))
+                backend.require_room(step, "a training step", self._bytes_on_host(phase))
+
+    def _bytes_on_host(self, phase: plan.Phase) -> int:
+        """What the trainer keeps beside the state. Saving takes no more."""
+        tensors = self.inference.tensors
+        kept = sum(x.bytes for x in tensors.values()) if self.plan.patience is not None else 0
+        if phase.search:
+            pairs = min(phase.search.history_size, phase.steps or phase.search.history_size)
+            kept += (2 * pairs + SEARCH_VECTORS) * sum(tensors[x].bytes for x in self.plan.trained)
+        return kept
 
     def start(self, backend: Backend, console: Console) -> Run:
-        self.require_backend(backend)
-        run = Run(
-            backend.engine(self.graph, self.spec.tf32),
-            self.inference.network.name,
-            self.plan,
-            self.dataset,
-            self.inference.read_weights(),
-            console,
-            self._picture,
-        )
+        with world().agreeing():
+            self.require_backend(backend)
+            run = Run(
+                backend.engine(self.graph, self.spec.tf32),
+                self.inference.network.name,
+                self.plan,
+                self.dataset,
+                self.inference.read_weights,
+                console,
+                self._picture,
+                self._find_fault,
+            )
         run.seconds |= {"data": self._data_seconds, "compile": self._compile_seconds}
         return run
 

@@ -31,11 +31,11 @@ def require_room(needed: int, what: str) -> None:
         )
 
 
-def require_room_for(graph: Graph, what: str) -> None:
+def require_room_for(graph: Graph, what: str, beside: int = 0) -> None:
     """Planning takes time, so it is left out where the state or all nodes together decide."""
-    require_room(_bytes_of(graph.inputs.values()), f"the state of {what} alone")
-    if _bytes_of(graph.nodes) > machine_bytes():
-        require_room(planned_bytes(graph), what)
+    require_room(_bytes_of(graph.inputs.values()) + beside, f"the state of {what} alone")
+    if _bytes_of(graph.nodes) + beside > machine_bytes():
+        require_room(planned_bytes(graph) + beside, what)
 
 
 def planned_bytes(graph: Graph) -> int:

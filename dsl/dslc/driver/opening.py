@@ -8,11 +8,14 @@ from typing import Any
 
 from dslc.driver.job import Job
 from dslc.driver.sources import Source, SpecSource
-from dslc.spec import read_spec
+from dslc.spec import Spec, read_spec
 from dslc_runtime import run_folder
+from dslc_runtime.cluster import world
+from dslc_runtime.data import Preprocessing
 from dslc_runtime.errors import DslcError
 from dslc_runtime.problems import SpecError, within
 from dslc_runtime.run_folder import RunFolder
+from dslc_runtime.training.resuming import cannot_resume, changes
 
 ModelLike = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -37,13 +40,34 @@ def open_source(
     folder = RunFolder(Path(model))
     fitted = folder.read_preprocessing()
     spec = read_spec(folder.path / run_folder.SPEC, overrides, is_stored=True)
-    sizes = {name: spec.dims.get(name, size) for name, size in fitted.sizes.items()}
-    fitted = replace(fitted, sizes=sizes)  # `--dim` may ask for a longer series, or another graph
+    fitted = _with_dims(fitted, spec)
     if not resuming:
         weights = weights or folder.weights_path()
     elif folder.has(run_folder.CHECKPOINT):  # so the file that it started from may be gone
         weights = folder.path / run_folder.CHECKPOINT
     return _sound(SpecSource(spec, weights, fitted, folder))
+
+
+def job_for(source: SpecSource, resume: bool, folder: RunFolder | None) -> Job:
+    """A run that resumes prepares its data as it did at its start, whatever a new one would do."""
+    stored = run_folder.started_with(folder) if resume else None
+    with world().agreeing():
+        if stored is None:
+            return Job(source)
+        fitted, started = stored
+        try:
+            return Job(replace(source, fitted=_with_dims(fitted, source.spec)))
+        except Exception as error:
+            # What was fitted for another spec may fail in any way, and the change is the cause.
+            stated = changes(source.spec.filled_in({}), started)
+            if changed := [path for path, now in stated if now is not None]:
+                raise cannot_resume(folder.path if folder else Path(), changed) from error
+            raise
+
+
+def _with_dims(fitted: Preprocessing, spec: Spec) -> Preprocessing:
+    """`--dim` may ask for a longer series, or another graph."""
+    return replace(fitted, sizes={name: spec.dims.get(name, n) for name, n in fitted.sizes.items()})
 
 
 def _sound(source: SpecSource) -> SpecSource:

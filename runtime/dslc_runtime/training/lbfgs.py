@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from itertools import chain
 
 import numpy as np
 
 from dslc_runtime.engine import Array
+from dslc_runtime.tensor_writing import Pieces
 from dslc_runtime.training.line_search import Trial, strong_wolfe
 
 LEAST_CURVATURE = 1e-10
@@ -42,11 +44,11 @@ class Lbfgs:
         self._last = move, gradient
         return point + move, found.loss, found.gradient
 
-    def state(self) -> dict[str, Array]:
+    def state(self) -> dict[str, Pieces]:
         if self._last is None:
             return {}
         pairs = [self._last, *(pair[:2] for pair in self._pairs)]
-        return {"@lbfgs": np.array(pairs)}
+        return {"@lbfgs": Pieces((len(pairs), 2, len(self._last[0])), list(chain(*pairs)))}
 
     def restore(self, state: Mapping[str, Array]) -> None:
         if "@lbfgs" in state:

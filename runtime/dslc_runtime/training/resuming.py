@@ -1,14 +1,10 @@
 """What may differ between a stored run and the one that resumes it."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import astuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from dslc_runtime.data import Preprocessing
 from dslc_runtime.errors import DslcError
 from dslc_runtime.problems import JsonPath
 
@@ -48,32 +44,30 @@ def require_same_run(
     A default never changes. So one of the current `defaults` that the stored spec lacks, having
     been filled in by an earlier release, is no difference.
     """
-    free = FREE_SETTINGS if _ends_with_schedule(current["spec"]) else FREE_SETTINGS | LENGTHS
     left_out = set(defaults)
     changed = [
-        dotted
-        for path, old in differences(stored["spec"], current["spec"])
-        if free.isdisjoint(accumulate(map(str, path), "{}.{}".format))
-        and not ((dotted := ".".join(map(str, path))) in left_out and old is None)
+        path
+        for path, old in changes(stored["spec"], current["spec"])
+        if not (old is None and path in left_out)
     ]
-    if not changed and stored["data"] != current["data"]:
-        changed = ["the data"]
-    if changed:
-        raise DslcError(
-            f"cannot resume {folder}: {', '.join(changed[:10])} changed since it started; change "
-            "it back, or start a new run from its checkpoint with --weights and another --out"
-        )
+    if changed or stored["data"] != current["data"]:
+        raise cannot_resume(folder, changed or ["the data"])
 
 
-def require_same_scaling(stored: Preprocessing, current: Preprocessing, folder: Path) -> None:
-    """A run that began from another's folder kept that one's statistics, and not its own data's."""
-    for name in stored.inputs:
-        old, new = stored.scaling(name), current.scaling(name)
-        if old and new and not all(map(np.allclose, astuple(old), astuple(new))):
-            raise DslcError(
-                f"cannot resume {folder} this way: it normalizes {name!r} as the run that it "
-                f"started from did; use `dslc --run {folder} --resume`"
-            )
+def changes(stored: Mapping[str, Any], current: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The settings of a spec that may not change but did, each with its stored value."""
+    free = FREE_SETTINGS if _ends_with_schedule(current) else FREE_SETTINGS | LENGTHS
+    for path, old in differences(stored, current):
+        prefixes = list(accumulate(map(str, path), "{}.{}".format))
+        if free.isdisjoint(prefixes):
+            yield prefixes[-1], old
+
+
+def cannot_resume(folder: Path, changed: Sequence[str]) -> DslcError:
+    return DslcError(
+        f"cannot resume {folder}: {', '.join(changed[:10])} changed since it started; change "
+        "it back, or start a new run from its checkpoint with --weights and another --out"
+    )
 
 
 def _ends_with_schedule(spec: Mapping[str, Any]) -> bool:

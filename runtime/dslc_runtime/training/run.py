@@ -5,8 +5,8 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import cached_property
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,22 @@ from dslc_runtime.data import Dataset
 from dslc_runtime.data.request import SPLITS
 from dslc_runtime.engine import Array, Engine
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import json_text, tensor_bytes
+from dslc_runtime.files import json_text
 from dslc_runtime.plan import TrainingPlan
 from dslc_runtime.run_folder import RunFolder
+from dslc_runtime.training.checkpoints import Checkpoints
+from dslc_runtime.training.divergence import FindFault, explained
 from dslc_runtime.training.evaluation import Evaluation
 from dslc_runtime.training.progress import Progress
 from dslc_runtime.training.result import Result
-from dslc_runtime.training.resuming import require_same_run, require_same_scaling
-from dslc_runtime.training.trainer import Trainer, next_multiple
+from dslc_runtime.training.resuming import require_same_run
+from dslc_runtime.training.trainer import DivergedError, Trainer, next_multiple
 from dslc_runtime.weights import as_state_dict
 
 CHECKPOINT_SECONDS = 60.0  # where the spec sets no `checkpoint_every`
 LAYER_PARTS = (".weight", ".bias")
+
+Stored = tuple[Progress, dict[str, Array]]
 
 
 class Run:
@@ -41,54 +45,84 @@ class Run:
         name: str,
         plan: TrainingPlan,
         dataset: Dataset,
-        weights: Mapping[str, Array],
+        read_weights: Callable[[], Mapping[str, Array]],
         console: Console,
         draw: Callable[[], str | None] = lambda: None,
+        find_fault: FindFault | None = None,
     ) -> None:
         self.name, self._plan, self._dataset = name, plan, dataset
         self.has_default_folder = plan.has_default_folder
         self._console, self._draw, self._cluster = console, draw, world()
-        self.trainer = Trainer(engine, plan, dataset, weights, self._cluster, console.line)
+        self._read_weights, self._find_fault = read_weights, find_fault
+        self.trainer = Trainer(engine, plan, dataset, read_weights(), self._cluster, console.line)
         self.seconds = {"data": 0.0, "compile": 0.0}
 
     def train(self, folder: RunFolder | None = None, resume: bool = False) -> Result:
-        with folder.held() if folder else nullcontext():
-            return self._train(folder, resume)
+        trainer, agreeing = self.trainer, self._cluster.agreeing
+        checkpoints = Checkpoints(folder) if folder else None
+        with ExitStack() as stack:
+            with agreeing():
+                if folder:
+                    stack.enter_context(folder.held())
+            self._train(checkpoints, resume)
+            self._checkpoint(checkpoints, is_last=True)
+            trainer.keep_best()
+            self._weights = trainer.weights()
+            self._evaluations = self._evaluate()
+            self._result = self._summarise(folder)
+            with agreeing():
+                if folder:
+                    self._write_outcome(folder)
+        return self._result
 
-    def _train(self, folder: RunFolder | None, resume: bool) -> Result:
-        trainer = self.trainer
+    def _train(self, checkpoints: Checkpoints | None, resume: bool) -> None:
+        folder = checkpoints.folder if checkpoints else None
         is_new = folder is not None and not folder.has(run_folder.RUN)
-        stored = self._open(folder, resume) if folder else None
-        if stored := self._cluster.share(stored):
-            trainer.restore(*stored)
-            self._console.note(f"resuming from step {trainer.progress.step}")
+        if is_resumed := self._restore(self.trainer, checkpoints, partial(self._open, resume)):
+            self._console.note(f"resuming from step {self.trainer.progress.step}")
         try:
-            if folder and not stored:
-                self._describe(folder)
-            self._prepare(trainer.programs())
-            self._take_steps(folder)
+            with self._cluster.agreeing():
+                if folder and not is_resumed:
+                    self._describe(folder)
+            self._prepare(self.trainer.programs())
+            try:
+                self._take_steps(checkpoints)
+                self.trainer.weights()  # which the last update may have spoilt
+            except DivergedError as error:
+                restart = partial(self._restarted, checkpoints)
+                raise explained(error, restart, self._find_fault) from None
         except BaseException:
             if folder and is_new:
                 folder.abandon()
             raise
 
-        self._final_state = trainer.state()
-        if folder:
-            self._checkpoint(folder, self._final_state)
-        trainer.keep_best()
-        self._weights = trainer.weights()
-        self._evaluations = self._evaluate()
-        self._result = self._summarise(folder)
-        if folder:
-            self._write_outcome(folder)
-        return self._result
+    def _restore(
+        self,
+        trainer: Trainer,
+        checkpoints: Checkpoints | None,
+        read: Callable[[Checkpoints], Stored | None],
+    ) -> bool:
+        """From what the leader reads, if that is anything."""
+        with self._cluster.agreeing():
+            stored = read(checkpoints) if checkpoints else None
+        if stored := self._cluster.share(stored):
+            trainer.restore(*stored)
+        return stored is not None
+
+    def _restarted(self, checkpoints: Checkpoints | None) -> Trainer:
+        """A silent trainer on the same engine, at the last checkpoint or else at the start."""
+        engine, weights = self.trainer.engine, self._read_weights()
+        trainer = Trainer(engine, self._plan, self._dataset, weights, self._cluster)
+        self._restore(trainer, checkpoints, _latest)
+        return trainer
 
     def save(self, folder: RunFolder) -> None:
         """Write the folder of a run that has finished."""
+        trainer = self.trainer
         with folder.held():
             folder.require_free()
             self._describe(folder)
-            self._checkpoint(folder, self._final_state)
+            Checkpoints(folder).write_last(trainer.state(), trainer.progress, self._identity)
             self._write_outcome(folder)
 
     def final_programs(self) -> list[str]:
@@ -100,19 +134,17 @@ class Run:
     def _identity(self) -> dict[str, Any]:
         return {"spec": self._plan.spec, "data": self._dataset.fingerprint()}
 
-    def _open(self, folder: RunFolder, resume: bool) -> tuple[Progress, dict[str, Array]] | None:
+    def _open(self, resume: bool, checkpoints: Checkpoints) -> Stored | None:
         """Check that the folder may be written, and read its checkpoint if there is one."""
+        folder = checkpoints.folder
         if not (resume and folder.has(run_folder.RUN)):
             folder.require_free()
         else:
             record = folder.read_record()
             require_same_run(record, self._identity, self._plan.unstated, folder.path)
-            stored, current = folder.read_preprocessing(), self._dataset.preprocessing
-            require_same_scaling(stored, current, folder.path)
             if record["finished"] or folder.has(run_folder.CHECKPOINT):
-                state, record = folder.read_checkpoint()
+                state, progress, record = checkpoints.read()
                 require_same_run(record, self._identity, self._plan.unstated, folder.path)
-                progress = Progress.from_json(record["progress"])
                 if progress.step > self.trainer.total_steps:
                     raise DslcError(
                         f"cannot resume {folder.path}: it has taken {progress.step} steps, "
@@ -128,9 +160,9 @@ class Run:
         self.trainer.engine.prepare(*programs)
         self.seconds["compile"] += time.perf_counter() - began
 
-    def _take_steps(self, folder: RunFolder | None) -> None:
+    def _take_steps(self, checkpoints: Checkpoints | None) -> None:
         trainer, every = self.trainer, self._plan.checkpoint_every
-        saves = self._cluster.share(folder is not None)
+        saves = self._cluster.share(checkpoints is not None)
         saved_at = time.monotonic()
         bar = self._console.progress(trainer.progress.step, trainer.total_steps)
         with _signals_held(saves) as signals, bar as show:
@@ -139,15 +171,21 @@ class Run:
                 trainer.advance(due)
                 step = trainer.progress.step
                 show(step, trainer.progress.final_loss)
-                received = max(self._cluster.gather(max(signals, default=0)))
                 overdue = not every and time.monotonic() - saved_at > CHECKPOINT_SECONDS
-                if folder and (received or (not trainer.done and (step == due or overdue))):
-                    self._checkpoint(folder, trainer.state())
+                received, overdue = max(self._cluster.gather((max(signals, default=0), overdue)))
+                if saves and (received or (not trainer.done and (step == due or overdue))):
+                    self._checkpoint(checkpoints, is_last=bool(received))
                     saved_at = time.monotonic()
                 if received:
-                    self._cluster.gather(None)  # nobody leaves before the checkpoint is whole
-                    where = f", and saved {folder.path}" if folder else ""
+                    where = f", and saved {checkpoints.folder.path}" if checkpoints else ""
                     raise Stopped(f"stopped at step {step}{where}; --resume goes on", received)
+
+    def _checkpoint(self, checkpoints: Checkpoints | None, is_last: bool) -> None:
+        state = self.trainer.state()  # on every rank, since it may find that the run has diverged
+        with self._cluster.agreeing():  # so nobody leaves before the checkpoint is whole
+            if checkpoints:
+                write = checkpoints.write_last if is_last else checkpoints.write
+                write(state, self.trainer.progress, self._identity)
 
     def _evaluate(self) -> dict[str, Evaluation]:
         evaluator = self.trainer.evaluator
@@ -192,23 +230,23 @@ class Run:
         )
         folder.write(run_folder.SPEC, json_text(self._plan.spec))
 
-    def _checkpoint(self, folder: RunFolder, state: Mapping[str, Array]) -> None:
-        folder.write_checkpoint(
-            state, {"progress": self.trainer.progress.to_json(), **self._identity}
-        )
-
     def _write_outcome(self, folder: RunFolder) -> None:
         from dslc_runtime.training.reporting import history_csv, report_html
 
         result, class_names = self._result, self._dataset.preprocessing.class_names
-        folder.write(
-            run_folder.WEIGHTS, tensor_bytes(as_state_dict(self._weights, self._plan.aliases))
-        )
+        folder.write_weights(as_state_dict(self._weights, self._plan.aliases))
         folder.write(run_folder.HISTORY, history_csv(result.history))
         report = report_html(result, self._plan, self._evaluations, class_names, self._draw())
         folder.write(run_folder.REPORT, report)
         kept = ("steps", "final_loss", "best_epoch", "metrics", "parameters")
         self._describe(folder, **{key: getattr(result, key) for key in kept})
+
+
+def _latest(checkpoints: Checkpoints) -> Stored | None:
+    if not checkpoints.folder.has(run_folder.CHECKPOINT):
+        return None
+    state, progress, _ = checkpoints.read()
+    return progress, state
 
 
 def _scalars(weights: Mapping[str, Array], trained: Sequence[str]) -> dict[str, float]:

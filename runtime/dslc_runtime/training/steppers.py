@@ -10,6 +10,7 @@ from dslc_runtime import names
 from dslc_runtime.cluster import Cluster
 from dslc_runtime.engine import Array, Engine
 from dslc_runtime.plan import Phase
+from dslc_runtime.tensor_writing import Tensors
 from dslc_runtime.training.lbfgs import Lbfgs
 
 
@@ -21,7 +22,7 @@ class Stepper(Protocol):
     def take(self, rows: int, steps: int) -> float:
         """Take steps on batches of this size, from the cursor on. Returns the last one's loss."""
 
-    def state(self) -> dict[str, Array]: ...
+    def state(self) -> Tensors: ...
 
     def restore(self, state: Mapping[str, Array]) -> None:
         """Go on from what `state()` gave. What is not there starts afresh."""
@@ -38,12 +39,13 @@ class CompiledStepper:
     def take(self, rows: int, steps: int) -> float:
         return float(self._engine.run(self.program(rows), steps)[names.LOSS])
 
-    def state(self) -> dict[str, Array]:
-        return {name: self._engine.read(name) for name in self._moments}
+    def state(self) -> Tensors:
+        return {name: self._engine.view(name) for name in self._moments}
 
     def restore(self, state: Mapping[str, Array]) -> None:
         for name, tensor in self._moments.items():
-            self._engine.write(name, state.get(name, np.zeros(tensor.shape, tensor.dtype)))
+            zeros = np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape)
+            self._engine.write(name, state.get(name, zeros))
 
 
 class SearchingStepper:
@@ -97,7 +99,7 @@ class SearchingStepper:
         move_to(point)
         return loss
 
-    def state(self) -> dict[str, Array]:
+    def state(self) -> Tensors:
         return self._lbfgs.state()
 
     def restore(self, state: Mapping[str, Array]) -> None:

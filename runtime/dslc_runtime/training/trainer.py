@@ -14,6 +14,7 @@ from dslc_runtime.engine import Array, Engine, KernelTime
 from dslc_runtime.errors import DslcError
 from dslc_runtime.feeding import bind_split
 from dslc_runtime.plan import TrainingPlan
+from dslc_runtime.tensor_writing import Tensors
 from dslc_runtime.training.batches import Batches
 from dslc_runtime.training.evaluation import Evaluator
 from dslc_runtime.training.lbfgs import Lbfgs
@@ -24,15 +25,23 @@ from dslc_runtime.training.steppers import CompiledStepper, SearchingStepper, St
 STRETCH_SECONDS = 0.2  # signals are seen between stretches
 QUIET_HISTORY_ROWS = 40  # a silent run still has a curve
 BEST = "@best:"  # before the names of early stopping's weights, in a checkpoint
+LOWER_THE_RATE = (
+    "lower optimizer.learning_rate, set optimizer.clip_grad_norm, or normalize the data"
+)
 
 
 class DivergedError(DslcError):
-    def __init__(self, what: str, step: int) -> None:
-        super().__init__(
-            f"{what} is no longer finite at step {step}; lower optimizer.learning_rate, set "
-            "optimizer.clip_grad_norm, or normalize the data (--trace finds the first bad layer)"
-        )
+    def __init__(self, message: str, step: int) -> None:
+        super().__init__(message)
         self.step = step
+
+    @classmethod
+    def of(cls, what: str, step: int) -> "DivergedError":
+        return cls(f"{what} is no longer finite at step {step}; {LOWER_THE_RATE}", step)
+
+    def __reduce__(self) -> tuple[type["DivergedError"], tuple[str, int]]:
+        """A worker of a pool hands it to its parent."""
+        return DivergedError, (str(self), self.step)
 
 
 class Trainer:
@@ -104,7 +113,7 @@ class Trainer:
         diverged = int(self.engine.read(names.DIVERGED))  # a device is idle once this returns
         seconds = time.perf_counter() - began
         if diverged:
-            raise DivergedError("the loss", diverged - 1)
+            raise DivergedError.of("the loss", diverged - 1)
 
         self.seconds += seconds
         affordable = int((stop - start) * STRETCH_SECONDS / max(seconds, 1e-9))
@@ -114,16 +123,17 @@ class Trainer:
             self._record()
 
     def weights(self) -> dict[str, Array]:
-        weights = {name: self.engine.read(name) for name in self._weight_names}
+        """Views, which further steps change."""
+        weights = {name: self.engine.view(name) for name in self._weight_names}
         for name in self.plan.trained:
-            if not np.isfinite(weights[name]).all():
-                raise DivergedError(f"the parameter {name!r}", self.progress.step)
+            if not np.isfinite([weights[name].min(initial=0), weights[name].max(initial=0)]).all():
+                raise DivergedError.of(f"the parameter {name!r}", self.progress.step)
         return weights
 
-    def state(self) -> dict[str, Array]:
-        """With `progress`, all that `restore` needs to go on bit for bit."""
+    def state(self) -> Tensors:
+        """With `progress`, all that `restore` needs to go on bit for bit. These are views too."""
         return {
-            **self.weights(),
+            **(self._latest or self.weights()),
             **self._steppers[self._phase].state(),
             **{BEST + name: values for name, values in self._best.items()},
             names.LOSS_SUM: self.engine.read(names.LOSS_SUM),
@@ -131,6 +141,7 @@ class Trainer:
 
     def restore(self, progress: Progress, state: Mapping[str, Array]) -> None:
         self.progress = progress
+        self._latest: dict[str, Array] = {}  # the last step's weights, once the best replace them
         self._best = {
             name: state[BEST + name] for name in self._weight_names if BEST + name in state
         }
@@ -151,8 +162,10 @@ class Trainer:
 
     def keep_best(self) -> None:
         """Go back to the weights that early stopping chose, if any."""
-        for name, values in self._best.items():
-            self.engine.write(name, values)
+        for name in self._best:
+            self._latest[name] = self.engine.read(name)
+            self.engine.write(name, self._best[name])
+            self._best[name] = self.engine.view(name)
 
     def bind_data(self) -> None:
         """Bind each split as it is stored, undoing any resampling and augmentation."""
@@ -232,7 +245,9 @@ class Trainer:
         if plan.patience is not None:
             sign = 1 if plan.monitor in LOWER_IS_BETTER else -1
             if progress.early_stopping.beaten_by(sign * scores[plan.monitor]):
-                self._best, progress.best_epoch = self.weights(), epoch
+                self._best.clear()  # first, so that there is never a second copy
+                self._best |= {name: x.copy() for name, x in self.weights().items()}
+                progress.best_epoch = epoch
             progress.stopped_early = progress.early_stopping.waited >= plan.patience
 
     def _write(self, name: str, value: int | float) -> None:
