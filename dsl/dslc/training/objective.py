@@ -16,7 +16,7 @@ from dslc_runtime.training.metrics import CLASS_METRICS
 
 METRICS_OF = {
     "classes": CLASS_METRICS,
-    "binary": ("accuracy", "f1", "roc_auc"),
+    "binary": ("accuracy", "f1", "macro_f1", "roc_auc"),
     "values": ("mae", "rmse", "r2", "relative_l2"),
 }
 

@@ -9,7 +9,9 @@ from dslc.options import Count, OptionError, Options, Whole
 from dslc.training.optimizers import Optimizer
 from dslc_runtime.problems import Problem
 
-Metric = Literal["accuracy", "f1", "roc_auc", "mae", "rmse", "r2", "relative_l2", "perplexity"]
+Metric = Literal[
+    "accuracy", "f1", "macro_f1", "roc_auc", "mae", "rmse", "r2", "relative_l2", "perplexity"
+]
 
 
 class EarlyStopping(Options):

@@ -35,3 +35,4 @@ class Report:
     layers: Sequence[LayerRow]
     evaluation: Evaluation | None = None
     model_svg: str | None = None
+    notes: Sequence[str] = ()  # on the metrics

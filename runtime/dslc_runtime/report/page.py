@@ -81,7 +81,8 @@ def _metrics(report: Report) -> list[Markup]:
         [split, *(number(scores.get(name)) for name in names)]
         for split, scores in report.metrics.items()
     ]
-    return [element("h2", "Metrics"), table(["", *names], rows, "metrics")] if names else []
+    notes = [element("p", note) for note in report.notes]
+    return [element("h2", "Metrics"), table(["", *names], rows, "metrics"), *notes] if names else []
 
 
 def _curves(report: Report) -> list[Markup]:

@@ -8,9 +8,10 @@ import numpy as np
 
 from dslc_runtime.engine import Array
 
-CLASS_METRICS = ("accuracy", "f1", "roc_auc", "perplexity")
+CLASS_METRICS = ("accuracy", "f1", "macro_f1", "roc_auc", "perplexity")
 LOWER_IS_BETTER = ("loss", "mae", "rmse", "relative_l2", "perplexity")
 MOST_EXAMPLES = 1 << 20
+F1_GAP = 0.2  # between two classes, above which the score of one says little of the other
 
 
 class Tally(Protocol):
@@ -78,14 +79,26 @@ class ClassTally(Examples):
             return _ratio(right.sum(), actual.sum())
         if metric == "perplexity":
             return float(np.exp(_ratio(self.surprise, actual.sum())))
-        if metric == "f1":
-            scored = [1] if len(actual) == 2 else np.flatnonzero(predicted + actual)
-            return _mean([2 * right[c] / max(1, predicted[c] + actual[c]) for c in scored])
+        if metric == "f1" and len(actual) == 2:
+            return self.f1_of(1)
+        if metric in ("f1", "macro_f1"):
+            return _mean([self.f1_of(int(c)) for c in np.flatnonzero(predicted + actual)])
         if not self.ranked:
             return math.nan
         scores, labels = (np.concatenate(part) for part in zip(*self.ranked, strict=True))
         scored = [1] if len(actual) == 2 else np.flatnonzero(actual)
         return _mean([_area_under_roc(scores[:, c], labels == c) for c in scored])
+
+    def f1_of(self, label: int) -> float:
+        right, predicted, actual = self.counts[:, label]
+        return float(2 * right / max(1, predicted + actual))
+
+    @property
+    def f1_flatters(self) -> bool:
+        """Whether `f1` is that of the commoner of two classes, and the rarer fares far worse."""
+        actual = self.counts[2]
+        is_of_commoner = len(actual) == 2 and 0 < actual[0] <= actual[1]
+        return bool(is_of_commoner and self.f1_of(1) - self.f1_of(0) > F1_GAP)
 
 
 class ValueTally(Examples):

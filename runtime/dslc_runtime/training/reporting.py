@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dslc_runtime import report
 from dslc_runtime.plan import TrainingPlan
 from dslc_runtime.training.evaluation import Evaluation
+from dslc_runtime.training.notes import score_notes
 from dslc_runtime.training.result import Result
 
 History = list[dict[str, float]]
@@ -42,4 +43,7 @@ def report_html(
         baseline = examples.get("train", examples[split])[1]
         shown = report.Evaluation(split, predicted, actual, baseline, class_names)
     layers = [report.LayerRow(*layer) for layer in plan.layers]
-    return report.render(report.Report(result.name, curves, result.metrics, layers, shown, picture))
+    notes = score_notes(plan, evaluations, class_names)
+    return report.render(
+        report.Report(result.name, curves, result.metrics, layers, shown, picture, notes)
+    )

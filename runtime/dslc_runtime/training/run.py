@@ -1,5 +1,6 @@
 """A run from start to finish: resuming, checkpoints, signals, the final scores and its folder."""
 
+import logging
 import platform
 import signal
 import threading
@@ -24,6 +25,7 @@ from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.training.checkpoints import Checkpoints
 from dslc_runtime.training.divergence import FindFault, explained
 from dslc_runtime.training.evaluation import Evaluation
+from dslc_runtime.training.notes import score_notes
 from dslc_runtime.training.progress import Progress
 from dslc_runtime.training.result import Result
 from dslc_runtime.training.resuming import require_same_run
@@ -70,6 +72,7 @@ class Run:
             self._weights = trainer.weights()
             self._evaluations = self._evaluate()
             self._result = self._summarise(folder)
+            self._warn_of_scores()
             with agreeing():
                 if folder:
                     self._write_outcome(folder)
@@ -193,6 +196,12 @@ class Run:
         self.trainer.bind_data()
         self._prepare(self.final_programs())
         return {split: evaluator.evaluate(split, self._plan.metrics) for split in splits}
+
+    def _warn_of_scores(self) -> None:
+        class_names = self._dataset.preprocessing.class_names
+        if self._cluster.leads:
+            for note in score_notes(self._plan, self._evaluations, class_names):
+                logging.getLogger("dslc").warning(note)
 
     def _summarise(self, folder: RunFolder | None) -> Result:
         trainer, progress = self.trainer, self.trainer.progress

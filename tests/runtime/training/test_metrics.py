@@ -43,6 +43,7 @@ def test_class_metrics(classes):
     expected = {
         "accuracy": np.mean(chosen == actual),
         "f1": np.mean([f1(chosen, actual, label) for label in labels]),
+        "macro_f1": np.mean([f1(chosen, actual, label) for label in range(classes)]),
         "roc_auc": np.mean([area(chances[:, label], actual == label) for label in labels]),
         "perplexity": surprise.exp().item(),
     }
