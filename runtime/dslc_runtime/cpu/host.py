@@ -6,6 +6,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+# Every x86-64 has these, whatever it reports. Without cx8, LLVM calls a library for atomics.
+_X86_64_BASELINE = ("64bit", "cmov", "cx8", "fxsr", "sse", "sse2")
+
 
 @dataclass(frozen=True)
 class Host:
@@ -16,6 +19,11 @@ class Host:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def converts_float16(self) -> bool:
+        """Whether it has instructions for that, to and from float32."""
+        return "+f16c" in self.features.split(",") or self.triple.startswith(("aarch64", "arm64"))
 
     @property
     def vector_bytes(self) -> int:
@@ -35,5 +43,7 @@ class Host:
 
 @cache
 def host() -> Host:
-    features = llvm.get_host_cpu_features().flatten()
-    return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if triple.startswith("x86_64"):
+        features.update(dict.fromkeys(_X86_64_BASELINE, True))
+    return Host(triple, llvm.get_host_cpu_name(), features.flatten())

@@ -6,10 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
+from dslc_runtime.cpu.native import halves
+from dslc_runtime.state import dtype_named
+
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
-_FLOATS = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
+_FLOATS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
 
 
 def bits_of(dtype: str) -> int:
@@ -17,7 +21,7 @@ def bits_of(dtype: str) -> int:
 
 
 def element_type(dtype: str) -> Any:
-    """bfloat16 is held as its bits."""
+    """A 16-bit float is held as its bits."""
     return I1 if dtype == "bool" else _FLOATS.get(dtype) or ir.IntType(bits_of(dtype))
 
 
@@ -49,6 +53,8 @@ class Vector:
     @staticmethod
     def of(builder: Any, dtype: str, numbers: Sequence[float]) -> Vector:
         kind = element_type(dtype)
+        if dtype in halves.DTYPES:
+            numbers = np.array(numbers, dtype_named(dtype)).view(np.uint16).tolist()
         convert = float if dtype in _FLOATS else int
         items = [ir.Constant(kind, convert(number)) for number in numbers]
         value = items[0] if len(items) == 1 else ir.VectorType(kind, len(items))(items)
@@ -124,18 +130,10 @@ class Vector:
     def cast(self, dtype: str) -> Vector:
         if dtype == self.dtype:
             return self
-        if self.dtype == "bfloat16":
-            bits = self._with(self.value, "uint16").cast("uint32") << 16
-            return bits.reinterpret("float32").cast(dtype)
-        if dtype == "bfloat16":  # to the nearest, and on a tie to the even
-            single = self.cast("float32")
-            bits = single.reinterpret("uint32")
-            rounded = single.differs(single).choose(
-                bits.like(0x7FC00000), bits + 0x7FFF + (bits >> 16 & 1)
-            )
-            return self._with((rounded >> 16).cast("uint16").value, dtype)
-        if "float16" in (self.dtype, dtype) and "float32" not in (self.dtype, dtype):
-            return self.cast("float32").cast(dtype)  # the only such conversion in hardware
+        if self.dtype in halves.DTYPES:
+            return halves.widened(self).cast(dtype)
+        if dtype in halves.DTYPES:
+            return halves.rounded(self.cast("float32"), dtype)
         if dtype == "bool":
             return self.differs(0)
         kind = vector_type(element_type(dtype), self.width)
