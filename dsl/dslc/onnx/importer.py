@@ -11,7 +11,7 @@ from dslc.ir import Graph, Node, layer_scope, ops
 from dslc.ir.primitives.elementwise import Cast
 from dslc.ir.primitives.leaves import Constant, Fill
 from dslc.ir.primitives.view import Reshape, View
-from dslc.ir.types import FLOAT32, IRError, require
+from dslc.ir.types import FLOAT32, DType, IRError, require
 from dslc.onnx.operation import Operation, operations
 from dslc.onnx.tensors import SMALL, STORAGE_ONLY, array_of, node_of
 from dslc_runtime.errors import DslcError
@@ -19,7 +19,8 @@ from dslc_runtime.plan import IndexLimit
 
 Scope = MutableMapping[str, Node]
 
-_KEEP_STORAGE_TYPES = ("Cast", "CastLike", "Identity", "Scan", "Shape", "Size")
+# From this place on, an operator takes 16-bit inputs as they are. All others become float32.
+_FIRST_INPUT_AS_STORED = {"CastLike": 1, "Identity": 0, "Scan": 0, "Shape": 0, "Size": 0}
 
 
 class Importer:
@@ -29,6 +30,7 @@ class Importer:
         self.index_limits: list[IndexLimit] = []
         self._opset = opset
         self._input_names = {node: name for name, node in inputs.items()}
+        self._unrounded: dict[Node, Node] = {}  # the float32 behind each result of 16 bits
 
     def translate(self, graph: onnx.GraphProto, scope: Scope, layer: str = "") -> list[Node]:
         """Adds the graph's values to `scope`, and gives its outputs. A subgraph is one layer."""
@@ -50,8 +52,8 @@ class Importer:
 
     def _apply(self, operation: Operation, scope: Scope, layer: str) -> list[Node]:
         given = [_look_up(scope, name) if name else None for name in operation.proto.input]
-        widens = operation.kind not in _KEEP_STORAGE_TYPES
-        inputs = [_widened(x) if x and widens else x for x in given]
+        as_stored = _FIRST_INPUT_AS_STORED.get(operation.kind, len(given))
+        inputs = [x and (self._widened(x) if n < as_stored else x) for n, x in enumerate(given)]
         keywords = self._attributes(operation, scope, layer)
         for place, keyword in operation.static_inputs.items():
             if place < len(inputs) and (x := inputs[place]):
@@ -68,9 +70,24 @@ class Importer:
         built = operation.operator.build(*operands, **keywords)
         results = [built] if isinstance(built, Node) else built[: len(operation.proto.output)]
         require(not any(operation.proto.output[len(results) :]), "it has too many outputs")
-        results = _narrowed(operation, given, results) if widens else results
-        known = all(x is None or isinstance(x.op, Fill | Constant) for x in given)
-        return [_folded(x, known and not operation.subgraphs) for x in results]
+        constants = all(x is None or isinstance(x.op, Fill | Constant) for x in given)
+        known = constants and not operation.subgraphs
+        dtypes = _declared_dtypes(operation, given, results)
+        return [self._narrowed(*pair, known) for pair in zip(results, dtypes, strict=True)]
+
+    def _widened(self, x: Node) -> Node:
+        """Rounding between operators would overflow where ONNX Runtime does not, as in a norm."""
+        if x.dtype.name not in STORAGE_ONLY:
+            return x
+        return self._unrounded.get(x) or ops.cast(x, FLOAT32)
+
+    def _narrowed(self, x: Node, dtype: DType, known: bool) -> Node:
+        x = x if x in self._unrounded else _folded(x, known)
+        if dtype == x.dtype or dtype.name not in STORAGE_ONLY:
+            return x
+        rounded = _folded(ops.cast(x, dtype), known)
+        self._unrounded[rounded] = ops.cast(x, FLOAT32)
+        return rounded
 
     def _attributes(self, operation: Operation, scope: Scope, layer: str) -> dict[str, Any]:
         def value(content: Any) -> Any:
@@ -137,14 +154,12 @@ def _rearranged_from(x: Node) -> Node:
     return x
 
 
-def _widened(x: Node) -> Node:
-    return ops.cast(x, FLOAT32) if x.dtype.name in STORAGE_ONLY else x
-
-
-def _narrowed(
+def _declared_dtypes(
     operation: Operation, inputs: Sequence[Node | None], results: Sequence[Node]
-) -> list[Node]:
-    """Results go back to 16 bits where the schema gives them the type of such an input."""
+) -> list[DType]:
+    """Of each result: that of the input whose type the schema gives it, or else its own."""
+    if operation.subgraphs:  # whose results need not share a type
+        return [x.dtype for x in results]
     schema = operation.schema
     types = {
         formal.type_str: x.dtype for formal, x in zip(schema.inputs, inputs, strict=False) if x
@@ -152,11 +167,10 @@ def _narrowed(
     if operation.kind == "DequantizeLinear" and (scale := inputs[1]):
         chosen = any(a.name == "output_dtype" and a.i for a in operation.proto.attribute)
         types = {} if chosen else {schema.outputs[0].type_str: scale.dtype}
-    narrowed = []
-    for place, x in enumerate(results):
-        dtype = types.get(schema.outputs[min(place, len(schema.outputs) - 1)].type_str, x.dtype)
-        narrowed.append(ops.cast(x, dtype) if dtype.name in STORAGE_ONLY else x)
-    return narrowed
+    return [
+        types.get(schema.outputs[min(place, len(schema.outputs) - 1)].type_str, x.dtype)
+        for place, x in enumerate(results)
+    ]
 
 
 def _folded(x: Node, known: bool) -> Node:
