@@ -64,6 +64,22 @@ def test_rows_that_affect_each_other_are_never_cut_into_batches(tmp_path):
         np.testing.assert_allclose(model.predict(x), in_onnx_runtime(path, {"x": x})[0], atol=1e-6)
 
 
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    ("body", "other"),
+    [
+        ("s = Add(x, other) y = Softmax(s)", [[0, 0, -np.inf]]),
+        ("gap = IsNaN(other) y = Where(gap, x, other)", [[5, np.nan, 7]]),
+        ("y = Concat<axis = 1>(other, x)", [[]]),
+    ],
+)
+def test_inputs_may_hold_infinities_gaps_or_nothing(body, other, backend, tmp_path):
+    model = parse(f"m (float[n, 3] x, float[n, width] other) => (float[n, ?] y) {{ {body} }}")
+    feeds = {"x": floats(1, 3), "other": np.float32(other)}
+    y = dslc.load(saved(model, tmp_path), backend=backend).predict(feeds)
+    np.testing.assert_allclose(y, in_onnx_runtime(model, feeds)[0], rtol=1e-6, strict=True)
+
+
 def test_a_new_value_of_a_static_input_is_not_served_by_the_old_program(tmp_path):
     path = saved(parse("m (float[N] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }"), tmp_path)
     model = dslc.load(path, backend="reference")
@@ -202,3 +218,53 @@ def test_external_data_from_elsewhere_or_cut_short_is_refused(location, tmp_path
     path.with_name("short.bin").write_bytes(WEIGHT.tobytes()[:-4])
     with pytest.raises(DslcError, match="external data"):
         dslc.load(path)
+
+
+def linked_into(folder, blobs):
+    """As a download cache keeps files: under other names, with a link in the place of each."""
+    blobs.mkdir()
+    for number, file in enumerate(sorted(folder.iterdir())):
+        file.rename(blobs / str(number))
+        file.symlink_to(f"../{blobs.name}/{number}")
+
+
+def test_external_data_may_link_to_where_the_model_does(tmp_path):
+    path, x = with_external_data(tmp_path / "m", "w.bin"), floats(2, 3, 10)
+    linked_into(path.parent, tmp_path / "blobs")
+    assert_right(predicted(path, x, *REFERENCE), x)
+
+
+def test_external_data_may_lie_beside_a_linked_model(tmp_path):
+    path, x = tmp_path / "latest.onnx", floats(2, 3, 10)
+    path.symlink_to(with_external_data(tmp_path / "m", "w.bin"))
+    assert_right(predicted(path, x, *REFERENCE), x)
+
+
+@pytest.mark.parametrize("target", ["out.bin", "blobs/below/out.bin", "blobs-2/out.bin", "m/w.bin"])
+def test_a_linked_models_data_may_link_nowhere_else(target, tmp_path):
+    path = with_external_data(tmp_path / "m", "w.bin")
+    linked_into(path.parent, tmp_path / "blobs")
+    (tmp_path / target).parent.mkdir(exist_ok=True)
+    (tmp_path / target).write_bytes(WEIGHT.tobytes())
+    path.with_name("w.bin").unlink()
+    path.with_name("w.bin").symlink_to(tmp_path / target)
+    with pytest.raises(DslcError, match="external data"):
+        dslc.load(path)
+
+
+def test_external_data_of_attributes_and_subgraphs(tmp_path):
+    model = parse(
+        """m (float[2] x) => (float[2] y) {
+            yes = Constant<value = bool {1}>()
+            y = If(yes) <
+                then_branch = a () => (float[2] z) {
+                    c = Constant<value = float[2] {0, 0}>() z = Add(x, c) },
+                else_branch = b () => (float[2] z) { z = Neg(x) }>
+        }"""
+    )
+    tensor = model.graph.node[1].attribute[0].g.node[0].attribute[0].t
+    tensor.CopyFrom(onnx.numpy_helper.from_array(np.float32([3, 4])))
+    options = {"location": "w.bin", "size_threshold": 0, "convert_attribute": True}
+    path = saved(model, tmp_path, save_as_external_data=True, **options)
+    assert path.with_name("w.bin").stat().st_size == 8
+    assert predicted(path, np.float32([1, 2]), *REFERENCE).tolist() == [4, 6]

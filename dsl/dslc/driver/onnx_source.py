@@ -111,4 +111,4 @@ class OnnxSource:
             return self.dims.get(size, size.upper() if size == BATCH else size)
 
         dtype = "float32" if port.dtype.name in STORAGE_ONLY else port.dtype.name
-        return Input(port.name, [declared(size) for size in port.shape], dtype)
+        return Input(port.name, [declared(size) for size in port.shape], dtype, any_values=True)
