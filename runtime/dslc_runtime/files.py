@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 
 from dslc_runtime.engine import Array
@@ -17,6 +18,15 @@ from dslc_runtime.tensor_writing import safetensors_chunks
 
 Content = bytes | str | Iterable[bytes | memoryview]
 
+# The safetensors library leaves these to frameworks. ml_dtypes has them, under these names.
+_FLOAT8 = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+_UNREAD = {"C64", "F4", "F6_E2M3", "F6_E3M2"}
 _NUMBERS = re.compile(r"\[\n([-+\d.e,\s]+)\]")
 
 
@@ -63,14 +73,29 @@ def read_tensors(path: Path, way_out: str) -> dict[str, Array]:
         raise DslcError(f"{path}: {'a folder' if path.is_dir() else 'no such file'}; {way_out}")
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            names = list(file.keys())
-            if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
-                import ml_dtypes  # noqa: F401  (importing it teaches NumPy bfloat16)
-            return {name: file.get_tensor(name) for name in names}
-    except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:
+            kinds = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+            if unread := _UNREAD.intersection(kinds.values()):
+                raise DslcError(
+                    f"{path} has tensors of type {', '.join(sorted(unread))}, which dslc does not "
+                    "read; save them as real numbers of 8 bits or more"
+                )
+            if {"BF16", *_FLOAT8}.intersection(kinds.values()):
+                import ml_dtypes  # noqa: F401  (importing it teaches NumPy those types)
+            float8 = _read_float8(path) if _FLOAT8.keys() & kinds.values() else {}
+            return {n: float8[n] if n in float8 else file.get_tensor(n) for n in kinds}
+    except (safetensors.SafetensorError, OSError) as error:
         raise DslcError(
             f"{path} is cut short, damaged or not a safetensors file ({error}); {way_out}"
         ) from error
+
+
+def _read_float8(path: Path) -> dict[str, Array]:
+    tensors = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+    return {
+        name: np.frombuffer(tensor["data"], _FLOAT8[tensor["dtype"]]).reshape(tensor["shape"])
+        for name, tensor in tensors
+        if tensor["dtype"] in _FLOAT8
+    }
 
 
 def write_generated(folder: Path, files: Mapping[str, bytes], manifest: str) -> None:

@@ -1,5 +1,6 @@
 """Reading weights, and checking that they fit a model."""
 
+import json
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,35 @@ MOST_NAMES_SHOWN = 20
 
 
 def read_weights(path: Path) -> dict[str, Array]:
-    return read_tensors(path, "name a whole weights file, or copy this one again")
+    """From a safetensors file, or from the shards that a `.json` index lists."""
+    if path.suffix.lower() != ".json" or not path.is_file():
+        return read_tensors(path, "name a whole weights file, or copy this one again")
+    weights: dict[str, Array] = {}
+    for shard, names in _shards_of(path).items():
+        tensors = read_tensors(shard, f"{path.name} lists it, so copy it here again")
+        if absent := [repr(name) for name in names if name not in tensors]:
+            raise DslcError(f"{shard} lacks {_listed(absent, ', ')}, which {path.name} puts there")
+        weights |= {name: tensors[name] for name in names}
+    return weights
+
+
+def _shards_of(index: Path) -> dict[Path, list[str]]:
+    """Each file, with the names of its tensors."""
+    try:
+        files = {n: Path(file) for n, file in json.loads(index.read_bytes())["weight_map"].items()}
+    except OSError as error:
+        raise DslcError(f"cannot read {index}: {error.strerror}") from None
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        raise DslcError(
+            f"{index} is not an index of shards, whose `weight_map` gives each tensor's file; "
+            "name such a model.safetensors.index.json, or a safetensors file"
+        ) from None
+    shards: dict[Path, list[str]] = {}
+    for name, file in files.items():
+        if file.is_absolute() or ".." in file.parts:
+            raise DslcError(f"{index} lists {file}, but shards must be in the index's own folder")
+        shards.setdefault(index.parent / file, []).append(name)
+    return shards
 
 
 def fit_weights(
@@ -40,7 +69,9 @@ def fit_weights(
         for name in dict.fromkeys(aliases.values())
         if name in wanted and not _agree(copies.get(name, ()))
     ]
-    unused = _listed([name for name in found if name not in expected and name[:1] != "@"], ", ")
+    unused_names = [name for name in found if name not in expected and name[:1] != "@"]
+    _refuse_scaled({name: found[name] for name in wanted if name in found}, unused_names, source)
+    unused = _listed(unused_names, ", ")
     if faults:
         also = f"\n  it has tensors that the model lacks: {unused}" if unused else ""
         lines = _listed(faults, "\n  ")
@@ -58,6 +89,18 @@ def fit_weights(
 def as_state_dict(weights: Mapping[str, Array], aliases: Mapping[str, str]) -> dict[str, Array]:
     """With a shared tensor under each of its names, as PyTorch lists it."""
     return {**weights, **{alias: weights[name] for alias, name in aliases.items()}}
+
+
+def _refuse_scaled(used: Mapping[str, Array], unused: Collection[str], source: Path) -> None:
+    """Quantized values mean nothing without the factors beside them, which no standard defines."""
+    layers = {name.rpartition(".")[0]: name for name, x in used.items() if x.itemsize == 1}
+    for name in unused:
+        layer, _, part = name.rpartition(".")
+        if layer in layers and ("scale" in part or part == "SCB"):
+            raise DslcError(
+                f"{source} is quantized: {layers[layer]!r} goes with {name!r}, and dslc applies no "
+                "scales; use the model's unquantized weights"
+            )
 
 
 def _agree(copies: Sequence[Array]) -> bool:
