@@ -13,7 +13,7 @@ from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.scan import Scan
 from dslc_runtime.cpu.cache import code_cache
 from dslc_runtime.errors import DslcError
-from tests.training.support import REFERENCE, TESTDATA, command, load, save
+from tests.training.support import REFERENCE, TESTDATA, command, load, save, word_tokenizer
 
 VOCABULARY, WIDTH = 11, 8
 LLAMA = {"kind": "attention", "num_heads": 4, "num_kv_heads": 2, "causal": True, "rope_theta": 100}
@@ -138,13 +138,9 @@ def test_what_cannot_be_decoded_is_refused(mixers, prompt, message):
 
 
 def test_the_command_reads_and_writes_text_with_a_tokenizer(tmp_path):
-    tokenizers = pytest.importorskip("tokenizers")
+    pytest.importorskip("tokenizers")
     words = [f"w{number}" for number in range(VOCABULARY)]
-    tokenizer = tokenizers.Tokenizer(
-        tokenizers.models.WordLevel({w: n for n, w in enumerate(words)}, "w0")
-    )
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    save(word_tokenizer(words), tmp_path, "tokenizer.json")
     spec = language_model(MIXERS["rotary"])
     options = ("--predict", save(spec, tmp_path), "--generate", 4, *REFERENCE)
     expected = [3, 1, *load(spec).generate([3, 1], 4)]

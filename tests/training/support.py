@@ -58,6 +58,21 @@ def classification(rows=29, classes=3, seed=0):
     return {"x": data["x"], "target": data["target"].argmax(1)}
 
 
+def word_tokenizer(words):
+    """A tokenizer.json that asks for padding and truncation, which a prompt must not get."""
+    padding = {"strategy": {"Fixed": 9}, "direction": "Right", "pad_to_multiple_of": None}
+    vocabulary = {word: number for number, word in enumerate(words)}
+    return {
+        "version": "1.0",
+        "added_tokens": [],
+        "truncation": {"max_length": 1, "strategy": "LongestFirst", "stride": 0},
+        "padding": {**padding, "pad_id": 0, "pad_type_id": 0, "pad_token": words[0]},
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": words[0]},
+        **dict.fromkeys(["normalizer", "post_processor", "decoder"]),
+    }
+
+
 def load(spec, **keywords):
     return dslc.load(spec, **{"backend": "reference", "threads": 1, **keywords})
 

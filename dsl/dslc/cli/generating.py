@@ -1,5 +1,6 @@
 """`--generate`: from a prompt to tokens, and from new tokens to text."""
 
+import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -88,12 +89,18 @@ def _read_tokenizer(path: Path) -> _Codec:
     except ImportError:
         raise DslcError("--tokenizer needs another package: pip install 'dslc[text]'") from None
     try:
-        tokenizer = Tokenizer.from_file(str(path))
+        # A file may ask for padding or truncation, which would change the prompt.
+        settings = {**json.loads(path.read_bytes()), "padding": None, "truncation": None}
+        tokenizer = Tokenizer.from_str(json.dumps(settings))
+        if hasattr(tokenizer, "compile"):  # from version 1, only a compiled one encodes
+            tokenizer = tokenizer.compile()
     except Exception as error:  # the library raises nothing narrower
         raise DslcError(f"{path} cannot be read as a tokenizer.json: {error}") from None
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return _Codec(
-        lambda text: tokenizer.encode(text).ids,
-        lambda tokens: tokenizer.decode(tokens, skip_special_tokens=False),
-    )
+
+    def encode(text: str) -> list[int]:
+        try:
+            return list(tokenizer.encode(text).ids)
+        except Exception as error:
+            raise DslcError(f"{path} cannot encode the prompt: {error}") from None
+
+    return _Codec(encode, lambda tokens: tokenizer.decode(tokens, skip_special_tokens=False))
