@@ -90,39 +90,39 @@ class Model:
 
     def predict(self, inputs: Rows) -> Array:
         """The first output: in the target's own units, or else as the network gives it."""
-        first, preprocessing = self._first_output(inputs)
+        first, preprocessing, given = self._first_output(inputs)
         if preprocessing.target_kind == "values":
-            return data.decode_predictions(first, preprocessing)
+            return data.decode_predictions(first, preprocessing, given.series_scaling)
         return first
 
     def classify(self, inputs: Rows) -> Array:
-        """Each row's likeliest class, spelled as in the training data."""
-        first, preprocessing = self._first_output(inputs)
-        if preprocessing.class_names is None:
+        """Each row's likeliest class, as the training data had it: a text, a number or a bool."""
+        first, preprocessing, _ = self._first_output(inputs)
+        if preprocessing.target is None or preprocessing.target.kind == "values":
             raise DslcError("this model's first output is not about classes; use predict()")
-        return data.decode_predictions(first, preprocessing)
+        return preprocessing.target.labels(data.likeliest_classes(first, preprocessing))
 
     def outputs(self, inputs: Rows) -> dict[str, Array]:
         """Every output by name, as the network gives it."""
         return self._predict(inputs)[0]
 
-    def _first_output(self, inputs: Rows) -> tuple[Array, data.Preprocessing]:
-        outputs, model = self._predict(inputs)
-        return outputs[model.outputs[0]], model.preprocessing
+    def _first_output(self, inputs: Rows) -> tuple[Array, data.Preprocessing, data.Split]:
+        outputs, model, given = self._predict(inputs)
+        return outputs[model.outputs[0]], model.preprocessing, given
 
-    def _predict(self, inputs: Rows) -> tuple[dict[str, Array], Inference]:
+    def _predict(self, inputs: Rows) -> tuple[dict[str, Array], Inference, data.Split]:
         with self._serving.held():
             source, engines = self._source, self._engines
         sources = dict(inputs) if isinstance(inputs, Mapping) else {None: inputs}
-        given = data.read_inputs(source.preprocessing, sources, source.inputs)
-        shapes = tuple(entry.values.shape[entry.batched :] for entry in given.entries.values())
+        given = data.read_inputs(source.preprocessing, sources, source.inputs, keep=())
+        shapes = tuple(entry.shape[entry.batched :] for entry in given.entries.values())
         key = (shapes, *(given.stored(name).tobytes() for name in source.static_inputs))
         with self._serving.held():
             if key not in engines:
                 model = source.bind(given)
                 engines[key] = model, model.engine(self._backend)
             model, engine = engines[key]
-            return predictor.predict(engine, model.plan, given), model
+            return predictor.predict(engine, model.plan, given), model, given
 
     def generate(
         self, prompt: Sequence[int], count: int, *, temperature: float = 0, seed: int | None = None

@@ -1,6 +1,6 @@
 """What the `dslc` command and an emitted project's scripts have in common."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,12 +40,16 @@ def train(run: "Run", out: Path | None, resume: bool, console: Console) -> "Resu
     return result
 
 
-def check_predictions_file(out: Path | None, inputs: Iterable[Path]) -> None:
+def check_predictions_file(
+    out: Path | None, inputs: Iterable[Path], keep: Sequence[str] | None
+) -> None:
     """Refuse now what would be refused once the predictions are made."""
     from dslc_runtime.data.predictions import PREDICTION_SUFFIXES
 
     if out is not None and out.suffix.lower() not in PREDICTION_SUFFIXES:
         raise DslcError(f"--out {out}: predictions are written as {', '.join(PREDICTION_SUFFIXES)}")
+    if out is not None and keep and out.suffix.lower() != ".csv":
+        raise DslcError(f"--out {out} has no columns for --keep to add to; write a .csv file")
     if out is not None and not out.parent.is_dir():
         raise DslcError(f"--out {out}: there is no folder {out.parent}")
     if out is not None and out.resolve() in (path.resolve() for path in inputs):
@@ -64,9 +68,12 @@ def deliver(
     from dslc_runtime.data import decode_predictions, write_predictions
 
     fields = {**fields, "rows": len(given), "out": out and str(out)}
+    scaling = given.series_scaling
     if out is None and console.as_json:
         first = next(iter(outputs.values()))
-        fields["predictions"] = decode_predictions(first, preprocessing).tolist()
+        fields["predictions"] = decode_predictions(first, preprocessing, scaling).tolist()
+        if given.labels:
+            fields["columns"] = {name: values.tolist() for name, values in given.labels.items()}
     elif world().leads:
-        write_predictions(outputs, preprocessing, out, given.labels)
+        write_predictions(outputs, preprocessing, out, given.labels, scaling)
     console.result(fields)

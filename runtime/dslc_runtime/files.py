@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
@@ -42,19 +42,25 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_atomically(path: Path, content: Content) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """Replace a file in one move, so that neither a crash nor a full disk loses the old one."""
     partial = path.with_name(f".{path.name}.partial")
-    content = content.encode() if isinstance(content, str) else content
     with writing(path):
         try:
             with partial.open("wb") as file:
-                file.writelines([content] if isinstance(content, bytes) else content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: Content) -> None:
+    content = content.encode() if isinstance(content, str) else content
+    with replacing(path) as file:
+        file.writelines([content] if isinstance(content, bytes) else content)
 
 
 def json_text(value: Any) -> str:

@@ -36,6 +36,22 @@ def rows(split: str) -> str:
     return f"@rows:{split}"
 
 
+def expanded(entry: str) -> str:
+    return f"@expanded:{entry}"
+
+
+def window_starts(split: str, entry: str) -> str:
+    return f"@starts:{split}:{entry}"
+
+
+def feature_columns(entry: str) -> str:
+    return f"@columns:{entry}"
+
+
+def feature_codes(entry: str) -> str:
+    return f"@codes:{entry}"
+
+
 def mean(entry: str) -> str:
     return f"@mean:{entry}"
 

@@ -1,35 +1,43 @@
 """Predicting on any number of rows."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from dslc_runtime import names
 from dslc_runtime.data import Split
 from dslc_runtime.engine import Array, Engine, KernelTime
-from dslc_runtime.feeding import batch_sizes, bind_split, check_indices
+from dslc_runtime.feeding import batch_sizes, check_indices, hand_over, hand_over_scaling
 from dslc_runtime.plan import ModelPlan
 
 
 def predict(engine: Engine, plan: ModelPlan, given: Split) -> dict[str, Array]:
     """Each output by name. The engine must hold the weights."""
-    rows = _bind(engine, plan, given)
-    sizes = batch_sizes(rows, plan.batch)
-    engine.prepare(*programs(plan, len(given)))
-    batches = []
-    for start in range(0, rows, sizes[0]):
-        engine.write(names.FIRST_ROW, np.array(start, np.int64))
-        batches.append(engine.run(names.predict_program(min(sizes[0], rows - start))))
+    rows = _padded(plan, len(given))
+    batches = (engine.run(program) for program in _fed_programs(engine, plan, given))
+    if plan.row_axes is None:
+        results = list(batches)
+        parts = {name: [each[names.output(name)] for each in results] for name in plan.outputs}
+        return {
+            name: np.concatenate(np.atleast_1d(*each)) if each[1:] else each[0]
+            for name, each in parts.items()
+        }
 
-    outputs = {}
-    for name in plan.outputs:
-        parts = [batch[names.output(name)] for batch in batches]
-        if plan.row_axes is None:
-            outputs[name] = np.concatenate(np.atleast_1d(*parts)) if parts[1:] else parts[0]
-        elif (axis := plan.row_axes[name]) is None:
-            outputs[name] = parts[0]
-        else:
-            padded = np.concatenate(parts, axis)
-            real = padded.shape[axis] * len(given) // rows
-            outputs[name] = padded[(slice(None),) * axis + (slice(real),)]
+    count = rows // batch_sizes(rows, plan.batch)[0]
+    outputs: dict[str, Array] = {}
+    for number, batch in enumerate(batches):
+        for name in plan.outputs:
+            part, axis = batch[names.output(name)], plan.row_axes[name]
+            if axis is None:
+                outputs.setdefault(name, part)
+                continue
+            before, size = (slice(None),) * axis, part.shape[axis]
+            if number == 0:
+                real = size * count * len(given) // rows
+                shape = (*part.shape[:axis], real, *part.shape[axis + 1 :])
+                outputs[name] = np.empty(shape, part.dtype)
+            place = outputs[name][(*before, slice(number * size, (number + 1) * size))]
+            place[...] = part[(*before, slice(place.shape[axis]))]
     return outputs
 
 
@@ -39,16 +47,25 @@ def programs(plan: ModelPlan, rows: int) -> list[str]:
 
 
 def profile_prediction(engine: Engine, plan: ModelPlan, given: Split) -> list[KernelTime]:
-    _bind(engine, plan, given)
-    engine.write(names.FIRST_ROW, np.array(0, np.int64))
-    return engine.profile(programs(plan, len(given))[0])
+    return engine.profile(next(_fed_programs(engine, plan, given)))
 
 
-def _bind(engine: Engine, plan: ModelPlan, given: Split) -> int:
+def _fed_programs(engine: Engine, plan: ModelPlan, given: Split) -> Iterator[str]:
+    """Hands each batch over in turn, and names its program. No other rows are ever expanded."""
     check_indices(given, plan.index_limits)
-    rows = np.pad(given.rows, (0, _padded(plan, len(given)) - len(given)), mode="edge")
-    bind_split(engine, names.GIVEN, Split(given.entries, rows))
-    return len(rows)
+    rows = _padded(plan, len(given))
+    size = batch_sizes(rows, plan.batch)[0]
+    places = np.arange(size)
+    engine.write(names.rows(names.GIVEN), places)
+    engine.write(names.FIRST_ROW, np.array(0, np.int64))
+    for name, entry in given.entries.items():
+        hand_over_scaling(engine, name, entry)
+    for start in range(0, rows, size):
+        batch = given.rows.take(start + places, mode="clip")
+        for name, entry in given.entries.items():
+            if entry.batched or start == 0:
+                hand_over(engine, names.data(names.GIVEN, name), entry.take(batch))
+        yield names.predict_program(min(size, rows - start))
 
 
 def _padded(plan: ModelPlan, rows: int) -> int:

@@ -18,7 +18,7 @@ from dslc_runtime.console import Console, run_command
 from dslc_runtime.data import Preprocessing, Request, Split
 from dslc_runtime.engine import Array, Engine
 from dslc_runtime.errors import DslcError
-from dslc_runtime.feeding import check_indices
+from dslc_runtime.feeding import check_indices, declared_rows
 from dslc_runtime.plan import ModelPlan, Tensor, TrainingPlan
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.training.run import Run
@@ -47,12 +47,12 @@ class Project:
 
     def require_entries(self, split_name: str, split: Split) -> None:
         for name, entry in split.entries.items():
-            found = Tensor(entry.values.shape[entry.batched :], entry.values.dtype.name)
-            if found != (compiled := self.entries.get(split_name, {}).get(name)):
-                raise DslcError(
-                    f"{name!r} of the {split_name} rows is {found}, but this project was emitted "
-                    f"for {compiled}; emit it again for this data"
-                )
+            for key, found in declared_rows(split_name, name, entry).items():
+                if found != (compiled := self.entries.get(split_name, {}).get(key)):
+                    raise DslcError(
+                        f"{name!r} of the {split_name} rows is {found}, but this project was "
+                        f"emitted for {compiled}; emit it again for this data"
+                    )
             if (entry.scaling is not None) != (name in self.scaled):
                 raise DslcError(
                     f"{name!r} is not normalized as it was when this project was emitted; "
@@ -95,6 +95,7 @@ def predict(project: Project, spec: editing.Spec, folder: Path) -> NoReturn:
     parser.add_argument("--input", nargs="+", action="extend", required=True, metavar="[NAME=]FILE")
     parser.add_argument("--out", type=Path, metavar="FILE", help=".csv, .npy or .npz")
     parser.add_argument("--run", type=Path, metavar="DIR", help="use the model in this run folder")
+    parser.add_argument("--keep", action="append", metavar="COLUMN", help="copy it from the input")
     arguments = parser.parse_args()
 
     def command(console: Console) -> None:
@@ -111,8 +112,8 @@ def predict(project: Project, spec: editing.Spec, folder: Path) -> NoReturn:
             logging.getLogger("dslc").warning(message)
 
         sources = data.parse_input_arguments(arguments.input, preprocessing.inputs)
-        commands.check_predictions_file(arguments.out, sources.values())
-        given = data.read_inputs(preprocessing, sources, project.model.inputs)
+        commands.check_predictions_file(arguments.out, sources.values(), arguments.keep)
+        given = data.read_inputs(preprocessing, sources, project.model.inputs, arguments.keep)
         project.require_entries(names.GIVEN, given)
         project.require_programs(predictor.programs(project.model, len(given)))
         engine = engine_in(folder, arguments.threads)

@@ -10,7 +10,8 @@ import typer
 
 _MODEL = {"set", "weights", "dim"}
 _GENERATING = {"generate", "tokenizer", "prompt", "temperature"}
-_RUNNING = _MODEL | _GENERATING | {"backend", "device", "threads", "profile", "trace", "input"}
+_PREDICTING = {"input", "keep"}
+_RUNNING = _MODEL | _GENERATING | _PREDICTING | {"backend", "device", "threads", "profile", "trace"}
 
 # The options that each action takes, beside --json and --debug; and those that it needs.
 TAKES = {
@@ -56,6 +57,7 @@ class Arguments:
     out: Annotated[Path | None, _value("PATH", "The folder or file to write.")] = None
     input: Annotated[list[str] | None, _value("[NAME=]FILE...", "Rows to predict on.")] = None
     more_input: Annotated[list[str] | None, typer.Argument(metavar="FILE", hidden=True)] = None
+    keep: Annotated[list[str] | None, _value("COLUMN", "Copy it into the predictions.")] = None
     weights: Annotated[Path | None, _value("FILE", "Start from safetensors or ONNX.")] = None
     resume: Annotated[bool, typer.Option("--resume", help="Go on from a checkpoint.")] = False
     target: Annotated[str | None, _value("COLUMN", "What --init should predict.")] = None
@@ -140,6 +142,8 @@ def _faults(arguments: Arguments) -> Iterator[str]:
         yield from (f"{_flag(option)} needs --generate" for option in sorted(given & _GENERATING))
         if action == "predict" and not arguments.input:
             yield "--predict needs --input"
+    if arguments.keep and (arguments.generate or not arguments.input):
+        yield "--keep is for predictions on the rows of --input"
     out = arguments.out
     if out and out.is_file():
         for option in (action, "weights", "tokenizer"):

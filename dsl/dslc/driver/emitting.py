@@ -95,7 +95,11 @@ def _require_same_shapes(now: Inference, then: Inference) -> None:
 
 
 def _tensors(feeds: Mapping[str, Feed]) -> dict[str, Tensor]:
-    return {name: Tensor(feed.shape, feed.stored.name) for name, feed in feeds.items()}
+    tensors = {name: Tensor(feed.shape, feed.stored.name) for name, feed in feeds.items()}
+    for name, feed in feeds.items():
+        if feed.expanded is not None:
+            tensors[names.expanded(name)] = Tensor(feed.expanded, feed.stored.name)
+    return tensors
 
 
 def _settings(plan: TrainingPlan) -> dict[str, ArrayLike]:

@@ -15,7 +15,7 @@ from dslc.onnx.export import Export, check_export, export_graph, export_with_fre
 from dslc.onnx.export.checking import Trial
 from dslc.onnx.metadata import describe
 from dslc_runtime.data import Preprocessing
-from dslc_runtime.data.preprocessing import Column
+from dslc_runtime.data.column import Column
 from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed
@@ -30,6 +30,11 @@ def export_onnx(source: Source, out: Path) -> None:
     if out.suffix.lower() != ".onnx":
         raise DslcError(f"--out {out}: an export's name ends in .onnx")
     model, free = bind_example(source), open_sizes(source)
+    if model.preprocessing.scales_by_series:
+        raise DslcError(
+            "this model scales each series by its own values, and an ONNX file's inputs do not "
+            'name the series; use --emit, or train with "scale_by_group": false in `data`'
+        )
     weights = model.read_weights()
     if twice := [name for name in (*model.inputs, *model.outputs) if name in weights]:
         raise DslcError(
@@ -76,17 +81,24 @@ def whole_graph(model: Inference, rows: int) -> Graph:
 
 
 def _gaps_filled(x: Node, columns: Sequence[Column]) -> Node:
-    """NaN stands for a gap in a table. A category with no value is all zeros."""
+    """NaN stands for a gap in a table. A category with no value is all zeros.
+
+    A column that was constant in training keeps that value, whatever it holds.
+    """
     if not columns or x.dtype.kind != "f":
         return x
     fills = [
         value
         for column in columns
-        for value in column.fill or [0] * (len(column.values) if column.kind == "category" else 1)
+        for value in column.fill or [int(bool(column.constant))] * column.features
     ]
     if len(fills) != x.shape[-1]:
         return x
-    return ops.where(ops.equal(x, x), x, ops.constant(fills, x.dtype))
+    is_read = [not column.constant for column in columns for _ in range(column.features)]
+    is_known = ops.equal(x, x)
+    if not all(is_read):
+        is_known &= ops.constant(is_read, np.bool_)
+    return ops.where(is_known, x, ops.constant(fills, x.dtype))
 
 
 def _in_own_units(y: Node, preprocessing: Preprocessing) -> Node:
@@ -115,4 +127,6 @@ def _sample(model: Inference, port: Port, rows: int, random: np.random.Generator
         return random.integers(0, min(limits, default=2), shape).astype(dtype)
     values = random.uniform(0, 1, shape)  # logarithms and divisions take these
     scaling = model.preprocessing.scaling(port.name)
-    return np.asarray(values / scaling.scale + scaling.mean if scaling else values, dtype)
+    if scaling:
+        values = values / np.where(scaling.scale, scaling.scale, 1) + scaling.mean
+    return np.asarray(values, dtype)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from dslc.driver.inference import Inference
 from dslc.driver.weights import read_weights_file
 from dslc.nn.network import Port
@@ -14,6 +16,7 @@ from dslc.onnx.metadata import stored_preprocessing
 from dslc.onnx.tensors import SMALL, STORAGE_ONLY
 from dslc_runtime.data import Input, Preprocessing, Split
 from dslc_runtime.data.request import BATCH
+from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, did_you_mean
 from dslc_runtime.plan import Tensor
 from dslc_runtime.weights import fit_weights
@@ -82,7 +85,10 @@ class OnnxSource:
         return self.model.static_inputs
 
     def bind(self, given: Split | None = None) -> Inference:
-        arrays = {name: entry.values for name, entry in given.entries.items()} if given else {}
+        arrays: dict[str, Array] = {}
+        if given:  # only the static inputs' values are read, so no other rows are expanded
+            arrays = {name: np.broadcast_to(0, each.shape) for name, each in given.entries.items()}
+            arrays |= {name: given.stored(name) for name in self.static_inputs if name in arrays}
         sizes = self.model.sizes_of(arrays) | dict(self.dims)
         network = self.model.bind(sizes, arrays)
         whole = Inference(

@@ -123,7 +123,9 @@ class SpecSource:
     @cached_property
     def preprocessing(self) -> Preprocessing:
         if self.fitted:
-            return self.fitted
+            # Keeping columns changes nothing that was learnt, so `--set` may add it to a run.
+            table, kept = self.fitted.table, self.request.settings.keep_columns
+            return replace(self.fitted, table=table and replace(table, keep_columns=kept))
         if self.has_data:
             return self.dataset.preprocessing
         with self.spec.locating():
@@ -144,7 +146,7 @@ class SpecSource:
             sizes[BATCH] = len(rows)
         for declared in self.request.inputs:
             if given and declared.name in given.entries:
-                found = zip(declared.shape, given.entries[declared.name].values.shape, strict=True)
+                found = zip(declared.shape, given.entries[declared.name].shape, strict=True)
                 sizes |= {name: n for name, n in found if isinstance(name, str) and name != BATCH}
         model, preprocessing = Model(self.spec, sizes), self.preprocessing
         target = preprocessing.target

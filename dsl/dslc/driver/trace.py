@@ -66,6 +66,7 @@ def training_batch(job: Job, rows: Array) -> Split:
         name: replace(
             train.entries[name],
             values=train.stored(name).astype(job.dataset.preprocessing.predict_dtype(name)),
+            expansion=None,
         )
         for name in job.spec.wiring.inputs
     }

@@ -158,6 +158,10 @@ class DataSpec(Options):
     time_column: Name | None = None
     group_column: Name | None = None
     window: Window | None = None
+    scale_by_group: bool | None = Field(
+        None, description="Scale each series by its own values. By default, if they differ."
+    )
+    keep_columns: list[Name] | None = Field(None, description="Copied into the predictions.")
 
     @field_validator("encoding")
     @classmethod

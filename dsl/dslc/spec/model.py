@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dslc.ir import Node
+from dslc.ir import Graph, Node, ops
+from dslc.ir.primitives.indexing import Gather
 from dslc.layers.builder import Builder, check_size
 from dslc.layers.scope import UNKNOWN
 from dslc.nn.network import Forward, LayerSummary, Mode, Parameter, Port, placeholders
@@ -51,7 +52,21 @@ class Model:
                 random = np.random.default_rng([seed, zlib.crc32(each.name.encode())])
                 drawn = self._found.initializers[each.name](random, each.shape)
                 values[each.name] = np.array(drawn, each.dtype, order="C")
+        # Row 0 stands for ids that training did not see, so it must not start as noise.
+        for name in self._vocabulary_tables() & values.keys():
+            values[name][0] = 0
         return values
+
+    def _vocabulary_tables(self) -> set[str]:
+        """The parameters whose rows a vocabulary's indices choose."""
+        numbered = {each.name for each in self.spec.inputs if each.vocabulary}
+        tables = set()
+        for node in Graph(dict(self.values)).nodes if numbered else ():
+            if isinstance(node.op, Gather) and isinstance(table := node.operands[0].op, ops.Input):
+                sources = Graph({"indices": node.operands[1]}).inputs
+                if sources and sources.keys() <= numbered:
+                    tables.add(table.name)
+        return tables
 
     def forward(
         self,

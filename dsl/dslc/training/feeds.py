@@ -1,7 +1,7 @@
 """The start of every program: a batch is gathered from the stored data, and normalised."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,17 +19,28 @@ ANY_ROWS = 2
 class Feed:
     """How one entry is stored, and what the network sees of it."""
 
-    shape: Shape  # of a row, if it is batched
+    shape: Shape  # of a stored row, if it is batched
     batched: bool
     stored: np.dtype[Any]
     dtype: np.dtype[Any]
     scaling: tuple[Shape, Shape] | None  # the shapes of the mean and the scale
+    expanded: Shape | None = None  # a row's shape, if that is not how it is stored
+    window: int | None = None  # how many stored rows make one row
+    features: int | None = None  # how many the stored columns make, if some are categories
 
     @classmethod
     def of(cls, entry: Entry) -> "Feed":
         scaling = shapes_of(entry.scaling)
         shape = entry.values.shape[entry.batched :]
-        return cls(shape, entry.batched, entry.values.dtype, np.dtype(entry.dtype), scaling)
+        feed = cls(shape, entry.batched, entry.values.dtype, np.dtype(entry.dtype), scaling)
+        if (expansion := entry.expansion) is None:
+            return feed
+        return replace(
+            feed,
+            expanded=expansion.shape,
+            window=expansion.windows.length if expansion.windows else None,
+            features=len(expansion.one_hots.codes) if expansion.one_hots else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -67,10 +78,10 @@ def _gather(split: str, feeds: Mapping[str, Feed], places: Node) -> Batch:
     batch = Batch({}, {})
     for name, feed in feeds.items():
         with layer_scope(name):
-            shape = (ANY_ROWS, *feed.shape) if feed.batched else feed.shape
-            values = ops.input(names.data(split, name), shape, feed.stored)
             if feed.batched:
-                values = ops.gather(values, rows)
+                values = _expanded_rows(split, name, feed, rows)
+            else:
+                values = ops.input(names.data(split, name), feed.shape, feed.stored)
             if feed.scaling is not None:
                 wide = np.result_type(feed.stored, feed.dtype)
                 mean = ops.input(names.mean(name), feed.scaling[0], wide)
@@ -79,3 +90,21 @@ def _gather(split: str, feeds: Mapping[str, Feed], places: Node) -> Batch:
                 values = (batch.raw[name] - mean) * scale
             batch.seen[name] = ops.cast(values, feed.dtype)
     return batch
+
+
+def _expanded_rows(split: str, name: str, feed: Feed, rows: Node) -> Node:
+    """What `Entry.take` does on the host."""
+    shape = (max(ANY_ROWS, feed.window or 0), *feed.shape)
+    stored, places = ops.input(names.data(split, name), shape, feed.stored), rows
+    if feed.window:
+        starts = ops.input(names.window_starts(split, name), (ANY_ROWS,), np.int64)
+        places = _counting(ops.gather(starts, rows)[:, None], feed.window)
+    if feed.features:
+        columns = ops.input(names.feature_columns(name), (feed.features,), np.int32)
+        codes = ops.input(names.feature_codes(name), (feed.features,), np.int32)
+        values = ops.gather(stored, [places[..., None], columns])
+        is_set = ops.equal(values, ops.cast(codes, feed.stored))
+        values = ops.where(codes < 0, values, ops.cast(is_set, feed.stored))
+    else:
+        values = ops.gather(stored, places)
+    return values if feed.expanded is None else ops.reshape(values, (*rows.shape, *feed.expanded))

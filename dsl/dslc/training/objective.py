@@ -1,7 +1,7 @@
 """The loss as a whole: what it asks of the data, and its graph over one forward pass."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,6 +75,10 @@ class Objective:
                 _agree(needs, entry, Need(term.target_kind), "loss", index, "target")
             if term.mask and term.mask not in self.defined:
                 _agree(needs, term.mask, Need("mask"), "loss", index, "mask")
+        for entry, need in needs.items():
+            masks = [term.mask for term in self.terms if self.entry_of(term) == entry]
+            if masks and all(masks):
+                needs[entry] = replace(need, masks=list(dict.fromkeys(filter(None, masks))))
         if self.metrics:
             self._add_metrics(needs)
         return needs

@@ -3,7 +3,7 @@
 from dslc_runtime.data.dataset import Dataset
 from dslc_runtime.data.loading import load
 from dslc_runtime.data.new_rows import parse_input_arguments, read_inputs
-from dslc_runtime.data.predictions import decode_predictions, write_predictions
+from dslc_runtime.data.predictions import decode_predictions, likeliest_classes, write_predictions
 from dslc_runtime.data.preprocessing import Preprocessing
 from dslc_runtime.data.request import Input, Need, Request, Settings
 from dslc_runtime.data.split import Entry, Scaling, Split
@@ -19,6 +19,7 @@ __all__ = [
     "Settings",
     "Split",
     "decode_predictions",
+    "likeliest_classes",
     "load",
     "parse_input_arguments",
     "read_inputs",

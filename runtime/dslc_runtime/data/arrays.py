@@ -8,10 +8,11 @@ import numpy as np
 
 from dslc_runtime.data.cutting import cut, fractions
 from dslc_runtime.data.dataset import Dataset, seen_dtype
-from dslc_runtime.data.images import WHITE
+from dslc_runtime.data.images import DEEP_WHITE, WHITE
+from dslc_runtime.data.masks import counted_values
 from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
 from dslc_runtime.data.request import CLASSES, TARGET, Input, Need, Request, Source
-from dslc_runtime.data.scaling import feature_axis, fit_scaling, fixed_scaling
+from dslc_runtime.data.scaling import feature_axis, fit_scaling, fixed_scaling, value_range
 from dslc_runtime.data.shapes import checked_numbers, refuse_any
 from dslc_runtime.data.sources import ArrayReader, SplitArrays
 from dslc_runtime.data.split import Entry, Scaling, Split
@@ -25,6 +26,10 @@ from dslc_runtime.problems import Findings, OptionError, within
 def load_arrays(
     request: Request, sources: Mapping[str, Source], root: Path, fitted: Preprocessing | None
 ) -> Dataset:
+    if fitted:
+        depths = {name: each.declared.deep_images for name, each in fitted.inputs.items()}
+        inputs = [replace(each, deep_images=depths.get(each.name, True)) for each in request.inputs]
+        request = replace(request, inputs=inputs)
     reader = ArrayReader(request, root, fitted.alphabet if fitted else None)
     reader.sizes.update(fitted.sizes if fitted else {})
     found = {}
@@ -95,6 +100,8 @@ def _checked_need(
     need, values, what = request.needs[name], split.arrays[name], repr(name)
     if name == TARGET and class_names and values.dtype.kind == "U":
         values = _class_indices(values, list(class_names), what)
+    if values.dtype.kind == "f" and (counted := _counted(request, split, name)) is not None:
+        values = np.where(counted | np.isfinite(values), values, 0)
     values = checked_numbers(values, seen_dtype(need, request.dtype), what)
     if need.kind == "classes":
         refuse_any(values, lambda part: part < 0, what, "classes are numbered from 0")
@@ -106,6 +113,13 @@ def _checked_need(
     if all(each.batched for each in request.inputs) and not _has_rows(values, split):
         raise DslcError(f"{what} has {len(np.atleast_1d(values))} rows; the inputs, {split.rows}")
     return values
+
+
+def _counted(request: Request, split: SplitArrays, name: str) -> Array | None:
+    """A mask may be an input too, unless scaling changes where that is 0."""
+    scaled = [each.name for each in request.inputs if each.normalize not in (None, "none")]
+    masks = {key: values for key, values in split.arrays.items() if key not in scaled}
+    return counted_values(request.needs[name], split.arrays[name].shape, masks)
 
 
 def _has_rows(values: Array, split: SplitArrays) -> bool:
@@ -157,13 +171,20 @@ def _fit(
 def _fit_input(declared: Input, train: SplitArrays, rows: Array) -> PreparedInput:
     values, method = train.arrays[declared.name], declared.normalize
     axis = feature_axis(values.ndim)
-    # A model that learnt from arrays of bytes expects image files as bytes too.
-    white = WHITE if values.dtype == np.uint8 and not train.from_images else 1
-    prepared = PreparedInput(declared, declared.dtype, white=white)
+    chosen = rows if declared.batched else None
+    prepared = PreparedInput(declared, declared.dtype)
+    if not train.from_images:
+        # A model that learnt from arrays of 8 or 16 bits expects image files in that range too.
+        white = {"uint8": WHITE, "uint16": DEEP_WHITE}.get(values.dtype.name, 1)
+        prepared = replace(prepared, white=white)
+    if declared.holds_floats and not train.from_images:
+        # Columns that are not scaled one by one reach the network on one scale.
+        ends = value_range(values, chosen, axis if method in ("standard", "minmax") else None)
+        prepared = replace(prepared, limits=[each.tolist() for each in ends])
     if isinstance(method, Mapping):
         scaling = fixed_scaling(method, values.shape, axis)
     elif method in ("standard", "minmax"):
-        scaling = fit_scaling(method, values, rows if declared.batched else None, axis)
+        scaling = fit_scaling(method, values, chosen, axis)
         if train.from_images:
             scaling = Scaling(scaling.mean / WHITE, scaling.scale * WHITE)
     else:
@@ -183,7 +204,10 @@ def _fit_target(
         if (values := train.arrays.get(TARGET)) is None:
             raise OptionError("needs a training target that is not generated", "target_transform")
         chosen = rows if _has_rows(values, train) else None
-        return Target(kind, transform=transform).fitted_to(values, chosen, values.ndim == 2)
+        counted = _counted(request, train, TARGET)
+        return Target(kind, transform=transform).fitted_to(
+            values, chosen, values.ndim == 2, counted
+        )
     if names or kind == "binary":
         return Target(kind, len(names) if names else 2, names or None)
     counts = [

@@ -2,17 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from dslc_runtime.data.augmenting import augmented, augmented_together
 from dslc_runtime.data.generated import Generated, random_stream
-from dslc_runtime.data.images import augmented
 from dslc_runtime.data.messages import spelled
 from dslc_runtime.data.preprocessing import Preprocessing
-from dslc_runtime.data.request import BATCH, Need, Request, Shape
-from dslc_runtime.data.shapes import fit_shape, refuse_any
+from dslc_runtime.data.request import BATCH, TARGET, Need, Request, Shape
+from dslc_runtime.data.shapes import fitted_shape, refuse_any
 from dslc_runtime.data.split import Entry, Split
 from dslc_runtime.data.storage import chunks
 from dslc_runtime.engine import Array
@@ -42,26 +42,25 @@ class Dataset:
                     elif name in self.generated.get(split_name, {}):
                         entries[name] = self._drawn(split_name, name, shape)
             splits[split_name] = replace(split, entries=entries)
+        augmented_together(self.request, splits["train"].entries)
         return replace(self, splits=splits)
 
     def _concrete(self, split: str, shape: Shape) -> tuple[int, ...]:
         entries = self.splits[split].entries
-        rows = [len(entries[each.name].values) for each in self.request.inputs if each.batched]
+        rows = [entries[each.name].shape[0] for each in self.request.inputs if each.batched]
         return tuple(rows[0] if size == BATCH else int(size) for size in shape)
 
     def _reshaped(self, split: str, name: str, shape: Shape) -> Entry:
         entry, concrete = self.splits[split].entries[name], self._concrete(split, shape)
-        values = entry.values
-        if name in self.flat and values.size == np.prod(concrete):
-            values = values.reshape(concrete)
-        try:
-            values = fit_shape(values, concrete, {}, name)
-        except DslcError:
-            raise DslcError(
-                f"{name!r} has the shape {spelled(values.shape)}, but the prediction "
-                f"needs {spelled(concrete)}; change the data or the last layer's width"
-            ) from None
-        return replace(entry, values=values, batched=BATCH in shape)
+        if not (name in self.flat and entry.values.size == np.prod(concrete)):
+            try:
+                fitted_shape(entry.shape, concrete, {}, name)
+            except DslcError:
+                raise DslcError(
+                    f"{name!r} has the shape {spelled(entry.shape)}, but the prediction "
+                    f"needs {spelled(concrete)}; change the data or the last layer's width"
+                ) from None
+        return replace(entry.reshaped(concrete), batched=BATCH in shape)
 
     def _drawn(self, split: str, name: str, shape: Shape) -> Entry:
         generated, concrete = self.generated[split][name], self._concrete(split, shape)
@@ -87,27 +86,47 @@ class Dataset:
             for name, generated in self.generated["train"].items():
                 first = entries[name].values
                 changed[name] = replace(generated, seed=seed).draw(first.shape, first.dtype, epoch)
-        for declared in self.request.inputs:
-            if declared.augment:
-                name = declared.name
-                stream = random_stream(seed, "train", f"augment {name}", epoch)
-                images = changed.get(name, entries[name].values)
-                changed[name] = augmented(images, declared.augment, stream)
+        for group in augmented_together(self.request, entries):
+            for name, axis in group.height_axes.items():
+                stream = random_stream(seed, "train", f"augment {group.leader}", epoch)
+                images, fill = changed.get(name, entries[name].values), self._zero(name)
+                changed[name] = augmented(images, axis, group.augment, stream, fill)
         return changed
+
+    def _zero(self, name: str) -> float:
+        """How an entry stores it."""
+        target = self.preprocessing.target
+        if name != TARGET or target is None:
+            return 0
+        return float(target.transformed(np.zeros(1), "float64", name)[0])
 
     def fingerprint(self) -> str:
         """A hash of the rows, wherever they came from and however their file spelled them."""
         digest = hashlib.sha256()
         for split_name, split in sorted(self.splits.items()):
             for name, entry in sorted(split.entries.items()):
-                described = (split_name, name, entry.values.shape[1:], entry.values.dtype.str)
+                described = (split_name, name, entry.shape[1:], entry.unscaled_dtype.str)
                 digest.update(ascii(described).encode())
-                for chunk in chunks(entry.values, split.rows if entry.batched else None):
+                for chunk in self._hashed(entry, split.rows):
                     digest.update(chunk.tobytes())
         if target := self.preprocessing.target:  # its values were transformed on the way here
             units = [f"{value:.9g}" for value in (*target.mean, *target.std)]
+            for series in (each for column in target.by_series for each in column.values()):
+                units += [f"{value:.9g}" for value in series]
             digest.update(json.dumps([target.names, units]).encode())
         return digest.hexdigest()
+
+    def _hashed(self, entry: Entry, rows: Array) -> Iterator[Array]:
+        if entry.expansion is None:
+            yield from chunks(entry.values, rows if entry.batched else None)
+        elif self.preprocessing.version == 1:
+            yield from entry.chunks(rows)
+        else:
+            if entry.expansion.one_hots:
+                yield entry.expansion.one_hots.codes
+            if windows := entry.expansion.windows:
+                yield windows.starts[rows]
+            yield from chunks(entry.values, None if windows else rows)
 
 
 def seen_dtype(need: Need, model_dtype: str) -> str:

@@ -13,7 +13,7 @@ from dslc_runtime.data.sources import is_path, is_table
 from dslc_runtime.problems import Findings, JsonPath, SpecError
 
 _TEXT_TABLE_KEYS = ("delimiter", "skip_rows", "header", "decimal")
-_TABLE_KEYS = ("columns", "column_types", "missing", "units", "date_format")
+_TABLE_KEYS = ("columns", "column_types", "missing", "units", "date_format", "keep_columns")
 _SERIES_KEYS = ("time_column", "group_column", "window")
 
 
@@ -79,6 +79,7 @@ def _without_effect(
     conditions = {
         "rows": (any(not source.get("rows") for source in generated), "generated sources"),
         "split_seed": (is_cut_at_random or bool(generated), "a random cut by fractions"),
+        "scale_by_group": (bool(settings.window and settings.group_column), "windows in groups"),
         "encoding": (is_text_table or "text" in kinds, "CSV, TSV and text files"),
         **dict.fromkeys(_TEXT_TABLE_KEYS, (is_text_table, "CSV and TSV files")),
         **dict.fromkeys(_TABLE_KEYS + _SERIES_KEYS, (is_table(train), "tables")),
@@ -96,4 +97,4 @@ def _without_effect(
 
 def _is_default(settings: Settings, key: str) -> bool:
     value, default = getattr(settings, key), getattr(Settings(), key)
-    return bool(tuple(value) == default if key == "missing" else value == default)
+    return bool(tuple(value) == default if isinstance(default, tuple) else value == default)

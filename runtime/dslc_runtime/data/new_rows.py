@@ -7,20 +7,28 @@ from pathlib import Path
 import numpy as np
 
 from dslc_runtime.data import array_files, images, text
+from dslc_runtime.data.expansion import Expansion
+from dslc_runtime.data.messages import warn
 from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
-from dslc_runtime.data.request import Source
-from dslc_runtime.data.shapes import checked_numbers, fit_shape
+from dslc_runtime.data.request import Settings, Source
+from dslc_runtime.data.shapes import checked_numbers, fit_shape, fitted_shape
 from dslc_runtime.data.sources import as_array, is_path, is_table
-from dslc_runtime.data.split import Entry, Split
+from dslc_runtime.data.split import Entry, Scaling, Split
 from dslc_runtime.data.storage import stored_as
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, did_you_mean, listed
 
+_MOST_NAMED = 12
+
 
 @dataclass(frozen=True)
 class NewRows:
+    """What one source gives. An array with an expansion has been checked already."""
+
     arrays: dict[str, Array]
     labels: dict[str, Array] = field(default_factory=dict)
+    expansions: dict[str, Expansion] = field(default_factory=dict)
+    series_scaling: Scaling | None = None
 
 
 def parse_input_arguments(
@@ -43,43 +51,85 @@ def parse_input_arguments(
 
 
 def read_inputs(
-    preprocessing: Preprocessing, sources: Mapping[str | None, Source], needed: Collection[str]
+    preprocessing: Preprocessing,
+    sources: Mapping[str | None, Source],
+    needed: Collection[str],
+    keep: Sequence[str] | None = None,
 ) -> Split:
-    """`sources` holds a source by input. The one under `None` serves all the other inputs."""
-    arrays: dict[str, Array] = {}
+    """`sources` holds a source by input. The one under `None` serves all the other inputs.
+
+    The columns in `keep` become labels. By default, those of `data.keep_columns` do.
+    """
+    kept = keep if keep is not None else (preprocessing.table or Settings()).keep_columns
+    origins: dict[str, NewRows] = {}
     labels: dict[str, Array] = {}
+    series_scaling = None
     for name, source in sources.items():
         if name is not None and name not in preprocessing.inputs:
             raise DslcError(f"no input is named {name!r}{did_you_mean(name, preprocessing.inputs)}")
         served = [each for each in needed if each == name or (name is None and each not in sources)]
         if served:
-            found = _read(preprocessing, source, [preprocessing.inputs[each] for each in served])
-            arrays |= found.arrays
+            found = _read(preprocessing, source, [preprocessing.inputs[x] for x in served], kept)
+            origins |= dict.fromkeys(served, found)
             labels |= found.labels
-    if absent := [name for name in needed if name not in arrays]:
+            series_scaling = series_scaling or found.series_scaling
+    if absent := [name for name in needed if name not in origins]:
         raise DslcError(f"nothing is given for {listed(absent)}; add --input NAME=FILE")
+    if absent := [name for name in kept if name not in labels]:
+        if keep:
+            raise DslcError(f"--keep: no table among the inputs has a column {listed(absent)}")
+        warn(f"data.keep_columns: the input has no column {listed(absent)}, so it is not copied")
 
-    sizes, entries = dict(preprocessing.sizes), {}
-    for name in needed:
-        prepared, what = preprocessing.inputs[name], f"input {name!r}"
-        declared = prepared.declared
-        values = checked_numbers(arrays[name], prepared.dtype, what, declared.any_values)
-        values = fit_shape(stored_as(values, prepared.dtype), declared.shape, sizes, what)
-        if declared.batched and len(values) == 0:
-            raise DslcError(f"{what} has no rows")
-        scaling = preprocessing.scaling(name)
-        entries[name] = Entry(values, np.dtype(declared.dtype), declared.batched, scaling)
-    counts = {name: len(entry.values) for name, entry in entries.items() if entry.batched}
+    sizes = dict(preprocessing.sizes)
+    entries = {name: _entry(preprocessing.inputs[name], origins[name], sizes) for name in needed}
+    counts = {name: entry.shape[0] for name, entry in entries.items() if entry.batched}
     if len(set(counts.values())) > 1:
         raise DslcError(f"the inputs must have the same number of rows, and have {counts}")
-    return Split(entries, np.arange(max(counts.values(), default=1)), labels)
+    _warn_of_far_values(preprocessing, entries)
+    return Split(entries, np.arange(max(counts.values(), default=1)), labels, series_scaling)
 
 
-def _read(preprocessing: Preprocessing, source: Source, inputs: list[PreparedInput]) -> NewRows:
+def _entry(prepared: PreparedInput, found: NewRows, sizes: dict[str, int]) -> Entry:
+    """Rows stay in the dtype that they came in, so that a large file is never copied."""
+    declared, dtype = prepared.declared, np.dtype(prepared.dtype)
+    what, values = f"input {declared.name!r}", found.arrays[declared.name]
+    if (expansion := found.expansions.get(declared.name)) is None:
+        values = checked_numbers(values, prepared.dtype, what, declared.any_values)
+        if not declared.batched:
+            values = stored_as(values, dtype)
+        values = fit_shape(values, declared.shape, sizes, what)
+        if values.dtype != dtype:
+            expansion = Expansion(values.shape[1:], dtype)
+    entry = Entry(values, np.dtype(declared.dtype), declared.batched, prepared.scaling, expansion)
+    if declared.name in found.expansions:
+        entry = entry.reshaped(fitted_shape(entry.shape, declared.shape, sizes, what))
+    if declared.batched and entry.shape[0] == 0:
+        raise DslcError(f"{what} has no rows")
+    return entry
+
+
+def _warn_of_far_values(preprocessing: Preprocessing, entries: Mapping[str, Entry]) -> None:
+    found: list[str] = []
+    for name, entry in entries.items():
+        usual = preprocessing.inputs[name].usual_range
+        if usual and not (entry.expansion and entry.expansion.divisor != 1):
+            found += usual.far_values(entry, name)
+    if found:
+        places = ", ".join(found[:_MOST_NAMED]) + (", …" if found[_MOST_NAMED:] else "")
+        warn(f"values lie far outside the training range in {places}; do not trust those rows")
+
+
+def _read(
+    preprocessing: Preprocessing, source: Source, inputs: list[PreparedInput], keep: Sequence[str]
+) -> NewRows:
     names = [each.declared.name for each in inputs]
     path = Path(source) if is_path(source) else None
     if path and not path.exists():
         raise DslcError(f"{path}: no such file or folder")
+    if preprocessing.scales_by_series and not is_table(source):
+        raise DslcError(
+            "this model scales each series by its own values, so it needs a table that names them"
+        )
     if path and path.suffix.lower() == ".npz":
         keys = array_files.npz_keys(path)
         chosen = keys if len(keys) == len(names) == 1 else names
@@ -89,7 +139,7 @@ def _read(preprocessing: Preprocessing, source: Source, inputs: list[PreparedInp
     if is_table(source) and not is_text:
         from dslc_runtime.data.tables.new_rows import read_new_table  # DuckDB is slow to import
 
-        return NewRows(*read_new_table(path or source, preprocessing, inputs))
+        return NewRows(*read_new_table(path or source, preprocessing, inputs, keep))
     if len(inputs) > 1:
         raise DslcError(f"the model has the inputs {listed(names)}; give each as NAME=FILE")
     name = names[0]
@@ -108,9 +158,10 @@ def _read_images(path: Path, prepared: PreparedInput, sizes: Mapping[str, int]) 
     files = images.image_files(path) if path.is_dir() else [path]
     if not files:
         raise DslcError(f"{path} holds no images")
-    values = stored_as(images.read_images(files, prepared.declared, sizes), prepared.dtype)
-    if prepared.declared.holds_floats:
-        values /= images.WHITE / prepared.white
+    declared = prepared.declared
+    values = images.read_images(files, declared, sizes)
+    divisor = images.WHITE / prepared.white if declared.holds_floats else 1
+    expansion = Expansion(values.shape[1:], np.dtype(prepared.dtype), divisor=divisor)
     folder = path if path.is_dir() else path.parent
     names = np.array([file.relative_to(folder).as_posix() for file in files])
-    return NewRows({prepared.declared.name: values}, {"file": names})
+    return NewRows({declared.name: values}, {"file": names}, {declared.name: expansion})

@@ -5,30 +5,40 @@ import io
 import re
 import sys
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from dslc_runtime.data.messages import warn
 from dslc_runtime.data.preprocessing import Preprocessing
+from dslc_runtime.data.split import Scaling
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
-from dslc_runtime.files import write_atomically
+from dslc_runtime.errors import DslcError, listed
+from dslc_runtime.files import replacing
 
 PREDICTION_SUFFIXES = (".csv", ".npy", ".npz")
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-_ROWS_AT_ONCE = 10_000
+_VALUES_AT_ONCE = 1 << 18
+_FEWEST_FOR_DUCKDB = 1 << 16  # it spells floats three times as fast as NumPy, once it has started
 
 
-def decode_predictions(output: Array, preprocessing: Preprocessing) -> Array:
+def decode_predictions(
+    output: Array, preprocessing: Preprocessing, by_series: Scaling | None = None
+) -> Array:
     """The first output as the target was written: each row's class, or values in its units."""
     target = preprocessing.target
     if target is None or target.kind == "values":
-        return _in_own_units(output, preprocessing)
-    probabilities, names = _probabilities(output, preprocessing)
-    chosen = probabilities.argmax(-1)
-    return np.asarray(np.array(names)[chosen] if target.names else chosen)
+        return _in_own_units(output, preprocessing, by_series)
+    chosen = likeliest_classes(output, preprocessing)
+    return np.asarray(
+        np.array(_class_names(preprocessing, chosen.max() + 1))[chosen] if target.names else chosen
+    )
+
+
+def likeliest_classes(output: Array, preprocessing: Preprocessing) -> Array:
+    return np.asarray(_scores(output, preprocessing).argmax(-1))
 
 
 def write_predictions(
@@ -36,30 +46,28 @@ def write_predictions(
     preprocessing: Preprocessing,
     out: Path | None,
     labels: Mapping[str, Array] | None = None,
+    by_series: Scaling | None = None,
 ) -> None:
-    """Write in the format of the suffix, or else print CSV. `labels` are a `Split`'s."""
+    """Write in the format of the suffix, or else print CSV. The last two are a `Split`'s."""
     first_name, first = next(iter(outputs.items()))
-    suffix = ".csv" if out is None else out.suffix.lower()
-    content = io.BytesIO()
-    if suffix == ".csv":
-        pieces = _csv_pieces([*_columns(first, preprocessing), *(labels or {}).items()])
-        if out is None:
-            sys.stdout.writelines(pieces)
-            return
-        content.writelines(piece.encode(errors="replace") for piece in pieces)
-    elif suffix == ".npy":
-        np.save(content, _in_own_units(first, preprocessing))
-    elif suffix == ".npz":
-        # `np.savez` takes the names as keywords, so no output could be called "file".
-        arrays = {**outputs, first_name: _in_own_units(first, preprocessing)}
-        with zipfile.ZipFile(content, "w") as archive:
-            for name, values in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, values)
-    else:
+    first = _in_own_units(first, preprocessing, by_series)
+    if out is None:
+        sys.stdout.writelines(_csv_pieces(first, preprocessing, labels or {}))
+        return
+    if (suffix := out.suffix.lower()) not in PREDICTION_SUFFIXES:
         raise DslcError(f"{out}: predictions are written as {', '.join(PREDICTION_SUFFIXES)}")
-    assert out is not None
-    write_atomically(out, content.getvalue())
+    with replacing(out) as file:
+        if suffix == ".csv":
+            pieces = _csv_pieces(first, preprocessing, labels or {})
+            file.writelines(piece.encode(errors="replace") for piece in pieces)
+        elif suffix == ".npy":
+            np.save(file, first)
+        else:
+            # `np.savez` takes the names as keywords, so no output could be called "file".
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, values in {**outputs, first_name: first}.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, values)
 
 
 def spreadsheet_text(text: str) -> str:
@@ -68,44 +76,56 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if is_formula and text not in ("+", "-") else text
 
 
-def _in_own_units(output: Array, preprocessing: Preprocessing) -> Array:
+def _in_own_units(output: Array, preprocessing: Preprocessing, by_series: Scaling | None) -> Array:
     if preprocessing.target is None or preprocessing.target.transform == "none":
         return output
-    return preprocessing.restore_target(output)
+    return preprocessing.restore_target(output, by_series)
 
 
-def _probabilities(output: Array, preprocessing: Preprocessing) -> tuple[Array, list[str]]:
-    """Each class's probability on a last axis, and the classes' names."""
-    scores, names = output.astype(np.float64), preprocessing.class_names or []
-    finished = preprocessing.target is not None and preprocessing.target.probabilities
-    if preprocessing.target_kind == "binary":
-        scores = np.stack([1 - scores if finished else np.zeros_like(scores), scores], -1)
-        scores = scores[:, 0] if scores.shape[1:] == (1, 2) else scores
-    names += map(str, range(len(names), scores.shape[-1]))
-    if finished:
-        return scores, names
+def _holds_probabilities(preprocessing: Preprocessing) -> bool:
+    return preprocessing.target is not None and preprocessing.target.probabilities
+
+
+def _scores(output: Array, preprocessing: Preprocessing) -> Array:
+    """Each class's logit or probability, on a last axis."""
+    if preprocessing.target_kind != "binary":
+        return output
+    others = 1 - output if _holds_probabilities(preprocessing) else np.zeros_like(output)
+    scores = np.stack([others, output], -1)
+    return scores[:, 0] if scores.shape[1:] == (1, 2) else scores
+
+
+def _probabilities(output: Array, preprocessing: Preprocessing) -> Array:
+    scores = _scores(output.astype(np.float64), preprocessing)
+    if _holds_probabilities(preprocessing):
+        return scores
     weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True), names
+    return np.asarray(weights / weights.sum(-1, keepdims=True))
 
 
-def _columns(output: Array, preprocessing: Preprocessing) -> list[tuple[str, Array]]:
-    answers = np.atleast_1d(decode_predictions(output, preprocessing))
+def _class_names(preprocessing: Preprocessing, count: int) -> list[str]:
+    """A last layer may be wider than the classes are many."""
+    names = preprocessing.class_names or []
+    return [*names, *map(str, range(len(names), count))]
+
+
+def _columns(output: Array, preprocessing: Preprocessing) -> tuple[list[str], list[Array]]:
+    """The names of the columns, and their values in blocks of [rows, columns]."""
+    has_classes = preprocessing.target_kind in ("classes", "binary")
+    answers = np.atleast_1d(decode_predictions(output, preprocessing) if has_classes else output)
     answers = answers.reshape(len(answers), -1)
     positions = _position_names(answers.shape[1], preprocessing)
-    columns = [(f"prediction{name}", answers[:, place]) for place, name in enumerate(positions)]
-    if preprocessing.target_kind not in ("classes", "binary"):
-        return columns
-    probabilities, classes = _probabilities(output, preprocessing)
-    probabilities = probabilities.astype(output.dtype).reshape(*answers.shape, -1)
-    if len(positions) == 1:
-        columns += zip(
-            (f"probability_{name}" for name in classes), probabilities[:, 0].T, strict=False
-        )
-    elif preprocessing.target_kind == "binary":
-        columns += zip(
-            (f"probability{name}" for name in positions), probabilities[..., 1].T, strict=True
-        )
-    return columns
+    names = [f"prediction{name}" for name in positions]
+    if not has_classes or (len(positions) != 1 and preprocessing.target_kind != "binary"):
+        return names, [answers]
+    probabilities = _probabilities(output, preprocessing).astype(output.dtype)
+    probabilities = probabilities.reshape(*answers.shape, -1)
+    if len(positions) > 1:
+        names += [f"probability{name}" for name in positions]
+        return names, [answers, probabilities[..., 1]]
+    count = probabilities.shape[-1]
+    names += [f"probability_{name}" for name in _class_names(preprocessing, count)[:count]]
+    return names, [answers, probabilities[:, 0]]
 
 
 def _position_names(count: int, preprocessing: Preprocessing) -> list[str]:
@@ -122,20 +142,44 @@ def _position_names(count: int, preprocessing: Preprocessing) -> list[str]:
     return [f"_{place + 1}" for place in range(count)]
 
 
-def _csv_pieces(columns: list[tuple[str, Array]]) -> Iterator[str]:
-    rows = len(columns[0][1])
-    columns = [(name, values) for name, values in columns if len(values) == rows]
-    yield _csv_text([[spreadsheet_text(name)] for name, _ in columns])
-    for start in range(0, rows, _ROWS_AT_ONCE):
-        yield _csv_text([_cells(values[start : start + _ROWS_AT_ONCE]) for _, values in columns])
+def _csv_pieces(
+    output: Array, preprocessing: Preprocessing, labels: Mapping[str, Array]
+) -> Iterator[str]:
+    """Rows are decoded and spelled a few at a time, since their text is far larger."""
+    output = (
+        np.atleast_2d(output) if preprocessing.target_kind == "classes" else np.atleast_1d(output)
+    )
+    if any(len(values) != len(output) for values in labels.values()):
+        warn(f"the first output has no row for each input row, so {listed(labels)} is left out")
+        labels = {}
+    step = max(1, _VALUES_AT_ONCE // max(1, output[:1].size))
+    for start in range(0, len(output), step):
+        rows = slice(start, start + step)
+        names, blocks = _columns(output[rows], preprocessing)
+        if start == 0:
+            kept = [f"input_{name}" if name in names else name for name in labels]
+            yield _csv_text([[spreadsheet_text(name) for name in (*names, *kept)]])
+        blocks += [values[rows, None] for values in labels.values()]
+        yield _csv_text(np.hstack([_cells(block) for block in blocks]).tolist())
 
 
-def _cells(values: Array) -> list[str]:
-    cells: list[str] = values.astype(str).tolist()
-    return [spreadsheet_text(cell) for cell in cells] if values.dtype.kind in "UO" else cells
+def _cells(values: Array) -> Array:
+    """An array of `str` objects."""
+    if values.dtype.kind in "UO":
+        return np.asarray(np.frompyfunc(spreadsheet_text, 1, 1)(values))
+    if values.dtype.name not in ("float32", "float64") or values.size < _FEWEST_FOR_DUCKDB:
+        return values.astype(str).astype(object)
+    import duckdb
+
+    with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
+        database.register("numbers", {"number": values.ravel()})
+        query = (
+            "SELECT coalesce(number::VARCHAR, 'nan') AS cell FROM numbers"  # NaN arrives as NULL
+        )
+        return np.asarray(database.execute(query).fetchnumpy()["cell"]).reshape(values.shape)
 
 
-def _csv_text(columns: list[list[str]]) -> str:
+def _csv_text(rows: Sequence[Sequence[str]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
+    csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()

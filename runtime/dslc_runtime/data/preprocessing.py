@@ -1,30 +1,25 @@
 """What was learnt from the training rows. It is stored with the model, and applied to new rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from dslc_runtime.data.column import Column
+from dslc_runtime.data.expansion import OneHots
+from dslc_runtime.data.ranges import UsualRange
 from dslc_runtime.data.request import Input, Settings
 from dslc_runtime.data.scaling import feature_axis, fixed_scaling
 from dslc_runtime.data.split import Scaling
 from dslc_runtime.data.target import Target
+from dslc_runtime.data.time_steps import TimeStep
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 from dslc_runtime.problems import Findings
 
-
-@dataclass(frozen=True)
-class Column:
-    """How a table's column becomes features. `kind` is a column type, or "vocabulary"."""
-
-    name: str
-    kind: str
-    values: Sequence[str] = ()  # of a category or a vocabulary
-    fill: Sequence[float] = ()  # the features of a gap in numbers or dates
-    wide: bool = False  # whether float32 would blur its values
-    date_format: str | None = None  # settles dates that a new file leaves in doubt
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -37,6 +32,35 @@ class PreparedInput:
     scale: Any = None
     columns: Sequence[Column] = ()
     white: float = 1.0  # the value of an image file's brightest pixel
+    limits: Any = None  # an array's lowest and highest values in training, shaped as `mean` is
+
+    @cached_property
+    def scaling(self) -> Scaling | None:
+        if self.mean is None:
+            return None
+        return Scaling(np.array(self.mean, np.float64), np.array(self.scale, np.float64))
+
+    @cached_property
+    def one_hots(self) -> OneHots | None:
+        if not any(column.kind == "category" for column in self.columns):
+            return None
+        columns: list[int] = []
+        codes: list[int] = []
+        start = 0
+        for each in self.columns:
+            is_category = each.kind == "category"
+            columns += (
+                [start] * each.features if is_category else range(start, start + each.features)
+            )
+            codes += range(each.features) if is_category else [-1] * each.features
+            start += each.stored_width
+        return OneHots(np.array(columns, np.int32), np.array(codes, np.int32))
+
+    @cached_property
+    def usual_range(self) -> UsualRange | None:
+        if not self.columns:
+            return self.limits and UsualRange.of_array(self.limits, self.scaling)
+        return UsualRange.of_table(self.columns)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "PreparedInput":
@@ -46,12 +70,20 @@ class PreparedInput:
 
 @dataclass(frozen=True)
 class Preprocessing:
+    """A stored run keeps its `version`, and so the preprocessing that it was trained with.
+
+    Version 1 cuts images to 8 bits, fills a gap in a series with the mean of all training rows,
+    and takes its fingerprint of expanded rows. It has none of the facts that have defaults here.
+    """
+
     inputs: Mapping[str, PreparedInput]
     sizes: Mapping[str, int] = field(default_factory=dict)
     target: Target | None = None
     alphabet: str | None = None
     table: Settings | None = None  # how tables are read, without the sources
     time_format: str | None = None  # settles times that a new file leaves in doubt
+    time_step: TimeStep | None = None  # by which absent times count as gaps; or windows count rows
+    version: int = VERSION
 
     @classmethod
     def unfitted(cls, inputs: Sequence[Input]) -> "Preprocessing":
@@ -65,13 +97,20 @@ class Preprocessing:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Preprocessing":
+        inputs = {name: PreparedInput.from_json(each) for name, each in stored["inputs"].items()}
+        if "version" not in stored:
+            stored = {**stored, "version": 1, "time_step": None}
+            for name, each in inputs.items():
+                inputs[name] = replace(each, declared=replace(each.declared, deep_images=False))
         return cls(
-            {name: PreparedInput.from_json(each) for name, each in stored["inputs"].items()},
+            inputs,
             stored["sizes"],
             stored["target"] and Target(**stored["target"]),
             stored["alphabet"],
             stored["table"] and Settings(**stored["table"]),
             stored["time_format"],
+            stored["time_step"] and TimeStep(**stored["time_step"]),
+            stored["version"],
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -87,15 +126,19 @@ class Preprocessing:
             return None
         return list(self.target.names or map(str, range(self.target.count)))
 
-    def restore_target(self, seen: Array) -> Array:
+    def restore_target(self, seen: Array, by_series: Scaling | None = None) -> Array:
         """Map targets or predictions from the network's units back to the target's own."""
-        return self.target.restored(seen) if self.target else np.asarray(seen, np.float64)
+        return (
+            self.target.restored(seen, by_series) if self.target else np.asarray(seen, np.float64)
+        )
 
     def scaling(self, name: str) -> Scaling | None:
-        prepared = self.inputs[name]
-        if prepared.mean is None:
-            return None
-        return Scaling(np.array(prepared.mean, np.float64), np.array(prepared.scale, np.float64))
+        return self.inputs[name].scaling
+
+    @property
+    def scales_by_series(self) -> bool:
+        columns = (column for each in self.inputs.values() for column in each.columns)
+        return bool(self.target and self.target.by_series) or any(x.by_series for x in columns)
 
     def predict_dtype(self, name: str) -> np.dtype[Any]:
         return np.dtype(self.inputs[name].dtype)

@@ -29,6 +29,7 @@ class Input:
     resize: str | None = None
     augment: Mapping[str, Any] | None = None
     any_values: bool = False  # whether new rows may hold NaN, infinities and empty axes
+    deep_images: bool = True  # whether image files keep more than 8 bits
 
     @property
     def batched(self) -> bool:
@@ -49,6 +50,7 @@ class Need:
 
     kind: Literal["classes", "binary", "values", "mask"]
     required: bool = True
+    masks: Sequence[str] = ()  # if there are any, a value counts only where one of them is true
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Settings:
     time_column: str | None = None
     group_column: str | None = None
     window: Mapping[str, int] | None = None
+    scale_by_group: bool | None = None  # None does so where the series differ in size
+    keep_columns: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dslc_runtime.data.split import Scaling
 from dslc_runtime.data.storage import chunks
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
+
+_FLOAT32_ROUNDING = 2.0**-22
+_FLOAT64_ROUNDING = 1e-13  # spreadsheets save 15 digits
 
 
 def feature_axis(axes: int) -> int | None:
@@ -16,20 +20,43 @@ def feature_axis(axes: int) -> int | None:
     return 1 if axes in (2, 4) else None
 
 
-def fit_scaling(method: str, values: Array, rows: Array | None, axis: int | None) -> Scaling:
-    """`standard` or `minmax` for each index along `axis`. What is constant is only shifted."""
+def value_range(values: Array, rows: Array | None, axis: int | None) -> tuple[Array, Array]:
+    """The lowest and the highest value for each index along `axis`, shaped to broadcast."""
     values = np.atleast_1d(values)
-    others = tuple(other for other in range(values.ndim) if other != axis)
-    low = np.min([chunk.min(others) for chunk in chunks(values, rows)], axis=0).astype(np.float64)
-    high = np.max([chunk.max(others) for chunk in chunks(values, rows)], axis=0).astype(np.float64)
-    shape = _feature_shape(values.ndim, axis)
-    low, high = low.reshape(shape), high.reshape(shape)
+    others, shape = _other_axes(values.ndim, axis), _feature_shape(values.ndim, axis)
+    ends = np.array([(x.min(others), x.max(others)) for x in chunks(values, rows)], np.float64)
+    return ends[:, 0].min(0).reshape(shape), ends[:, 1].max(0).reshape(shape)
+
+
+def differ_by_rounding(low: Array, high: Array, dtype: DTypeLike = np.float64) -> Array:
+    """Whether these are one number, worked out in different ways: as 0.3 and 0.1 + 0.2 are."""
+    size, spread = np.maximum(np.abs(low), np.abs(high)), high - low
+    tolerance = _FLOAT32_ROUNDING if dtype == np.float32 else _FLOAT64_ROUNDING
+    is_close = (spread <= tolerance * size) & (spread < 1)  # whole numbers are exact
+    # What is left when numbers near 1 cancel has a few bits, and a tiny measurement has them all.
+    is_residue = (size < _FLOAT64_ROUNDING) & (low % 2.0**-62 == 0) & (high % 2.0**-62 == 0)
+    return np.asarray(is_close | is_residue)
+
+
+def fit_scaling(method: str, values: Array, rows: Array | None, axis: int | None) -> Scaling:
+    """`standard` or `minmax` for each index along `axis`.
+
+    What is constant has a scale of 0: nothing was learnt of it, so no other value may count.
+    """
+    values = np.atleast_1d(values)
+    low, high = value_range(values, rows, axis)
     if method == "minmax":
         centre, spread = low, high - low
     else:
+        others, shape = _other_axes(values.ndim, axis), _feature_shape(values.ndim, axis)
         centre, spread = _mean_and_deviation(values, rows, others, shape)
-    constant = low == high
-    return Scaling(np.where(constant, low, centre), np.asarray(1 / np.where(constant, 1, spread)))
+    constant = differ_by_rounding(low, high, values.dtype)
+    scale = 1 / np.where(constant, np.inf, spread)
+    return Scaling(np.where(constant, low, centre), np.asarray(scale))
+
+
+def _other_axes(axes: int, axis: int | None) -> tuple[int, ...]:
+    return tuple(other for other in range(axes) if other != axis)
 
 
 def _mean_and_deviation(

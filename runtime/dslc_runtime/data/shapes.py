@@ -16,20 +16,25 @@ _WIDENED = {"float16": "float32", "float128": "float64", "uint64": "int64"}
 
 def fit_shape(values: Array, shape: Shape, sizes: MutableMapping[str, int], what: str) -> Array:
     """Reshape where only axes of size 1 differ, and add the names that this binds to `sizes`."""
-    batched = len(shape) > 0 and shape[0] == BATCH and values.ndim > 0
-    skip = int(batched)
-    fitted = _align(values.shape[skip:], shape[skip:], dict(sizes))
+    return values.reshape(fitted_shape(values.shape, shape, sizes, what))
+
+
+def fitted_shape(
+    have: tuple[int, ...], shape: Shape, sizes: MutableMapping[str, int], what: str
+) -> tuple[int, ...]:
+    skip = int(len(shape) > 0 and shape[0] == BATCH and len(have) > 0)
+    fitted = _align(have[skip:], shape[skip:], dict(sizes))
     if fitted is None:
         known = [
             f"{size}={sizes[size]}" if isinstance(size, str) and size in sizes else size
             for size in shape
         ]
         raise DslcError(
-            f"{what} has the shape {spelled(values.shape)}, but the model takes {spelled(known)}"
+            f"{what} has the shape {spelled(have)}, but the model takes {spelled(known)}"
         )
     named = zip(shape[skip:], fitted, strict=True)
     sizes.update({name: size for name, size in named if isinstance(name, str)})
-    return values.reshape(values.shape[:skip] + fitted)
+    return have[:skip] + fitted
 
 
 def _align(have: tuple[int, ...], want: Shape, sizes: dict[str, int]) -> tuple[int, ...] | None:

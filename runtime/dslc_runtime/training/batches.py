@@ -7,11 +7,10 @@ import numpy as np
 from dslc_runtime import names
 from dslc_runtime.data import Dataset, Entry, Split
 from dslc_runtime.engine import Array, Engine
-from dslc_runtime.feeding import batch_sizes, check_indices
+from dslc_runtime.feeding import batch_sizes, check_indices, hand_over
 from dslc_runtime.plan import TrainingPlan
 
 ORDERED_AHEAD = 1 << 17  # rows; short epochs are ordered many at a time, to keep Python out
-COPIED = 1 << 24  # bytes; below this, a copy costs less than recording the programs again
 SHUFFLE_STREAM = 0x0DE5  # keeps these draws apart from others that start from the run's seed
 
 
@@ -93,6 +92,5 @@ class Batches:
             for name, values in self._dataset.for_epoch(epochs.start).items():
                 drawn = Split({name: Entry(values, values.dtype)}, self._rows)
                 check_indices(drawn, self._index_limits)
-                hand_over = self._engine.write if values.nbytes < COPIED else self._engine.bind
-                hand_over(names.data("train", name), values)
+                hand_over(self._engine, names.data("train", name), values)
         self._ordered = epochs

@@ -93,10 +93,12 @@ class Evaluator:
             return np.concatenate(parts) if target.batched else parts[0]
 
         predicted = joined(names.PREDICTION)
-        actual = np.atleast_1d(target.values[rows] if target.batched else target.values)
+        actual = np.atleast_1d(target.take(rows))
         if preprocessing.target_kind == "values":
-            predicted = preprocessing.restore_target(predicted)
-            actual = preprocessing.restore_target(actual)
+            by_series = self._dataset.splits[split].series_scaling
+            by_series = by_series and by_series.of_rows(rows)
+            predicted = preprocessing.restore_target(predicted, by_series)
+            actual = preprocessing.restore_target(actual, by_series)
         if names.COUNTED in results[0]:
             counted = joined(names.COUNTED)
             predicted, actual = predicted[counted], actual[counted]

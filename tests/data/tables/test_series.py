@@ -59,7 +59,7 @@ def test_with_no_time_column_the_file_is_in_order_and_gaps_are_no_targets(tmp_pa
     path = write(tmp_path, "target\n" + "\n".join(["1", "3", "NA", "8", "9", "10"]))
     data = load_windows(path, time_column=None, group_column=None, window={"length": 1}, test=0.4)
     train, test = data.splits["train"].batch(), data.splits["test"].batch()
-    assert (train["x"].ravel().tolist(), train["target"].ravel().tolist()) == ([1, 4], [3, 8])
+    assert (train["x"].ravel().tolist(), train["target"].ravel().tolist()) == ([1, 3], [3, 8])
     assert test["target"].ravel().tolist() == [9, 10]
 
 

@@ -1,16 +1,19 @@
 """Turning columns into features: fitted on the training rows, then applied to any table."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dslc_runtime.data.column import Column
 from dslc_runtime.data.messages import warn
-from dslc_runtime.data.preprocessing import Column
+from dslc_runtime.data.scaling import differ_by_rounding
 from dslc_runtime.data.storage import allocate
+from dslc_runtime.data.tables.categories import places_in, values_in
 from dslc_runtime.data.tables.dates import date_features, read_dates
 from dslc_runtime.data.tables.numbers import only_numbers
-from dslc_runtime.data.tables.table import Cells, Table, folded
-from dslc_runtime.data.target import sorted_names
+from dslc_runtime.data.tables.series_scaling import SeriesScaler
+from dslc_runtime.data.tables.table import Cells, Table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed
 
@@ -19,119 +22,114 @@ _LARGEST_OFFSET = 1e4
 _FLOAT32_RANGE = (1e-30, 1e30)
 
 
+@dataclass(frozen=True)
+class Windowing:
+    """What encoding needs to know where a table is cut into windows."""
+
+    scaler: SeriesScaler
+    scales_by_series: bool | None = False  # of columns that are fitted now; None if they differ
+    fills_by_series: bool = True
+
+
 def fit_column(
-    cells: Cells, kind: str, rows: Array, dtype: str, numbers: Array | None = None
+    cells: Cells,
+    kind: str,
+    rows: Array,
+    dtype: str,
+    numbers: Array | None = None,
+    windowing: Windowing | None = None,
 ) -> tuple[Column, Array]:
-    """The column's preprocessing, and the features of all its rows. `numbers` saves a reading."""
+    """The column's preprocessing, and what is stored of all its rows. `numbers` saves a reading."""
     if kind == "category":
         texts, codes = cells.coded()
         column = Column(cells.name, kind, values_in(texts, codes[rows], cells))
-        return column, _one_hot(places_in(column.values, texts)[codes], len(column.values))
-    date_format = None
-    if kind == "date":
-        days, date_format = read_dates(cells)
-        values = date_features(days)
-    else:
-        values = only_numbers(cells, numbers)[:, None]
-    known = values[rows[~np.isnan(values[rows, 0])]]
-    if len(known) == 0:
+        if len(column.values) == 1 and (codes[rows] >= 0).all():
+            column = replace(column, constant=[0])
+        places = places_in(column.values, texts)[codes]
+        return column, _stored_codes(cells, column, places, windowing)
+    values, date_format = (
+        read_dates(cells) if kind == "date" else (only_numbers(cells, numbers), None)
+    )
+    rows = rows[~np.isnan(values[rows])]
+    if len(rows) == 0:
         raise DslcError(
             f"{cells.table.title}, column {cells.name!r} has no values in the training rows; "
             'type it as "ignore" in data.column_types'
         )
+    column = Column(cells.name, kind, date_format=date_format)
+    if kind == "number" and windowing and _needs_own_scales(cells, values, windowing):
+        column = replace(column, by_series=windowing.scaler.fit(values))
+    known = _features(column, _by_series(column, values, windowing)[rows])
     # A mean of equal values can round to another value, and the column would stop being constant.
-    fill = known.mean(0).clip(known.min(0), known.max(0))
-    wide = _needs_float64(known[:, 0])
-    column = Column(cells.name, kind, fill=fill.tolist(), wide=wide, date_format=date_format)
-    return column, _filled(cells, column, values, dtype)
+    fill = known.mean(0).clip(known.min(0), known.max(0)).tolist()
+    if _is_constant(values[rows]):
+        column = replace(column, fill=fill, constant=fill, wide=_needs_float64(known[:1, 0]))
+    else:
+        low, high = float(known[:, 0].min()), float(known[:, 0].max())
+        column = replace(column, fill=fill, limits=[low, high], wide=_needs_float64(known[:, 0]))
+    return column, _stored_numbers(cells, column, values, dtype, windowing)
 
 
-def encode_column(table: Table, column: Column, dtype: str) -> Array:
-    """[rows, features]."""
+def encode_column(
+    table: Table, column: Column, dtype: str, windowing: Windowing | None = None
+) -> Array:
+    """[rows, `stored_width`]; or with `windowing`, a row for each place of its timeline."""
+    if column.constant:
+        return _constant(table, column, windowing)
     cells = table.column(column.name)
     if column.kind == "number":
-        return _filled(cells, column, only_numbers(cells)[:, None], dtype)
+        return _stored_numbers(cells, column, only_numbers(cells), dtype, windowing)
     if column.kind == "date":
         days, _ = read_dates(cells, column.date_format)
-        return _filled(cells, column, date_features(days), dtype)
+        return _stored_numbers(cells, column, days, dtype, windowing)
     texts, codes = cells.coded()
     places = places_in(column.values, texts, loosely=column.kind == "category")
-    if column.kind == "vocabulary":
-        return (places[codes] + 1)[:, None]
-    if unseen := [text for text, place in zip(texts, places, strict=False) if place < 0]:
+    unseen = [text for text, place in zip(texts, places, strict=False) if place < 0]
+    if unseen and column.kind == "category":
         warn(
             f"{table.title}, column {cells.name!r}: the training rows had no {listed(unseen)}, "
             "which will count as gaps"
         )
-    return _one_hot(places[codes], len(column.values))
+    return _stored_codes(cells, column, places[codes], windowing)
 
 
 def side_by_side(blocks: Sequence[Array], columns: Sequence[Column], dtype: str) -> Array:
     shape = (len(blocks[0]), sum(block.shape[1] for block in blocks))
-    matrix = allocate(shape, stored_dtype(columns, dtype))
+    holds_codes = dtype == "bool" and any(each.kind == "category" for each in columns)
+    matrix = allocate(shape, "int32" if holds_codes else feature_dtype(columns, dtype))
     for start in range(0, len(matrix), 4096):  # in bands that stay in the processor's cache
         band = slice(start, start + 4096)
         np.concatenate([block[band] for block in blocks], 1, out=matrix[band], casting="unsafe")
     return matrix
 
 
-def stored_dtype(columns: Sequence[Column], dtype: str) -> str:
+def feature_dtype(columns: Sequence[Column], dtype: str) -> str:
     return "float64" if dtype == "float32" and any(each.wide for each in columns) else dtype
 
 
-def scaled_features(columns: Sequence[Column]) -> Array:
-    """Which features `normalize` measures: numbers and days, but no one-hots or cycles."""
-    flags: list[bool] = []
-    for column in columns:
-        flags += [False] * len(column.values) + [place == 0 for place in range(len(column.fill))]
-    return np.array(flags)
+def scaled_columns(columns: Sequence[Column]) -> Array:
+    """Which stored columns `normalize` measures: numbers and days, but no codes or cycles."""
+    return np.array([bool(x.fill) and n == 0 for x in columns for n in range(x.stored_width)])
 
 
-def values_in(texts: Sequence[str], codes: Array, cells: Cells) -> list[str]:
-    """The texts that these rows hold, in sorted order."""
-    values = sorted_names(texts[code] for code in np.unique(codes[codes >= 0]))
-    spellings: dict[str | float, str] = {}
-    for value in values:
-        if (other := spellings.setdefault(_loose(value), value)) != value:
-            warn(
-                f"{cells.table.title}, column {cells.name!r}: {other!r} and {value!r} count as "
-                "different values; spell them alike if they are one"
-            )
-    return values
+def _needs_own_scales(cells: Cells, values: Array, windowing: Windowing) -> bool:
+    wanted, scaler = windowing.scales_by_series, windowing.scaler
+    if wanted is False or _is_set_as(cells, cells.table.settings.time_column):
+        return False
+    return scaler.varies(values) and (wanted or scaler.differs(values))
 
 
-def places_in(values: Sequence[str], texts: Sequence[str], loosely: bool = True) -> Array:
-    """Each text's place among the values, or -1. A last -1 serves the code of a gap.
-
-    A text that is not there takes the one value that is the same number or, `loosely`, that
-    differs only in case or spacing.
-    """
-    key = _loose if loosely else _as_number
-    exact = {value: place for place, value in enumerate(values)}
-    near: dict[str | float, int] = {}
-    if any(text not in exact for text in texts):
-        for value, place in exact.items():
-            near[key(value)] = -1 if key(value) in near else place
-    places = [exact[text] if text in exact else near.get(key(text), -1) for text in texts]
-    return np.array([*places, -1], np.int32)
+def _is_set_as(cells: Cells, name: str | None) -> bool:
+    return name is not None and cells in cells.table.matching(name)
 
 
-def _loose(text: str) -> str | float:
-    return _as_number(folded(text).removesuffix("."))
-
-
-def _as_number(text: str) -> str | float:
-    try:
-        number = float(text.replace(",", "."))
-    except ValueError:
-        return text
-    return number if abs(number) < 2**53 else text
-
-
-def _one_hot(places: Array, count: int) -> Array:
-    features = allocate((len(places), count), bool)
-    np.equal(places[:, None], np.arange(count), out=features)
-    return features
+def _is_constant(known: Array) -> bool:
+    low, high = known.min(), known.max()
+    if differ_by_rounding(low, high):
+        return True
+    # A table does not say that its numbers were once float32, but rounding leaves few of them.
+    is_near = differ_by_rounding(low, high, np.float32) and high - low < 1e-4
+    return bool(is_near and len(np.unique(known)) <= 3)
 
 
 def _needs_float64(known: Array) -> bool:
@@ -141,12 +139,56 @@ def _needs_float64(known: Array) -> bool:
     return bool(known.min() < known.max() and abs(known.mean()) > _LARGEST_OFFSET * known.std())
 
 
-def _filled(cells: Cells, column: Column, values: Array, dtype: str) -> Array:
-    is_float = dtype.startswith("float")
-    if is_float:
-        np.copyto(values, np.asarray(column.fill), where=np.isnan(values))
+def _features(column: Column, values: Array) -> Array:
+    return date_features(values) if column.kind == "date" else values[:, None]
+
+
+def _by_series(column: Column, values: Array, windowing: Windowing | None) -> Array:
+    if not (column.by_series and windowing):
+        return values
+    scaling = windowing.scaler.scaling(values, column.by_series)
+    return np.asarray((values - scaling.mean) * scaling.scale)
+
+
+def _constant(table: Table, column: Column, windowing: Windowing | None) -> Array:
+    """Nothing was learnt of any other value, so the cells are not even read."""
+    rows = len(windowing.scaler.timeline.rows) if windowing else table.rows
+    return np.broadcast_to(column.constant, (rows, column.stored_width))
+
+
+def _stored_codes(cells: Cells, column: Column, codes: Array, windowing: Windowing | None) -> Array:
+    if column.constant:
+        return _constant(cells.table, column, windowing)
+    if windowing:
+        timeline, is_group = (
+            windowing.scaler.timeline,
+            _is_set_as(cells, cells.table.settings.group_column),
+        )
+        codes = timeline.carried(codes) if is_group else timeline.arranged(codes, -1)
+    return (codes + 1 if column.kind == "vocabulary" else codes)[:, None]
+
+
+def _stored_numbers(
+    cells: Cells, column: Column, values: Array, dtype: str, windowing: Windowing | None
+) -> Array:
+    is_float, dtype = dtype.startswith("float"), feature_dtype([column], dtype)
+    values = _by_series(column, values, windowing)
     with np.errstate(invalid="ignore", over="ignore"):
-        stored = values.astype(stored_dtype([column], dtype))
-    if (bad := np.isinf(stored) if is_float else stored != values).any():
+        exact = values[:, None] if is_float else _features(column, values)
+        stored = exact.astype(dtype)
+    if (bad := np.isinf(stored) if is_float else stored != exact).any():
         raise DslcError(f"{cells.describe(bad.any(1))} is not a valid {dtype}; mend it")
-    return stored
+    if column.constant:
+        return _constant(cells.table, column, windowing)
+    if not is_float:
+        return windowing.scaler.timeline.carried(stored) if windowing else stored
+    if windowing:
+        timeline = windowing.scaler.timeline
+        if _is_set_as(cells, cells.table.settings.time_column):
+            values = timeline.interpolated(values)
+        elif windowing.fills_by_series and column.kind == "number":
+            values = timeline.filled(values)
+        else:
+            values = timeline.arranged(values, np.nan)
+    features = _features(column, values)
+    return np.where(np.isnan(features), column.fill, features).astype(dtype)

@@ -8,31 +8,40 @@ import numpy as np
 
 from dslc_runtime.data.cutting import cut
 from dslc_runtime.data.dataset import Dataset, seen_dtype
+from dslc_runtime.data.expansion import Expansion, Windows
+from dslc_runtime.data.masks import counted_values
 from dslc_runtime.data.messages import warn
 from dslc_runtime.data.preprocessing import Preprocessing
 from dslc_runtime.data.request import CLASSES, TARGET, Request, Source
 from dslc_runtime.data.sources import is_path
 from dslc_runtime.data.split import Entry, Split
+from dslc_runtime.data.tables.features import Windowing
 from dslc_runtime.data.tables.guessing import refuse_total_row
-from dslc_runtime.data.tables.inputs import encode_input, fit_inputs, shape_input
+from dslc_runtime.data.tables.inputs import encode_input, fit_inputs, input_entry, is_measured
+from dslc_runtime.data.tables.numbers import read_numbers
 from dslc_runtime.data.tables.roles import Roles, assign_roles
 from dslc_runtime.data.tables.series import Series, read_series, read_times
+from dslc_runtime.data.tables.series_scaling import SeriesScaler, target_scaling, with_own_scales
 from dslc_runtime.data.tables.table import Table, open_table
 from dslc_runtime.data.tables.targets import describe_target, read_entry
+from dslc_runtime.data.tables.windows import SplitWindows, split_windows
 from dslc_runtime.data.target import Target
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
-from dslc_runtime.problems import SpecError, within
+from dslc_runtime.errors import DslcError, listed
+from dslc_runtime.problems import within
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """A table's targets and masks, and which rows have all of them."""
+    """A table's targets and masks, and which of its rows each split has."""
 
     title: str
-    needs: Mapping[str, Array]
-    complete: Array
+    needs: Mapping[str, Array]  # with NaN for a gap
+    counted_target: Array | None  # with NaN wherever it is masked, too
     series: Series
+    parts: Mapping[str, Array]
+    windows: SplitWindows | None = None
+    windowing: Windowing | None = None
 
 
 def load_tables(
@@ -45,28 +54,63 @@ def load_tables(
         roles = assign_roles(table, request)
         target = fitted.target if fitted else _describe_target(table, request, roles)
         time_format = _time_format(table, request)
-        rows = _read_rows(table, request, roles, target, time_format)
-        parts = _cut(request, rows)
+        rows = _read_rows(table, "train", request, roles, target, time_format)
+        rows = _with_windows(table, request, rows, fitted)
         if fitted is None:
-            inputs, matrices = fit_inputs(table, request, _typed(roles, target), parts["train"])
-            if target:
-                target = target.fitted_to(rows.needs[TARGET], parts["train"], by_column=True)
-            reading = replace(settings, train=None, validation=None, test=None, root=".")
-            fitted = Preprocessing(inputs, {}, target, table=reading, time_format=time_format)
+            fitted, matrices = _fit(table, request, _typed(roles, target), rows, target)
+            fitted = replace(fitted, time_format=time_format)
         else:
-            matrices = {name: encode_input(table, each) for name, each in fitted.inputs.items()}
+            matrices = _encoded(table, fitted, rows)
+    if constant := [x.name for each in fitted.inputs.values() for x in each.columns if x.constant]:
+        warn(
+            f"{rows.title}: what was constant when the model was first trained has no effect on "
+            f"its predictions: {listed(constant)}"
+        )
 
     sizes = {CLASSES: target.count} if target and target.kind == "classes" else {}
-    splits = _splits(request, fitted, sizes, matrices, rows, parts)
+    splits = _splits(request, fitted, sizes, matrices, rows)
     for name, source in located.items():
         with within("data", name), open_table(source, settings) as table:
             refuse_total_row(table)
-            rows = _read_rows(table, request, roles, target, time_format)
-            matrices = {key: encode_input(table, each) for key, each in fitted.inputs.items()}
-        splits |= _splits(
-            request, fitted, sizes, matrices, rows, {name: np.flatnonzero(rows.complete)}
-        )
+            rows = _read_rows(table, name, request, roles, target, time_format)
+            rows = _with_windows(table, request, rows, fitted)
+            matrices = _encoded(table, fitted, rows)
+        splits |= _splits(request, fitted, sizes, matrices, rows)
     return Dataset(request, splits, replace(fitted, sizes=sizes))
+
+
+def _fit(
+    table: Table, request: Request, roles: Roles, rows: _Rows, target: Target | None
+) -> tuple[Preprocessing, dict[str, Array]]:
+    train, windowing = rows.parts["train"], rows.windowing
+    if windowing:
+        windowing = replace(windowing, scales_by_series=_scales_by_series(request, target))
+    inputs, matrices = fit_inputs(table, request, roles, train, windowing)
+    reading = replace(request.settings, train=None, validation=None, test=None, root=".")
+    step = rows.windows.step if rows.windows else None
+    fitted = Preprocessing(inputs, table=reading, time_step=step)
+    if target and (values := rows.counted_target) is not None:
+        if windowing and windowing.scales_by_series is not False:
+            # Inputs that have lost their series' levels could not predict them.
+            always = bool(windowing.scales_by_series) or fitted.scales_by_series
+            target = with_own_scales(target, values, windowing.scaler, always)
+            if scaling := target_scaling(target, values, windowing.scaler):
+                values = (values - scaling.mean) * scaling.scale
+        counted = ~np.isnan(values) if request.needs[TARGET].masks else None
+        target = target.fitted_to(values, train, True, counted)
+    return replace(fitted, target=target), matrices
+
+
+def _scales_by_series(request: Request, target: Target | None) -> bool | None:
+    """A class may depend on a series' level, and a spec that sets its own scales keeps them."""
+    if request.settings.scale_by_group is not None:
+        return request.settings.scale_by_group
+    is_forecast = target and target.transform != "none" and all(map(is_measured, request.inputs))
+    return None if is_forecast and request.settings.group_column else False
+
+
+def _encoded(table: Table, fitted: Preprocessing, rows: _Rows) -> dict[str, Array]:
+    return {name: encode_input(table, each, rows.windowing) for name, each in fitted.inputs.items()}
 
 
 def _describe_target(table: Table, request: Request, roles: Roles) -> Target | None:
@@ -88,30 +132,49 @@ def _typed(roles: Roles, target: Target | None) -> Roles:
 
 
 def _read_rows(
-    table: Table, request: Request, roles: Roles, target: Target | None, time_format: str | None
+    table: Table,
+    split: str,
+    request: Request,
+    roles: Roles,
+    target: Target | None,
+    time_format: str | None,
 ) -> _Rows:
     needs = {
         name: read_entry(table, roles.columns[name], need, target if name == TARGET else None)
         for name, need in request.needs.items()
     }
-    complete = np.ones(table.rows, bool)
-    for values in needs.values():
-        complete &= ~np.isnan(values).any(1)
+    masks = needs | _masks_among_inputs(table, request, roles)
+    complete, counted_target = np.ones(table.rows, bool), needs.get(TARGET)
+    for name, values in needs.items():
+        gaps = np.isnan(values)
+        if (counted := counted_values(request.needs[name], values.shape, masks)) is not None:
+            gaps &= counted
+            counted_target = np.where(counted, values, np.nan) if name == TARGET else counted_target
+        complete &= ~gaps.any(1)
     if not complete.any():
         raise DslcError(f"{table.title}: no row has a target")
     if left_out := int((~complete).sum()):
         first = table.place(int(complete.argmin()))
         count = "1 row has" if left_out == 1 else f"{left_out} rows have"
         warn(f"{count} no target, and will be left out; the first is at {first}")
-    return _Rows(table.title, needs, complete, read_series(table, request.settings, time_format))
+    series, kept = read_series(table, request.settings, time_format), np.flatnonzero(complete)
+    parts = _cut(request, kept, needs.get(TARGET), series) if split == "train" else {split: kept}
+    return _Rows(table.title, needs, counted_target, series, parts)
 
 
-def _cut(request: Request, rows: _Rows) -> dict[str, Array]:
-    kept, series = np.flatnonzero(rows.complete), rows.series
-    labels = rows.needs.get(TARGET)
+def _masks_among_inputs(table: Table, request: Request, roles: Roles) -> dict[str, Array]:
+    wanted = {mask for need in request.needs.values() for mask in need.masks}
+    return {
+        each.name: np.stack([read_numbers(table.column(x)) for x in roles.columns[each.name]], 1)
+        for each in request.inputs
+        if each.name in wanted and (each.normalize == "none" or not each.holds_floats)
+    }
+
+
+def _cut(request: Request, kept: Array, labels: Array | None, series: Series) -> dict[str, Array]:
     classes = None
     if labels is not None and labels.shape[1] == 1 and request.needs[TARGET].kind != "values":
-        classes = labels[kept, 0].round()
+        classes = np.nan_to_num(labels[kept, 0]).round()
     return cut(
         kept,
         request.settings,
@@ -121,61 +184,57 @@ def _cut(request: Request, rows: _Rows) -> dict[str, Array]:
     )
 
 
+def _with_windows(
+    table: Table, request: Request, rows: _Rows, fitted: Preprocessing | None
+) -> _Rows:
+    if not request.settings.window:
+        return rows
+    windows = split_windows(table, request.settings, rows.series, rows.parts, fitted)
+    measured = windows.timeline.first_window()
+    measured[rows.parts.get("train", [])] = True
+    scaler = SeriesScaler(windows.timeline, measured)
+    windowing = Windowing(scaler, fills_by_series=fitted is None or fitted.version > 1)
+    return replace(rows, windows=windows, windowing=windowing)
+
+
 def _splits(
     request: Request,
     fitted: Preprocessing,
     sizes: dict[str, int],
     matrices: Mapping[str, Array],
     rows: _Rows,
-    parts: Mapping[str, Array],
 ) -> dict[str, Split]:
     """The splits that one table gives. They share its arrays."""
-    needs = {}
+    by_series = None
+    if fitted.target and rows.windowing and rows.counted_target is not None:
+        by_series = target_scaling(fitted.target, rows.counted_target, rows.windowing.scaler)
+    entries = {}
     for name, own in rows.needs.items():
-        values = np.nan_to_num(own)  # no split has the rows with gaps
+        values = np.nan_to_num(own)  # no loss counts the gaps
         if name == TARGET and fitted.target:
-            values = fitted.target.transformed(values, request.dtype, rows.title)
+            values = fitted.target.transformed(values, request.dtype, rows.title, by_series)
         need = request.needs[name]
         is_one_value = values.shape[1] == 1 and need.kind in ("classes", "mask")
-        needs[name] = (values[:, 0] if is_one_value else values).astype(
-            seen_dtype(need, request.dtype)
-        )
+        values = (values[:, 0] if is_one_value else values).astype(seen_dtype(need, request.dtype))
+        entries[name] = _need_entry(values, request, rows.windows)
 
-    series = rows.series
-    if window := request.settings.window:
-        length, horizon = window["length"], window.get("horizon", 1)
-        starts, parts = _windows(rows, parts, length, horizon)
-        matrices = {name: series.gather(each, starts, length) for name, each in matrices.items()}
-        needs = {
-            name: series.gather(each, starts + length, horizon) for name, each in needs.items()
-        }
-    elif (times := series.times) is not None:
+    parts, windows = rows.parts, None
+    if found := rows.windows:
+        parts, windows = found.parts, Windows(found.starts, found.timeline.length)
+        rows_of_series = found.timeline.carried(np.arange(len(rows.series.order)))[found.starts]
+        by_series = by_series and by_series.of_rows(rows_of_series)
+    elif (times := rows.series.times) is not None:
         parts = {name: part[np.argsort(times[part], kind="stable")] for name, part in parts.items()}
-
-    entries = {name: Entry(values, values.dtype) for name, values in needs.items()}
     for index, (name, prepared) in enumerate(fitted.inputs.items()):
         with within("inputs", index, "shape"):
-            values = shape_input(matrices[name], prepared, sizes)
-        entries[name] = Entry(values, np.dtype(prepared.declared.dtype), True, fitted.scaling(name))
-    return {name: Split(entries, part) for name, part in parts.items()}
+            entries[name] = input_entry(prepared, matrices[name], windows, sizes)
+    return {name: Split(entries, part, series_scaling=by_series) for name, part in parts.items()}
 
 
-def _windows(
-    rows: _Rows, parts: Mapping[str, Array], length: int, horizon: int
-) -> tuple[Array, dict[str, Array]]:
-    """Where all windows start, and which of them each split has: those whose targets it holds."""
-    starts = rows.series.windows(length + horizon)
-    chosen = {}
-    for name, part in parts.items():
-        is_member = np.zeros(len(rows.complete), bool)
-        is_member[part] = True
-        members = np.concatenate([[0], np.cumsum(is_member[rows.series.order])])
-        inside = members[starts + length + horizon] - members[starts + length] == horizon
-        chosen[name] = np.flatnonzero(inside)
-        if not inside.any():
-            raise SpecError.at(
-                ("data", "window"),
-                f"{rows.title}: `{name}` has too few rows for one window of {length} and its "
-                f"{horizon} targets; add rows, or shorten the window",
-            )
-    return starts, chosen
+def _need_entry(values: Array, request: Request, found: SplitWindows | None) -> Entry:
+    if found is None:
+        return Entry(values, values.dtype)
+    horizon = (request.settings.window or {}).get("horizon", 1)
+    windows = Windows(found.starts + found.timeline.length, horizon)
+    expansion = Expansion((horizon, *values.shape[1:]), values.dtype, windows)
+    return Entry(found.timeline.arranged(values, 0), values.dtype, expansion=expansion)

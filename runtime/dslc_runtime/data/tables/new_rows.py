@@ -1,26 +1,36 @@
 """Reading a table to predict on."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from dslc_runtime.data.expansion import Expansion, Windows
 from dslc_runtime.data.messages import warn
 from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
 from dslc_runtime.data.request import Settings, Source
+from dslc_runtime.data.split import Scaling
+from dslc_runtime.data.tables.features import Windowing
 from dslc_runtime.data.tables.guessing import refuse_total_row
-from dslc_runtime.data.tables.inputs import encode_input
+from dslc_runtime.data.tables.inputs import encode_input, expansion_of
 from dslc_runtime.data.tables.numbers import only_numbers
 from dslc_runtime.data.tables.series import read_series
+from dslc_runtime.data.tables.series_scaling import SeriesScaler, target_scaling
 from dslc_runtime.data.tables.table import Table, open_table
+from dslc_runtime.data.tables.timeline import ABSENT, Timeline, find_spacing
+from dslc_runtime.data.tables.windows import without_windows
 from dslc_runtime.engine import Array
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, listed
 
 
 def read_new_table(
-    source: Source, preprocessing: Preprocessing, inputs: Sequence[PreparedInput]
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """The inputs' arrays, and the labels of their rows."""
+    source: Source,
+    preprocessing: Preprocessing,
+    inputs: Sequence[PreparedInput],
+    keep: Sequence[str],
+) -> tuple[dict[str, Array], dict[str, Array], dict[str, Expansion], Scaling | None]:
+    """The fields of `NewRows`. Those of the columns in `keep` that the table has become labels."""
     # Each file has a layout of its own, but a cell means what it meant in training. Columns that
     # had no names in training can only be found by their places.
     trained = preprocessing.table or Settings()
@@ -28,29 +38,74 @@ def read_new_table(
     settings = replace(trained, skip_rows=None, delimiter=None, header=header)
     with open_table(source, settings) as table:
         refuse_total_row(table)
-        arrays = {
-            each.declared.name: (
-                encode_input(table, each) if each.columns else _plain(table, each, len(inputs))
-            )
-            for each in inputs
-        }
-        if not settings.window:
-            return arrays, {}
-        length = settings.window["length"]
-        series = read_series(table, settings, preprocessing.time_format)
-        starts = series.windows(length)
-        if len(starts) == 0:
-            raise DslcError(f"{table.title}: a prediction needs {length} rows of one series")
-        last_rows = series.order[starts + length - 1]
-        if series.groups is not None and (
-            short := set(series.groups) - set(series.groups[last_rows])
-        ):
-            warn(f"{table.title}: {len(short)} groups have under {length} rows, and no prediction")
-        windows = {name: series.gather(values, starts, length) for name, values in arrays.items()}
-        return windows, _labels(table, settings, last_rows)
+        labels = {name: table.column(name).as_written() for name in keep if table.matching(name)}
+        windows = windowing = by_series = None
+        if settings.window:
+            timeline = _timeline(table, settings, preprocessing)
+            windows = _windows(table, timeline)
+            scaler = SeriesScaler(timeline, np.ones(table.rows, bool))
+            windowing = Windowing(scaler, fills_by_series=preprocessing.version > 1)
+            last_rows = timeline.rows[windows.starts + windows.length - 1]
+            labels = {name: each[last_rows] for name, each in labels.items()}
+            labels = _window_labels(table, settings, last_rows) | labels
+            by_series = _target_scaling(table, preprocessing, scaler)
+            by_series = by_series and by_series.of_rows(last_rows)
+
+        arrays, expansions = {}, {}
+        for each in inputs:
+            name = each.declared.name
+            if each.columns:
+                arrays[name] = encode_input(table, each, windowing)
+                expansions[name] = expansion_of(each, arrays[name], windows)
+            else:
+                arrays[name] = _plain(table, each, len(inputs), list(labels), preprocessing)
+        return arrays, labels, expansions, by_series
 
 
-def _labels(table: Table, settings: Settings, last_rows: Array) -> dict[str, Array]:
+def _timeline(table: Table, settings: Settings, preprocessing: Preprocessing) -> Timeline:
+    assert settings.window
+    series = read_series(table, settings, preprocessing.time_format)
+    spacing = find_spacing(series, settings, preprocessing.time_step)
+    spacing.warn(table, settings, counts_rows=preprocessing.time_step is None)
+    absent = spacing.absent if preprocessing.time_step else None
+    return Timeline.of(series, settings.window["length"], absent)
+
+
+def _windows(table: Table, timeline: Timeline) -> Windows:
+    """Those that end at a row of the table."""
+    length = timeline.length
+    starts = timeline.windows(length)
+    starts = starts[timeline.rows[starts + length - 1] != ABSENT]
+    if len(starts) == 0:
+        raise DslcError(f"{table.title}: a prediction needs {length} rows of one series")
+    if short := without_windows(timeline, starts):
+        warn(
+            f"{table.title}: {len(short)} groups have under {length} rows, and no prediction: "
+            f"{listed(short)}"
+        )
+    return Windows(starts, length)
+
+
+def _target_scaling(
+    table: Table, preprocessing: Preprocessing, scaler: SeriesScaler
+) -> Scaling | None:
+    target = preprocessing.target
+    if target is None or not target.by_series:
+        return None
+    values = np.full((table.rows, len(target.columns)), np.nan)
+    for place, (name, fitted) in enumerate(zip(target.columns, target.by_series, strict=True)):
+        if unknown := scaler.unknown(fitted):
+            if table.matching(name):
+                values[:, place] = only_numbers(table.column(name))
+            if unmeasured := sorted(set(unknown) - set(scaler.fit(values[:, place]))):
+                raise DslcError(
+                    f"{table.title}: training saw no {name!r} of the series {listed(unmeasured)}, "
+                    "so a forecast has no scale; give some of its past values"
+                )
+    return target_scaling(target, values, scaler)
+
+
+def _window_labels(table: Table, settings: Settings, last_rows: Array) -> dict[str, Array]:
     labels = {}
     for prefix, name in (("", settings.group_column), ("after_", settings.time_column)):
         if name:
@@ -59,12 +114,22 @@ def _labels(table: Table, settings: Settings, last_rows: Array) -> dict[str, Arr
     return labels if settings.time_column else {**labels, "after_row": last_rows + 1}
 
 
-def _plain(table: Table, prepared: PreparedInput, input_count: int) -> Array:
+def _plain(
+    table: Table,
+    prepared: PreparedInput,
+    input_count: int,
+    kept: Sequence[str],
+    preprocessing: Preprocessing,
+) -> Array:
     """A model that has seen no table takes all the columns, or the one named like the input."""
-    name = prepared.declared.name
-    columns = table.columns if input_count == 1 else [table.column(name)]
+    declared = prepared.declared
+    columns = table.columns if input_count == 1 else [table.column(declared.name)]
+    sizes = [preprocessing.sizes.get(x, 0) if isinstance(x, str) else x for x in declared.shape[1:]]
+    if input_count == 1 and math.prod(sizes) != len(columns):  # or else what is kept is an input
+        ids = [table.column(name) for name in kept]
+        columns = [cells for cells in columns if cells not in ids] or columns
     values = np.stack([only_numbers(cells) for cells in columns], 1)
     for cells, column in zip(columns, values.T, strict=True):
-        if (gaps := np.isnan(column)).any() and not prepared.declared.any_values:
+        if (gaps := np.isnan(column)).any() and not declared.any_values:
             raise DslcError(f"{cells.describe(gaps)} is a gap, and this model cannot fill gaps")
     return values

@@ -27,6 +27,9 @@ def assign_roles(table: Table, request: Request) -> Roles:
         for name, kind in settings.column_types.items():
             with findings.within("data", "column_types", name):
                 types[table.column(name).name] = kind
+        for index, name in enumerate(settings.keep_columns):
+            with findings.within("data", "keep_columns", index):
+                table.column(name)
         for key in ("time_column", "group_column"):
             with findings.within("data", key):
                 if name := getattr(settings, key):

@@ -1,11 +1,11 @@
-"""The order of a table's rows in time, their groups, and windows over them."""
+"""The order of a table's rows in time, and their groups."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dslc_runtime.data.request import Settings
-from dslc_runtime.data.storage import allocate
 from dslc_runtime.data.tables.dates import read_dates
 from dslc_runtime.data.tables.numbers import read_numbers
 from dslc_runtime.data.tables.table import Cells, Table
@@ -18,33 +18,23 @@ class Series:
     """`times` and `groups` have a value for each row, or are None where rows have no such thing."""
 
     times: Array | None
-    groups: Array | None
+    groups: Array | None  # places in `names`
+    names: Sequence[str]  # the first is that of the rows with no group
     order: Array  # the rows by group, and then by time
-
-    def windows(self, size: int) -> Array:
-        """Each place in `order` at which `size` rows of one group start."""
-        starts = np.arange(max(0, len(self.order) - size + 1))
-        if self.groups is None:
-            return starts
-        groups = self.groups[self.order]
-        return np.asarray(starts[groups[starts] == groups[starts + size - 1]])
-
-    def gather(self, values: Array, starts: Array, size: int) -> Array:
-        """[windows, size, ...]"""
-        result = allocate((len(starts), size, *values.shape[1:]), values.dtype)
-        for step in range(size):
-            result[:, step] = values[self.order[starts + step]]
-        return result
+    date_format: str | None = None  # if the times are dates
 
 
 def read_series(table: Table, settings: Settings, date_format: str | None = None) -> Series:
-    groups = table.column(settings.group_column).coded()[1] if settings.group_column else None
-    group_of = np.zeros(table.rows, np.int32) if groups is None else groups + 1
+    groups, names = None, [""]
+    if settings.group_column:
+        texts, codes = table.column(settings.group_column).coded()
+        groups, names = codes + 1, ["", *texts]
+    group_of = np.zeros(table.rows, np.int32) if groups is None else groups
     if not settings.time_column:
         order = np.argsort(group_of, kind="stable")
-        return Series(_progress(group_of, order) if settings.window else None, groups, order)
+        return Series(_progress(group_of, order) if settings.window else None, groups, names, order)
     cells = table.column(settings.time_column)
-    times, _ = read_times(cells, date_format)
+    times, date_format = read_times(cells, date_format)
     order = np.lexsort((times, group_of))
     repeats = np.zeros(table.rows, bool)
     repeats[order[1:]] = (np.diff(times[order]) == 0) & (np.diff(group_of[order]) == 0)
@@ -53,7 +43,7 @@ def read_series(table: Table, settings: Settings, date_format: str | None = None
             f"{cells.describe(repeats)} is the time of an earlier row too; remove one, or set "
             "data.group_column if the table holds several series"
         )
-    return Series(times, groups, order)
+    return Series(times, groups, names, order, date_format)
 
 
 def read_times(cells: Cells, date_format: str | None = None) -> tuple[Array, str | None]:

@@ -39,6 +39,7 @@ class Cells:
     def __init__(self, table: "Table", name: str, stored: StoredColumn) -> None:
         self.table, self.name = table, name
         self.holds_numbers = stored.type_name.removeprefix("u") in _NUMBER_TYPES
+        self.holds_bools = stored.type_name == "boolean"
         self.view, self.value = stored.view, stored.column
         self.raw = f"{self.value}::VARCHAR"
         self.trimmed = f"nfc_normalize(trim(coalesce({self.raw}, ''), {literal(_SPACES)}))"
@@ -69,6 +70,10 @@ class Cells:
         self.table.query(f"CREATE OR REPLACE TYPE texts AS ENUM ({distinct} ORDER BY t)")
         texts: list[str] = self.table.query("SELECT enum_range(NULL::texts)")[0][0]
         return texts, self.fetch(f"coalesce(enum_code({self.text}::texts)::INTEGER, -1)")
+
+    def as_written(self) -> Array:
+        """Each row's text, be it a gap or not."""
+        return self.fetch(self.trimmed)
 
     def describe(self, bad: Array) -> str:
         """Where the first of the `bad` rows is, and what it holds."""

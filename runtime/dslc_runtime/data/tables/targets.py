@@ -7,7 +7,7 @@ import numpy as np
 
 from dslc_runtime.data.arrays import check_class_count
 from dslc_runtime.data.request import TARGET, Need, Request
-from dslc_runtime.data.tables.features import places_in, values_in
+from dslc_runtime.data.tables.categories import places_in, values_in
 from dslc_runtime.data.tables.numbers import only_numbers, read_numbers
 from dslc_runtime.data.tables.roles import Roles
 from dslc_runtime.data.tables.table import Cells, Table, folded
@@ -39,7 +39,7 @@ def describe_target(table: Table, request: Request, roles: Roles) -> Target:
         raise SpecError.at(("data", "columns", TARGET), message)
     names = values_in(*cells.coded(), cells)
     check_class_count(need, names)
-    return replace(target, count=len(names), names=names)
+    return replace(target, count=len(names), names=names, label_dtype=_label_dtype(cells, names))
 
 
 def read_entry(table: Table, columns: Sequence[str], need: Need, target: Target | None) -> Array:
@@ -80,3 +80,14 @@ def _holds_shares(cells: Cells) -> bool:
     """Whether these are probabilities, and not the names of two classes."""
     values = read_numbers(cells)
     return bool(((values > 0) & (values < 1)).any() and not np.isinf(values).any())
+
+
+def _label_dtype(cells: Cells, names: Sequence[str]) -> str | None:
+    """A frame or a Parquet file knows its labels' type. In a CSV file they are texts."""
+    if cells.holds_bools:
+        return "bool"
+    if not cells.holds_numbers:
+        return None
+    if not all(name.removeprefix("-").isdigit() for name in names):
+        return "float64"
+    return "int64" if int(names[-1]) < 2**63 else "uint64"

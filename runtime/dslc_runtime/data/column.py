@@ -1,0 +1,30 @@
+"""What was learnt of one column of a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dslc_runtime.data.target import SeriesStatistics
+
+
+@dataclass(frozen=True)
+class Column:
+    """How a table's column becomes features. `kind` is a column type, or "vocabulary"."""
+
+    name: str
+    kind: str
+    values: Sequence[str] = ()  # of a category or a vocabulary
+    fill: Sequence[float] = ()  # the features of a gap in numbers or dates
+    wide: bool = False  # whether float32 would blur its values
+    date_format: str | None = None  # settles dates that a new file leaves in doubt
+    constant: Sequence[float] = ()  # what is stored for every row, if training saw one value
+    limits: Sequence[float] = ()  # the lowest and the highest in training, of numbers or days
+    by_series: SeriesStatistics | None = None  # `fill` and `limits` are in the units that it gives
+
+    @property
+    def features(self) -> int:
+        return len(self.values) if self.kind == "category" else self.stored_width
+
+    @property
+    def stored_width(self) -> int:
+        """A category is stored as its code."""
+        return len(self.fill) or 1
