@@ -65,7 +65,9 @@ def test_a_full_disk_keeps_the_last_checkpoint(run):
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
     longer = [*run, "--resume", "--set", "training.steps=30"]
-    process(*COMMAND, *longer, preexec_fn=limit).failed("cannot write run/checkpoint", "make room")
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # which the limit would cut short too
+    full = process(*COMMAND, *longer, preexec_fn=limit, env=env)
+    full.failed("cannot write run/checkpoint", "make room")
     assert contents() == before
     assert command(*longer, "--json").json()["steps"] == 30
 
