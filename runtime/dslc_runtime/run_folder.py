@@ -16,7 +16,8 @@ from dslc_runtime.cluster import world
 from dslc_runtime.console import finite_or_null
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import Content, json_text, read_tensors, write_atomically, writing
+from dslc_runtime.files import Content, json_text, write_atomically, writing
+from dslc_runtime.tensor_reading import StoredTensors
 from dslc_runtime.tensor_writing import Tensors, safetensors_chunks
 
 if TYPE_CHECKING:
@@ -126,10 +127,16 @@ class RunFolder:
             CHECKPOINT, safetensors_chunks({**tensors, RECORD: np.frombuffer(text, np.uint8)})
         )
 
-    def read_checkpoint(self) -> tuple[dict[str, Array], dict[str, Any]]:
-        path = self.path / CHECKPOINT
-        tensors = read_tensors(path, "restore it, or start again with another --out")
-        return tensors, _stored(bytes(tensors.pop(RECORD, b"")), path, "progress", "spec", "data")
+    def read_checkpoint(self) -> tuple[Mapping[str, Array], dict[str, Any]]:
+        path, way_out = self.path / CHECKPOINT, "restore it, or start again with another --out"
+        try:
+            tensors = StoredTensors(path)
+        except OSError as error:
+            raise DslcError(f"cannot read {path}: {error.strerror}; {way_out}") from error
+        except ValueError as error:
+            raise DslcError(f"{path} is cut short or damaged ({error}); {way_out}") from error
+        text = tensors[RECORD].tobytes() if RECORD in tensors else b""
+        return tensors, _stored(text, path, "progress", "spec", "data")
 
     def weights_path(self) -> Path:
         if not self.has(WEIGHTS) and not self.read_record()["finished"]:

@@ -44,7 +44,7 @@ class Checkpoints:
         self._journal.unlink(missing_ok=True)
         self._bytes = self._rows = self._losses = 0
 
-    def read(self) -> tuple[dict[str, Array], Progress, dict[str, Any]]:
+    def read(self) -> tuple[Mapping[str, Array], Progress, dict[str, Any]]:
         """The state, the progress, and the record with what identifies the run."""
         state, record = self.folder.read_checkpoint()
         progress = Progress.from_json(record["progress"])

@@ -2,15 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
-from itertools import chain
+from itertools import chain, count, takewhile
 
 import numpy as np
 
 from dslc_runtime.engine import Array
-from dslc_runtime.tensor_writing import Pieces
 from dslc_runtime.training.line_search import Trial, strong_wolfe
 
 LEAST_CURVATURE = 1e-10
+STATE = "@lbfgs"  # in a checkpoint
 
 Objective = Callable[[Array], tuple[float, Array]]
 
@@ -44,15 +44,19 @@ class Lbfgs:
         self._last = move, gradient
         return point + move, found.loss, found.gradient
 
-    def state(self) -> dict[str, Pieces]:
-        if self._last is None:
-            return {}
-        pairs = [self._last, *(pair[:2] for pair in self._pairs)]
-        return {"@lbfgs": Pieces((len(pairs), 2, len(self._last[0])), list(chain(*pairs)))}
+    def state(self) -> dict[str, Array]:
+        """Each vector is a tensor of its own, so that neither saving nor resuming joins them."""
+        pairs = [self._last, *(pair[:2] for pair in self._pairs)] if self._last else []
+        return {f"{STATE}:{index}": vector for index, vector in enumerate(chain(*pairs))}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        if "@lbfgs" in state:
-            self._last, *pairs = ((one.copy(), other.copy()) for one, other in state["@lbfgs"])
+        if STATE in state:  # format 1 has all the pairs in one tensor
+            vectors = [vector.copy() for pair in state[STATE] for vector in pair]
+        else:
+            names = (f"{STATE}:{index}" for index in count())
+            vectors = [state[name] for name in takewhile(state.__contains__, names)]
+        if vectors:
+            self._last, *pairs = zip(vectors[::2], vectors[1::2], strict=True)
             for move, change in pairs:
                 self._remember(move, change)
 

@@ -35,7 +35,7 @@ from dslc_runtime.weights import as_state_dict
 CHECKPOINT_SECONDS = 60.0  # where the spec sets no `checkpoint_every`
 LAYER_PARTS = (".weight", ".bias")
 
-Stored = tuple[Progress, dict[str, Array]]
+Stored = tuple[Progress, Mapping[str, Array]]
 
 
 class Run:
