@@ -1,8 +1,10 @@
 """`--init`: a sound first spec for a table."""
 
 import json
+import logging
 import os
-import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,17 +14,24 @@ import numpy as np
 from dslc_runtime.data import Input, Need, Request, Settings, load
 from dslc_runtime.data.request import DEFAULT_MISSING
 from dslc_runtime.data.tables.dates import read_dates
-from dslc_runtime.data.tables.guessing import MOST_CATEGORIES, Guess, guess_type, refuse_total_row
-from dslc_runtime.data.tables.numbers import AmbiguousError, only_numbers, read_numbers
+from dslc_runtime.data.tables.guessing import (
+    FEW_VALUES,
+    MOST_CATEGORIES,
+    Guess,
+    guess_type,
+    refuse_total_row,
+)
+from dslc_runtime.data.tables.layout import MissingHeaderError
+from dslc_runtime.data.tables.numbers import AmbiguousError, only_numbers, read_numbers, unit_of
+from dslc_runtime.data.tables.spelling import GAP_WORD
 from dslc_runtime.data.tables.table import Cells, Table, open_table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed
 from dslc_runtime.files import write_atomically, writing
 from dslc_runtime.problems import SpecError
 
-_GAP_WORD = re.compile(r"[?.\-–—]+|#[A-Z/0]+[!?]?|(?i:n\.?[ad]\.?|none|nil|missing|unknown)")
-_FEW_VALUES = 20
 _MOST_NUMBERED_CLASSES = 10
+_MOST_CODES = 50
 
 
 @dataclass
@@ -32,14 +41,34 @@ class _Choices:
     is_complete: bool = True  # false if the user must settle something before a run
 
 
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """The table is read twice: to choose, and to try what was chosen."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        is_first = record.getMessage() not in seen
+        seen.add(record.getMessage())
+        return is_first
+
+    logging.getLogger("dslc").addFilter(is_new)
+    try:
+        yield
+    finally:
+        logging.getLogger("dslc").removeFilter(is_new)
+
+
+@_each_warning_once()
 def write_starter(table: Path, target: str, out: Path) -> list[str]:
     """Write the spec, and return what was chosen and why."""
     if out.exists():
         raise DslcError(f"{out} exists already; remove it, or choose another --out")
     choices = _Choices()
-    with open_table(table, Settings()) as opened:
+    with _opened(table, target, choices) as opened:
         refuse_total_row(opened)
         target_cells = opened.column(target)
+        units = {cells.name: unit for cells in opened.columns if (unit := unit_of(cells))}
+        opened.settings = replace(opened.settings, units=units)
         _learn_gaps(opened, choices)
         class_sizes = _choose_task(target_cells, choices)
         for cells in opened.columns:
@@ -54,6 +83,10 @@ def write_starter(table: Path, target: str, out: Path) -> list[str]:
         "test": held_out,
         "columns": {"target": target_cells.name},
     }
+    if opened.settings.header is False:
+        data["header"] = False
+    if units := {name: unit for name, unit in units.items() if name not in choices.column_types}:
+        data["units"] = units
     if choices.column_types:
         data["column_types"] = choices.column_types
     if missing != list(DEFAULT_MISSING):
@@ -64,6 +97,27 @@ def write_starter(table: Path, target: str, out: Path) -> list[str]:
         out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, _formatted(_spec(table.stem, rows, class_sizes, data)))
     return choices.notes
+
+
+@contextmanager
+def _opened(path: Path, target: str, choices: _Choices) -> Iterator[Table]:
+    """A table with no header is taken once the target goes by its column's place."""
+    settings = Settings(columns={"target": target})
+    with ExitStack() as stack:
+        try:
+            table = stack.enter_context(open_table(path, settings))
+        except MissingHeaderError as doubt:
+            table = stack.enter_context(open_table(path, replace(settings, header=False)))
+            if table.matching(target):
+                choices.notes.append("the header seems to be missing, so the first row is data")
+            else:
+                names = doubt.cells
+                place = names.index(target) + 1 if target in names else len(names)
+                raise DslcError(
+                    f"{doubt.finding}; add a row of names, or give the target by its place, as "
+                    f'in --target "column {place}"'
+                ) from None
+        yield table
 
 
 def _learn_gaps(table: Table, choices: _Choices) -> None:
@@ -77,7 +131,7 @@ def _learn_gaps(table: Table, choices: _Choices) -> None:
         if np.isfinite(numbers).any() and np.isinf(numbers).any():
             texts, codes = cells.coded()
             odd = [texts[code] for code in np.unique(codes[np.isinf(numbers)])]
-            words.update(text for text in odd if _GAP_WORD.fullmatch(text))
+            words.update(text for text in odd if GAP_WORD.fullmatch(text))
     if words:
         table.settings = replace(table.settings, missing=[*DEFAULT_MISSING, *sorted(words)])
         choices.notes.append(f"{listed(sorted(words))} among numbers: taken as a gap")
@@ -95,7 +149,14 @@ def _choose_task(cells: Cells, choices: _Choices) -> Array | None:
         few = distinct <= min(_MOST_NUMBERED_CLASSES, max(2, len(known) // 5))
         if not (few and (known % 1 == 0).all()):
             only_numbers(cells, numbers)
-            choices.notes.append(f"target {cells.name!r}: a number, so this is regression")
+            note = f"target {cells.name!r}: a number{_in_unit(cells)}, so this is regression"
+            if (known % 1 == 0).all() and distinct <= min(_MOST_CODES, len(known) // 2):
+                note += (
+                    f"; but its {distinct} whole numbers repeat, and may be classes. If they are, "
+                    'set the loss to "cross_entropy", the last out_features to "classes", and the '
+                    'metrics to ["accuracy"]'
+                )
+            choices.notes.append(note)
             return None
     if distinct > max(MOST_CATEGORIES, cells.table.rows // 10):
         raise DslcError(
@@ -123,7 +184,9 @@ def _choose_type(cells: Cells, choices: _Choices) -> None:
 def _settle(cells: Cells, guess: Guess) -> tuple[str, str]:
     """A column's type, and the end of the note that explains it."""
     if not guess.reason:
-        return guess.look, ""
+        return guess.look, _in_unit(cells)
+    if guess.look == "index":
+        return "ignore", ", as it is the index that was saved with a data frame"
     if guess.look == "date":
         return "date", " (set data.time_column to test on the latest rows)"
     if guess.look == "empty":
@@ -133,15 +196,19 @@ def _settle(cells: Cells, guess: Guess) -> tuple[str, str]:
         if texts <= max(1, np.isfinite(guess.numbers).sum() // 20):
             only_numbers(cells, guess.numbers)  # a slip, which only the user can mend
     distinct = cells.count_distinct()
-    if distinct <= min(_FEW_VALUES, cells.table.rows // 3):
+    if distinct <= min(FEW_VALUES, cells.table.rows // 3):
         return "category", f", as it has only {distinct} values"
     reasons = {
         "id": "it looks like an id",
         "text": f"it has {distinct:,} different texts (an input with a `vocabulary` can use it)",
         "mixed": "it mixes numbers with text",
-        "quantity": "its numbers carry units; remove them to use it",
+        "quantity": "its numbers do not all carry one unit; mend them, or name it in data.units",
     }
     return "ignore", f", as {reasons[guess.look]}"
+
+
+def _in_unit(cells: Cells) -> str:
+    return f" in {unit!r}" if (unit := unit_of(cells)) else ""
 
 
 def _leave_open(doubt: AmbiguousError, choices: _Choices) -> None:

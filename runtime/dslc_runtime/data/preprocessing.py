@@ -84,6 +84,7 @@ class Preprocessing:
     time_format: str | None = None  # settles times that a new file leaves in doubt
     time_step: TimeStep | None = None  # by which absent times count as gaps; or windows count rows
     version: int = VERSION
+    table_width: int | None = None  # places the columns of a new file that has no header
 
     @classmethod
     def unfitted(cls, inputs: Sequence[Input]) -> "Preprocessing":
@@ -111,6 +112,7 @@ class Preprocessing:
             stored["time_format"],
             stored["time_step"] and TimeStep(**stored["time_step"]),
             stored["version"],
+            stored.get("table_width"),
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Text files, as runs of characters."""
 
-import math
 import unicodedata
 from pathlib import Path
 
@@ -10,34 +9,25 @@ from dslc_runtime.data.messages import reading, warn
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the later, the more files happen to fit
-_MOST_CHAOS = 0.2  # the library's own bound. Other scripts are over it when read as Windows-1252
-_SAMPLE_BYTES = 1 << 18
+_WAY_OUT = "save it as UTF-8, or set data.encoding"
 
 
 def find_encoding(path: Path) -> str:
-    """UTF-8, UTF-16 or Windows-1252, judged by the first part of the file that is not ASCII."""
-    with reading(path), path.open("rb") as file:
-        blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
-        sample = next((block for block in blocks if not block.isascii()), None)
-        if sample is None:
-            return "utf-8"
-        while len(sample) % 2 or sample[-1] >= 0x80:  # end between two characters
-            if not (byte := file.read(1)):
-                break
-            sample += byte
-    from charset_normalizer import from_bytes
+    """UTF-8, UTF-16 with a BOM, or Windows-1252."""
+    from bs4.dammit import UnicodeDammit  # slow to import
 
-    # Its scores favour prose, and would refuse or misread cells such as "½" and "µm".
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
-    best = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    way_out = "save it as UTF-8, or set data.encoding"
-    if best is None or (best.encoding == "cp1252" and best.chaos > _MOST_CHAOS):
-        raise DslcError(f"{path} does not look like UTF-8, UTF-16 or Windows-1252; {way_out}")
-    if best.encoding == "cp1252":
-        letters = "".join(dict.fromkeys(each for each in str(best) if not each.isascii()))[:20]
-        warn(f"{path} is read as Windows-1252, and holds {letters!r}; if it should not, {way_out}")
-    return best.encoding
+    with reading(path):
+        found = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
+    encoding = found.original_encoding or "utf-8"  # of an empty file
+    if found.contains_replacement_characters or not encoding.startswith(("utf", "cp1252")):
+        raise DslcError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; {_WAY_OUT}")
+    if encoding == "cp1252":  # nearly any bytes fit it, so only the user can tell
+        letters = "".join(x for x in dict.fromkeys(found.unicode_markup or "") if not x.isascii())
+        warn(
+            f"{path} is read as Windows-1252, and holds {letters[:20]!r}; if it should not, "
+            f"{_WAY_OUT}"
+        )
+    return encoding
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -48,7 +38,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     except UnicodeError as error:
         raise DslcError(f"{path} is not {encoding} text ({error}); set data.encoding") from None
     if "\0" in text:
-        raise DslcError(f"{path} is not {encoding} text; save it as UTF-8, or set data.encoding")
+        raise DslcError(f"{path} is not {encoding} text; {_WAY_OUT}")
     return unicodedata.normalize("NFC", text)
 
 

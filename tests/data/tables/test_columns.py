@@ -67,8 +67,12 @@ def test_huge_values_keep_their_variation_and_constants_become_zero(tmp_path):
         ("start date", lambda row: 45000 + row % 9, "looks like a date"),
         ("town", lambda row: f"town {row % 101}", "101 different texts"),
         ("rooms", lambda row: ["1", "2", "many"][row % 3], "line 4, column 'rooms': 'many'"),
-        ("mass", lambda row: f"{row % 5} kg", "'0 kg' is a number with a unit"),
-        ("price", lambda row: f"${row % 5}.50", "is a number with a unit"),
+        (
+            "mass",
+            lambda row: f"{row % 5} {'kg' if row % 2 else 'lb'}",
+            "'0 lb' has a unit that not",
+        ),
+        ("share", lambda row: ["40%", "0.4"][row % 2], "'40%' has a unit that not"),
         ("notes", lambda row: "", "has no values"),
     ],
 )

@@ -125,7 +125,7 @@ def test_parquet_and_data_frames(tmp_path, clean):
         (CLEAN.replace("count", "price"), "columns 'price', 'price'"),
         (CLEAN.splitlines()[0], "a header and no rows"),
         ("\n\n", "is empty"),
-        ("1.5,2\n3,4\n", "line 1: these are numbers, and a header is needed"),
+        ("1.5,2\n3,4\n", "line 1: this looks like data, so the header seems to be missing"),
         (CLEAN.encode("utf-16-le"), "set data.encoding"),
     ],
     ids=lambda value: value[:30],
@@ -173,26 +173,36 @@ def test_what_comes_late_in_a_long_file_counts(tmp_path):
         assert data.preprocessing.inputs["x"].columns[1].values == ["plain", "½ µm"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("cell", ["€", "°C", "£5", "×", "ÉÉ", "½ µm", "“x” – y", "é\x1b[0m"])
+def test_one_odd_character_is_enough_to_show_the_encoding(tmp_path, caplog, encoding, cell):
+    data = load_data(write(tmp_path, f"a,target\nA,1\n{cell},2\n".encode(encoding)))
+    assert data.preprocessing.inputs["x"].columns[0].values == ["A", cell]
+    assert ("is read as Windows-1252" in caplog.text) == (encoding == "cp1252")
+
+
 @pytest.mark.parametrize(
-    ("encoding", "words"),
+    ("encoding", "words", "message"),
     [
-        ("cp1251", "Омск Тула"),
-        ("cp1253", "Αθήνα Πάτρα"),
-        ("cp932", "東京 大阪"),
-        ("gbk", "北京 上海"),
+        ("cp1250", "Gdańsk Poznań", "is read as Windows-1252, and holds 'ñ'"),
+        ("cp1251", "Омск Тула", "is read as Windows-1252, and holds 'ÎìñêÒóëà'"),
+        ("gbk", "北京 上海", "is read as Windows-1252, and holds '±¾©ÉÏº£'"),
+        ("cp932", "東京 大阪", "is not UTF-8, UTF-16 or Windows-1252"),
     ],
 )
-def test_another_script_is_refused_and_not_misread(tmp_path, encoding, words):
+def test_another_encoding_draws_a_message_until_it_is_named(
+    tmp_path, caplog, encoding, words, message
+):
     path = write(tmp_path, "city,target\n{},1\n{},2\n".format(*words.split()).encode(encoding))
-    with pytest.raises(DslcError, match=r"set data\.encoding"):
+    try:
         load_data(path)
+        said = caplog.text
+    except DslcError as error:
+        said = str(error)
+    assert message in said
+    assert "set data.encoding" in said
     (column,) = load_data(path, encoding=encoding).preprocessing.inputs["x"].columns
     assert column.values == sorted(words.split())
-
-
-def test_another_latin_code_page_cannot_be_told_apart_so_the_letters_are_shown(tmp_path, caplog):
-    load_data(write(tmp_path, "city,target\nGdańsk,1\nPoznań,2\n".encode("cp1250")))
-    assert "is read as Windows-1252, and holds 'ñ'" in caplog.text
 
 
 def test_settings_overrule_what_would_be_found(tmp_path):

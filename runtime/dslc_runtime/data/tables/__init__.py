@@ -1,1 +1,1 @@
-"""Tables, read through DuckDB a column at a time. No table is ever held as Python objects."""
+"""Tables, read a column at a time. No file's cells are ever all held as Python objects."""

@@ -1,11 +1,16 @@
 """Dates and times as tables spell them, and as features."""
 
+import math
 import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache, partial
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from dslc_runtime.data.messages import warn
 from dslc_runtime.data.tables.numbers import AmbiguousError, read_numbers
-from dslc_runtime.data.tables.store import literal
 from dslc_runtime.data.tables.table import Cells
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
@@ -25,9 +30,23 @@ _DAYS = (
     ),
     *("%y/%m/%d", "%y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%Y年%m月%d日"),
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%A, %B %d, %Y", "%A, %d %B %Y"),
-    *("%Y-%m", "%m/%Y", "%b %Y", "%B %Y"),
+    *("%Y-%m", "%m/%Y", "%m-%Y", "%Y/%m", "%b %Y", "%B %Y"),
 )
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_ISO = re.compile(
+    r"(\d{4})-(\d\d?)-(\d\d?)(?:[T\s]+(\d\d?):(\d\d?)(?::(\d\d?(?:\.\d*)?))?)?"
+    r"\s*(?:Z|UTC|GMT|([+-])(\d\d):?(\d\d)?|([A-Za-z][\w/]*))?"
+)
+_WITH_TIME = re.compile(r"(.*\S)\s+(\d\d?):(\d\d?)(?::(\d\d?(?:\.\d+)?))?\s*([AaPp][Mm])?")
+_ONE_NUMBER = re.compile(r"\d+([.,]\d+)?")
+_YEAR = r"(1[89]|2[01])\d\d"
+_MONTH = r"(0?[1-9]|1[0-2])"
+_NUMBERS_THAT_ARE_DATES = {
+    "%m.%Y": re.compile(rf"{_MONTH}\.(1[89]|2[01]?)\d{{0,2}}"),  # 3.2010 may have lost its zero
+    "%Y.%m": re.compile(rf"{_YEAR}\.{_MONTH}"),
+    "%Y%m": re.compile(rf"{_YEAR}(0[1-9]|1[0-2])"),
+    "%Y%m%d": re.compile(rf"{_YEAR}(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"),
+}
+_EPOCH = datetime(1970, 1, 1)
 _SECONDS_A_DAY = 86_400
 _SERIAL_OF_1970 = 25_569
 _PERIODS = (1.0, 7.0, 365.2425)  # in days
@@ -35,8 +54,10 @@ _PERIODS = (1.0, 7.0, 365.2425)  # in days
 
 def read_dates(cells: Cells, usual: str | None = None) -> tuple[Array, str | None]:
     """Days since 1970, with NaN for a gap, and their format. `usual` settles a doubt."""
-    if cells.first(f"{cells.text} IS NOT NULL") is None:
+    if not any(cells.texts()):
         return np.full(cells.table.rows, np.nan), usual
+    if usual not in (None, SERIAL, UNIX) and not np.isinf(days := _days(cells, usual)).any():
+        return days, usual
     readings = {each: _days(cells, each) for each in possible_formats(cells)}
     readings = readings or _as_counts(cells)
     faults = {each: int(np.isinf(days).sum()) for each, days in readings.items()}
@@ -57,17 +78,63 @@ def read_dates(cells: Cells, usual: str | None = None) -> tuple[Array, str | Non
     return readings[best], best
 
 
+def read_times(cells: Cells, usual: str | None = None) -> tuple[Array, str | None]:
+    """A time column's numbers, or its days and their format."""
+    settings, first = cells.table.settings, next(cells.texts(), "")
+    for settled in (usual, settings.date_format):
+        if settled and math.isfinite(days_of(first, settled)):
+            return read_dates(cells, settled)
+    if np.isinf(numbers := read_numbers(cells)).any():
+        return read_dates(cells, usual)
+    if any(
+        kind == "number" and cells in cells.table.matching(name)
+        for name, kind in settings.column_types.items()
+    ):
+        return numbers, None
+    where = cells.describe(~np.isnan(numbers))
+    if found := format_of_numbers(cells):
+        if "." in found and not any(text.startswith("0") for text in cells.texts()):
+            warn(
+                f"{where} may be a date or a decimal, and is read as a year's month; set "
+                f'data.date_format to "{found}", or type the column as "number"'
+            )
+        return read_dates(cells, found)
+    if any(re.fullmatch(r"0[1-9]\.\d\d", text) for text in cells.texts()):
+        raise AmbiguousError(
+            f'{where} may be a date or a decimal; set data.date_format, as to "%m.%y", or type '
+            'the column as "number"'
+        )
+    return numbers, None
+
+
+def format_of_numbers(cells: Cells) -> str | None:
+    """The format, if every cell is a date that passes for a number, as 03.2011 does."""
+    for found, pattern in _NUMBERS_THAT_ARE_DATES.items():
+        if all(map(pattern.fullmatch, cells.texts())) and (texts := set(cells.texts())):
+            decimals = {text.partition(".")[2] for text in texts}
+            # A count or a measure can stay in one month's numbers, but does not jump as dates do.
+            shows_it = {
+                "%m.%Y": any(len(each) == 4 for each in decimals),
+                "%Y.%m": len(decimals) > 1 and ("10" in decimals or min(map(len, decimals)) == 2),
+                "%Y%m": len({text[:4] for text in texts}) > 1,
+                "%Y%m%d": len({text[:6] for text in texts}) > 1,
+            }
+            return found if shows_it[found] else None
+    return None
+
+
 def possible_formats(cells: Cells) -> list[str]:
     """The formats that the first value fits. The one that the settings name rules out others."""
-    first = cells.first(f"{cells.text} IS NOT NULL") or ""
+    first = next(cells.texts(), "")
     if not re.search(r"\d", first) or len(first) > 60:
         return []
     chosen = cells.table.settings.date_format
     # Dates that start with the year are never in doubt, so they need not fit the setting.
     formats = [chosen, ISO] if chosen else [ISO, *_DAYS]
-    seconds = ", ".join(_seconds("t", each) for each in formats)
-    found = cells.table.query(f"SELECT {seconds} FROM (SELECT {literal(first)} AS t)")[0]
-    fitting = [each for each, value in zip(formats, found, strict=True) if value is not None]
+    if not chosen and _ONE_NUMBER.fullmatch(first):
+        found = format_of_numbers(cells)
+        formats = [found] if found else ["%Y%m%d"] * (len(first) == 8)
+    fitting = [each for each in formats if math.isfinite(days_of(first, each))]
     return fitting[:1] if chosen else fitting
 
 
@@ -77,22 +144,72 @@ def date_features(days: Array) -> Array:
     return np.stack([days, *(wave(angle) for angle in angles for wave in (np.sin, np.cos))], 1)
 
 
-def _seconds(text: str, date_format: str) -> str:
-    if date_format == ISO:
-        # A time with an offset is moved to UTC, and one without is taken to be in it.
-        is_iso = f"regexp_matches({text}, '^[0-9]{{4}}-')"
-        return f"CASE WHEN {is_iso} THEN epoch(try_cast({text} AS TIMESTAMPTZ)) END"
-    times = ("",) if re.search("%[HI]", date_format) else _TIMES
-    formats = ", ".join(literal(date_format + time) for time in times)
-    parsed = f"try_strptime({text}, [{formats}])"
-    # DuckDB lets %Y take "24", as the year 24.
-    return f"CASE WHEN year({parsed}) BETWEEN 1000 AND 9999 THEN epoch({parsed}) END"
+def days_of(text: str, date_format: str) -> float:
+    """Since 1970, or infinity if the text does not fit the format."""
+    with suppress(ValueError, OverflowError):
+        moment = _iso(text) if date_format == ISO else _formatted(text, date_format)
+        if moment.tzinfo:  # a time without an offset is taken to be in UTC
+            moment = moment.astimezone(UTC).replace(tzinfo=None)
+        return (moment - _EPOCH).total_seconds() / _SECONDS_A_DAY
+    return math.inf
 
 
-def _days(cells: Cells, date_format: str) -> Array:
-    seconds = f"coalesce({_seconds(cells.text, date_format)}, 'inf'::DOUBLE)"
-    found = cells.fetch(f"CASE WHEN {cells.text} IS NULL THEN 'nan'::DOUBLE ELSE {seconds} END")
-    return found / _SECONDS_A_DAY
+def _iso(text: str) -> datetime:
+    if text[4:5] == text[7:8] == "-":
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
+    if not (found := _ISO.fullmatch(text)):
+        raise ValueError(text)
+    year, month, day, hour, minute, second, sign, hours, minutes, zone = found.groups("")
+    moment = datetime(int(year), int(month), int(day)) + _time_of_day(hour, minute, second)
+    if sign:
+        return moment - int(f"{sign}1") * _time_of_day(hours, minutes, "")
+    try:
+        return moment.replace(tzinfo=ZoneInfo(zone)) if zone else moment
+    except (LookupError, OSError):
+        raise ValueError(text) from None
+
+
+def _formatted(text: str, date_format: str) -> datetime:
+    if date_format == "%m.%Y":
+        text = text.ljust(text.find(".") + 5, "0")
+    if "%H" in date_format or "%I" in date_format or not (found := _WITH_TIME.fullmatch(text)):
+        return _strptime(text, date_format)
+    day, hour, minute, second, half = found.groups("")
+    if half:
+        if not 1 <= int(hour) <= 12:
+            raise ValueError(text)
+        hour = str(int(hour) % 12 + 12 * (half.upper() == "PM"))
+    return _strptime(day, date_format) + _time_of_day(hour, minute, second)
+
+
+@lru_cache(maxsize=1 << 14)
+def _strptime(text: str, date_format: str) -> datetime:
+    # Python takes unpadded numbers anyway, and has one code for fractions of a second.
+    codes = re.sub("%[gn]", "%f", date_format.replace("%-", "%"))
+    try:
+        return datetime.strptime(text, codes)
+    except re.error:  # a code stands twice
+        raise ValueError(text) from None
+
+
+def _time_of_day(hour: str, minute: str, second: str) -> timedelta:
+    hours, minutes, seconds = int(hour or 0), int(minute or 0), float(second or 0)
+    if (hours, minutes, seconds) > (24, 0, 0) or max(minutes, seconds) >= 60:
+        raise ValueError(hour)
+    return timedelta(0, 3600 * hours + 60 * minutes + seconds)
+
+
+def _days(cells: Cells, date_format: str | None) -> Array:
+    if date_format == "%Y.%m":
+        decimals = {text.partition(".")[2] for text in cells.texts()}
+        may_lack_zeros = cells.holds_numbers or any(each.startswith("0") for each in decimals)
+        if "1" in decimals and may_lack_zeros:
+            raise AmbiguousError(
+                f"{cells.describe(cells.mapped(lambda text: text.endswith('.1')) == 1)} may be "
+                "January or October; write the months as in 2011-01"
+            )
+    return cells.mapped(partial(days_of, date_format=date_format or ISO))
 
 
 def _as_counts(cells: Cells) -> dict[str, Array]:

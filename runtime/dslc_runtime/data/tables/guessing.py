@@ -5,28 +5,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dslc_runtime.data.tables.dates import possible_formats
-from dslc_runtime.data.tables.numbers import AmbiguousError, read_numbers
-from dslc_runtime.data.tables.store import literal
+from dslc_runtime.data.tables.dates import format_of_numbers, possible_formats
+from dslc_runtime.data.tables.numbers import AmbiguousError, read_numbers, unit_of
+from dslc_runtime.data.tables.spelling import marks_fitting, split_unit
 from dslc_runtime.data.tables.table import Cells, Table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
 MOST_CATEGORIES = 100
+FEW_VALUES = 20
 
 _FEWEST_ROWS_FOR_AN_ID = 20
-_ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|guid)$|[a-z](Id|ID)$|^Unnamed: 0$")
+_ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|guid)$|[a-z](Id|ID)$")
+_SAVED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")
+_MAYBE_INDEX = re.compile(r"index|level_0|(?i:row ?(names?|number|no\.?)?|#|no\.|nr\.?)")
+_LONGEST_SYMBOL = 6
 _DATE_NAME = re.compile(r"(^|[\W_])(?i:date|datetime|timestamp)($|[\W_])|[a-z]Date$")
-_QUANTITY = r"[+-]?([$€£¥]\s?[+-]?[\d.,]+|[\d.,]*\d\s?[^\d\s.,][^\d]{0,5}[23]?)"
 _TOTAL = re.compile(
     r"(grand |sub ?)?(totals?|totale?|sum|summe|gesamt|somme|合计|合計):?", re.IGNORECASE
 )
 _WAYS_OUT = {
     "empty": ("", '"ignore"'),
     "id": ("give it an input with a `vocabulary`, or ", '"ignore", "category" or "number"'),
+    "index": ("", '"ignore", "category" or "number"'),
     "date": ("", '"date", "category" or "ignore"'),
     "mixed": ("mend the cell, add it to data.missing, or ", '"category" or "ignore"'),
-    "quantity": ("remove the units, or ", '"category" or "ignore"'),
+    "quantity": ("give every cell one unit, name it in data.units, or ", '"category" or "ignore"'),
     "text": ("give it an input with a `vocabulary`, or ", '"category" or "ignore"'),
 }
 
@@ -41,25 +45,31 @@ class Guess:
 
 
 def guess_type(cells: Cells, may_count_rows: bool = True) -> Guess:
-    """The doubts are "empty", "id", "date", "mixed", "quantity" and "text"."""
+    """The doubts are "empty", "id", "index", "date", "mixed", "quantity" and "text"."""
     numbers = read_numbers(cells)
     is_number, is_text = np.isfinite(numbers), np.isinf(numbers)
     where = f"{cells.table.title}, column {cells.name!r}"
     if not (is_number.any() or is_text.any()):
         return Guess("empty", f"{where} has no values")
+    is_date = _holds_dates(cells, numbers)
+    if not is_date and _is_index(cells, numbers):
+        return Guess("index", f"{where} is an id: the index that was saved with a data frame")
     if _ID_NAME.search(cells.name) or (may_count_rows and _counts_rows(numbers)):
         return Guess("id", f"{where} looks like an id")
-    if not is_text.any():
-        if _DATE_NAME.search(cells.name) and np.nanmin(numbers) >= 1e4:
-            return Guess("date", f"{where} looks like a date")
-        return Guess("number", numbers=numbers)
-    if not is_number.any() and possible_formats(cells):
+    if is_date:
         return Guess("date", f"{where} looks like a date")
+    if _counts_things(cells):
+        return Guess("category")
+    if not is_text.any():
+        return Guess("number", numbers=numbers)
+    if all(map(_is_quantity, cells.texts())):
+        bad = cells.mapped(lambda text: bool(split_unit(text)[1])) == 1
+        if (bad := bad & is_text).any():
+            reason = f"{cells.describe(bad)} has a unit that not all of the column's cells share"
+            return Guess("quantity", reason, numbers)
     if is_number.any():
         reason = f"{cells.describe(is_text)} is not a number, and other cells of the column are"
         return Guess("mixed", reason, numbers)
-    if cells.first(f"NOT regexp_full_match({cells.text}, {literal(_QUANTITY)})") is None:
-        return Guess("quantity", f"{cells.describe(is_text)} is a number with a unit")
     distinct = cells.count_distinct()
     if distinct == is_text.sum() >= _FEWEST_ROWS_FOR_AN_ID:
         return Guess("id", f"{where} looks like an id, as no two rows share a value")
@@ -73,6 +83,42 @@ def refusal(guess: Guess) -> str:
     return f"{guess.reason}; {mend}type the column in data.column_types, as {types}"
 
 
+def _holds_dates(cells: Cells, numbers: Array) -> bool:
+    if not np.isfinite(numbers).any():
+        return bool(possible_formats(cells))
+    if np.isinf(numbers).any():
+        return False
+    if _DATE_NAME.search(cells.name) and np.nanmin(numbers) >= 1e4:
+        return True
+    is_month_first = np.nanmin(numbers) >= 1 and np.nanmax(numbers) < 13
+    return bool(is_month_first and format_of_numbers(cells)) and any(
+        text.startswith("0") for text in cells.texts()
+    )
+
+
+def _is_index(cells: Cells, numbers: Array) -> bool:
+    """Row labels stay in order when rows are filtered or shuffled, and can give a target away."""
+    if _SAVED_INDEX.fullmatch(cells.name):
+        return True
+    if not (cells.may_be_index or _MAYBE_INDEX.fullmatch(cells.name)):
+        return False
+    are_whole = np.isfinite(numbers).all() and (numbers % 1 == 0).all()
+    is_enough = len(numbers) >= _FEWEST_ROWS_FOR_AN_ID
+    return bool(are_whole and is_enough and len(np.unique(numbers)) == len(numbers))
+
+
+def _counts_things(cells: Cells) -> bool:
+    """A few texts such as `3 bedrooms` are sound categories too, unless `units` names the word."""
+    is_word = len(unit_of(cells)) > _LONGEST_SYMBOL
+    is_stated = any(cells in cells.table.matching(name) for name in cells.table.settings.units)
+    return is_word and not is_stated and cells.count_distinct() <= FEW_VALUES
+
+
+def _is_quantity(text: str) -> bool:
+    number, unit = split_unit(text)
+    return bool(marks_fitting(number)) and len(unit) <= _LONGEST_SYMBOL + 1
+
+
 def _counts_rows(numbers: Array) -> bool:
     if len(numbers) < _FEWEST_ROWS_FOR_AN_ID or numbers[0] not in (0, 1):
         return False
@@ -81,12 +127,12 @@ def _counts_rows(numbers: Array) -> bool:
 
 def refuse_total_row(table: Table) -> None:
     """A last row that is labelled as a total, or has gaps and sums a column, is not data."""
-    if table.layout is None or table.rows < 3:
+    if not table.last_row or table.rows < 3:
         return
-    last = list(zip(table.columns, table.last_row(), strict=True))
+    last = list(zip(table.columns, table.last_row, strict=True))
     filled = [(cells, text) for cells, text in last if text]
     is_total = any(
-        _TOTAL.fullmatch(text) and cells.fetch(f"{cells.trimmed} = {literal(text)}").sum() == 1
+        _TOTAL.fullmatch(text) and (cells.mapped(text.__eq__) == 1).sum() == 1
         for cells, text in filled[:2]
     )
     if is_total or (len(filled) < len(last) and any(_sums_the_rest(each) for each, _ in filled)):

@@ -1,165 +1,175 @@
-"""Where the table lies in a CSV or TSV file: its encoding, its delimiter and its header."""
+"""Where the table lies in a CSV or TSV file, and reading its rows."""
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from dslc_runtime.data.messages import reading, warn
+from dslc_runtime.data.messages import warn
 from dslc_runtime.data.request import Settings
+from dslc_runtime.data.tables.delimiters import find_dialect, usual_width
+from dslc_runtime.data.tables.header import first_full_row, holds_values, repeats_below
+from dslc_runtime.data.tables.records import Dialect, Record, open_lines
+from dslc_runtime.data.tables.spelling import folded
 from dslc_runtime.data.text import find_encoding
 from dslc_runtime.errors import DslcError
 
 MOST_COLUMNS = 20_000
 
-_DELIMITERS = ("\t", ";", "|", ",")  # of two that fit equally, the earlier is rarer inside cells
-_NO_DELIMITER = "\x1f"  # for a table of one column
 _SAMPLE_LINES = 200
-_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+_SAMPLE_CHARACTERS = 200_000
+_RULE = re.compile(r"[-=+:| ]*(---|===)[-=+:| ]*")
+_HEADER_WAYS_OUT = (
+    'add a row of names, or set data.header to false to call the columns "column 1", '
+    '"column 2" and so on, or to true if these are the names'
+)
 
 
-@dataclass(frozen=True)
-class Record:
-    first_line: int  # counted from 1
-    last_line: int
-    cells: list[str]
+class MissingHeaderError(DslcError):
+    """The first row looks like data, and no setting says what it is."""
 
-    @property
-    def filled(self) -> list[int]:
-        return [place for place, cell in enumerate(self.cells) if cell.strip()]
+    def __init__(self, where: str, cells: list[str]) -> None:
+        self.finding = f"{where}: this looks like data, so the header seems to be missing"
+        self.cells = cells
+        super().__init__(f"{self.finding}; {_HEADER_WAYS_OUT}")
 
 
 @dataclass(frozen=True)
 class Layout:
     path: Path
     encoding: str
-    delimiter: str
-    header: Record
+    dialect: Dialect
+    names: list[str]  # empty texts where columns have none
+    first_line: int  # the header's, or else the first row's
+    lines_above_rows: int
 
-    def copy_rows(self, destination: Path) -> None:
-        """Write the lines below the header as DuckDB reads them best: UTF-8, LF, none blank."""
-        with _lines(self.path, self.encoding) as lines:
-            rows = islice(lines, self.header.last_line, None)
-            with destination.open("w", encoding="utf-8", newline="\n") as copy:
-                copy.writelines(line for line in rows if not _is_blank(line, self.delimiter))
+    def rows(self, keeps_empty: bool) -> Iterator[Record]:
+        """Each row, with a cell for each column.
 
-    def line_of(self, row: int) -> int:
-        with _lines(self.path, self.encoding) as lines:
-            records = _records(lines, self.delimiter, self.header.last_line)
-            return next(islice(records, row, None), self.header).first_line
+        Empty rows between others are rows of gaps if it `keeps_empty`. A blank line is such a row
+        only in a table of one column.
+        """
+        width, has_sound_quotes = len(self.names), False
+        waiting: list[int] = []
+        kept: list[int] = []
+        left_out: list[int] = []
+        with open_lines(self.path, self.encoding) as lines:
+            for record in self.dialect.records(lines, self.lines_above_rows):
+                if record.last_line > record.first_line and not has_sound_quotes:
+                    has_sound_quotes = self._check_quotes()
+                if record.is_empty:
+                    if width == 1 or len(record.cells) > 1:
+                        waiting.append(record.first_line)
+                    continue
+                if waiting:
+                    (kept if keeps_empty else left_out).extend(waiting)
+                    yield from (Record(at, at, [""] * width) for at in waiting if keeps_empty)
+                    waiting = []
+                yield record if len(record.cells) == width else self._fitted(record)
+            # Editors leave blank lines at the end of a file, and they misplace no row.
+            left_out += waiting if width > 1 or (waiting and record.cells) else []
+        self._report(kept, "taken as gaps")
+        self._report(left_out, "left out")
 
-    def first_fault(self) -> str | None:
-        """Why DuckDB refused the rows, in terms of this file's own lines."""
-        width, line = len(self.header.cells), self.header.last_line
-        with _lines(self.path, self.encoding) as lines:
+    def _report(self, lines: list[int], fate: str) -> None:
+        if lines:
+            count = "1 row is" if len(lines) == 1 else f"{len(lines):,} rows are"
+            warn(f"{self.path}: {count} empty, and {fate}; the first is line {lines[0]}")
+
+    def _fitted(self, record: Record) -> Record:
+        width = len(self.names)
+        if record.filled[-1] >= width or any(map(str.strip, self.names[len(record.cells) :])):
+            raise self._wrong_width(record)
+        if len(record.cells) < width and not any(self.names):
+            raise self._wrong_width(record)
+        return record._replace(cells=(record.cells + [""] * width)[:width])
+
+    def _wrong_width(self, record: Record) -> DslcError:
+        return DslcError(
+            f"{self.path}, line {record.first_line}: this row has {len(record.cells)} cells, and "
+            f"the {'header' if any(self.names) else 'first row'} (line {self.first_line}) has "
+            f"{len(self.names)}; mend the row, or put quotes around cells that hold "
+            f"{self.dialect.delimiter!r}"
+        )
+
+    def _check_quotes(self) -> bool:
+        """A cell of several lines may be a quote that was left open, and has swallowed rows."""
+        line = self.lines_above_rows
+        with open_lines(self.path, self.encoding) as lines:
             try:
-                for record in _records(lines, self.delimiter, line, strict=True):
+                for record in self.dialect.records(lines, line, strict=True):
                     line = record.last_line
-                    if len(record.cells) < width or max(record.filled, default=0) >= width:
-                        return (
-                            f"line {record.first_line}: this row has {len(record.cells)} cells, "
-                            f"and the header (line {self.header.first_line}) has {width}; mend "
-                            f"the row, or put quotes around cells that hold {self.delimiter!r}"
-                        )
             except csv.Error:
-                return f'line {line + 1}: a quote is left open; write a " inside quotes as ""'
-        return None
+                raise DslcError(
+                    f"{self.path}, line {line + 1}: a quote is left open; "
+                    'write a " inside quotes as ""'
+                ) from None
+        return True
 
 
-def find_layout(path: Path, settings: Settings) -> Layout:
+def find_layout(path: Path, settings: Settings, expected: Collection[str]) -> Layout:
+    """`expected` are names that the header should hold, as far as any are known."""
     encoding = settings.encoding or find_encoding(path)
-    skipped = settings.skip_rows or 0
-    with _lines(path, encoding) as lines:
+    skipped, names = settings.skip_rows or 0, set(map(folded, expected))
+    with open_lines(path, encoding) as lines:
         sample = list(islice(lines, skipped + _SAMPLE_LINES))
         if any("\0" in line for line in sample[:1]):
             raise DslcError(f"{path} is not a text table; save it as CSV, or set data.encoding")
-        delimiter = settings.delimiter or _find_delimiter(sample, skipped)
-        records = list(_records(sample, delimiter, skipped))
+        longest = max(map(len, sample), default=1)
+        sample = sample[: skipped + max(20, _SAMPLE_CHARACTERS // longest)]
+        dialect = find_dialect(sample, skipped, settings.delimiter, names)
+        records = dialect.sample(sample, skipped)
     if not records:
         raise DslcError(f"{path} is empty")
-    header = records[0] if settings.skip_rows is not None else _find_header(path, records)
-    if len(header.cells) > MOST_COLUMNS:
+    top = 0 if settings.skip_rows is not None else _top_row(records, dialect, settings.header)
+    first, below = records[top], records[top + 1 :]
+    if len(first.cells) > MOST_COLUMNS:
         raise DslcError(f"{path} has over {MOST_COLUMNS:,} columns; save it as an .npy array")
-    return Layout(path, encoding, delimiter, header)
+    if top:
+        what = "first row" if settings.header is False else "header"
+        warn(f"{path}: the {what} is line {first.first_line}; what is above it is left out")
+    if settings.header is False:
+        unnamed = [""] * len(first.cells)
+        return Layout(path, encoding, dialect, unnamed, first.first_line, first.first_line - 1)
+    last = first
+    if below and _RULE.fullmatch("".join(below[0].cells)):
+        last, *below = below
+    is_vouched_for = len(names) > 1 and names <= set(map(folded, first.cells))
+    if settings.header is None and settings.skip_rows is None and not is_vouched_for:
+        _check_header(path, first, below)
+    header = _names(first, below, dialect)
+    return Layout(path, encoding, dialect, header, first.first_line, last.last_line)
 
 
-@contextmanager
-def _lines(path: Path, encoding: str) -> Iterator[Iterator[str]]:
-    try:
-        with reading(path), path.open(encoding=encoding) as file:
-            if file.read(1) != "\ufeff":
-                file.seek(0)
-            yield file
-    except UnicodeError:
-        raise DslcError(
-            f"{path} is not all {encoding} text; save it as UTF-8, or set data.encoding"
-        ) from None
-    except csv.Error as error:
-        raise DslcError(f"{path}: {error}; is a quote left open?") from None
+def _top_row(records: list[Record], dialect: Dialect, has_header: bool | None) -> int:
+    if has_header is not False and dialect.delimiter != " ":
+        return first_full_row(records)
+    # A title's words fill any number of cells, and a row of data may have any number of gaps.
+    width, _ = usual_width(records)
+    top = next(place for place, record in enumerate(records) if len(record.cells) == width)
+    if top and has_header is not False and holds_values(records[top], records[top + 1 :]):
+        return top - 1
+    return top
 
 
-def _is_blank(line: str, delimiter: str) -> bool:
-    rest = line.lstrip(f" \xa0\t\n\x1a{delimiter}")
-    if rest.startswith('""'):  # empty cells, each in quotes
-        return all(cell.strip() in ("", '""') for cell in rest.split(delimiter))
-    return not rest
+def _check_header(path: Path, first: Record, below: list[Record]) -> None:
+    where = f"{path}, line {first.first_line}"
+    if holds_values(first, below):
+        raise MissingHeaderError(where, first.cells)
+    if len(first.cells) > 1 and repeats_below(first, below):
+        doubt = "these names are values below too, so the header may be missing"
+        warn(f"{where}: {doubt}; {_HEADER_WAYS_OUT}")
 
 
-def _records(
-    lines: Iterable[str], delimiter: str, skipped: int, strict: bool = False
-) -> Iterator[Record]:
-    kept = ("\n" if _is_blank(line, delimiter) else line for line in islice(lines, skipped, None))
-    reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    previous = skipped
-    for cells in reader:
-        last = skipped + reader.line_num
-        if cells:
-            yield Record(previous + 1, last, cells)
-        previous = last
-
-
-def _find_delimiter(sample: list[str], skipped: int) -> str:
-    """The one that cuts the most lines into the same number of cells."""
-    best, most = _NO_DELIMITER, 0
-    for delimiter in _DELIMITERS:
-        try:
-            records = list(_records(sample, delimiter, skipped))
-        except csv.Error:  # whole lines are too long for one cell
-            continue
-        widths = Counter(len(record.cells) for record in records)
-        width, lines = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
-        if width > 1 and lines > most and not _is_one_column_of_decimals(records):
-            best, most = delimiter, lines
-    return best
-
-
-def _is_one_column_of_decimals(records: list[Record]) -> bool:
-    """Commas would make `price`, `1,5`, `2,5` a title above two columns with no header."""
-    rows = [",".join(record.cells) for record in records[1:] if len(record.cells) > 1]
-    return len(records[0].cells) == 1 and all(_NUMBER.fullmatch(row) for row in rows)
-
-
-def _find_header(path: Path, records: list[Record]) -> Record:
-    """The first row that names most columns. Titles above it fill few cells."""
-    used = Counter(place for record in records for place in record.filled)
-    columns = [place for place, count in used.items() if 2 * count >= len(records)]
-
-    def names_most(record: Record) -> bool:
-        is_beside_an_index = record.filled == [1] and len(columns) == 2
-        return 2 * len(record.filled) > len(columns) or is_beside_an_index
-
-    header = next(filter(names_most, records), records[0])
-    names = [header.cells[place].strip() for place in header.filled]
-    counts_from_0 = names == [str(place) for place in range(len(names))]
-    if all(_NUMBER.fullmatch(name) for name in names) and not counts_from_0:
-        raise DslcError(
-            f"{path}, line {header.first_line}: these are numbers, and a header is needed; add a "
-            f"row of names, or set data.skip_rows to {header.first_line - 1} if they are the names"
-        )
-    if header is not records[0]:
-        warn(f"{path}: the header is line {header.first_line}; what is above it is left out")
-    return header
+def _names(header: Record, below: list[Record], dialect: Dialect) -> list[str]:
+    width, count = usual_width(below)
+    names = header.cells
+    if names[0] == "#" and len(names) == width + 1:  # as NumPy writes it
+        return names[1:]
+    # R and pandas write no name above their row labels.
+    labels = {record.cells[0] for record in below if record.filled[-1] == len(names)}
+    if dialect.delimiter in " \t" and len(names) == width - 1 and len(labels) == count:
+        return ["", *names]
+    return names

@@ -15,12 +15,13 @@ from dslc_runtime.data.preprocessing import Preprocessing
 from dslc_runtime.data.request import CLASSES, TARGET, Request, Source
 from dslc_runtime.data.sources import is_path
 from dslc_runtime.data.split import Entry, Split
+from dslc_runtime.data.tables.dates import read_times
 from dslc_runtime.data.tables.features import Windowing
 from dslc_runtime.data.tables.guessing import refuse_total_row
 from dslc_runtime.data.tables.inputs import encode_input, fit_inputs, input_entry, is_measured
 from dslc_runtime.data.tables.numbers import read_numbers
 from dslc_runtime.data.tables.roles import Roles, assign_roles
-from dslc_runtime.data.tables.series import Series, read_series, read_times
+from dslc_runtime.data.tables.series import Series, read_series
 from dslc_runtime.data.tables.series_scaling import SeriesScaler, target_scaling, with_own_scales
 from dslc_runtime.data.tables.table import Table, open_table
 from dslc_runtime.data.tables.targets import describe_target, read_entry
@@ -49,7 +50,7 @@ def load_tables(
 ) -> Dataset:
     settings = request.settings
     located = {name: root / each if is_path(each) else each for name, each in sources.items()}
-    with within("data", "train"), open_table(located.pop("train"), settings) as table:
+    with within("data", "train"), open_table(located.pop("train"), settings, fitted) as table:
         refuse_total_row(table)
         roles = assign_roles(table, request)
         target = fitted.target if fitted else _describe_target(table, request, roles)
@@ -70,7 +71,7 @@ def load_tables(
     sizes = {CLASSES: target.count} if target and target.kind == "classes" else {}
     splits = _splits(request, fitted, sizes, matrices, rows)
     for name, source in located.items():
-        with within("data", name), open_table(source, settings) as table:
+        with within("data", name), open_table(source, settings, fitted) as table:
             refuse_total_row(table)
             rows = _read_rows(table, name, request, roles, target, time_format)
             rows = _with_windows(table, request, rows, fitted)
@@ -86,9 +87,9 @@ def _fit(
     if windowing:
         windowing = replace(windowing, scales_by_series=_scales_by_series(request, target))
     inputs, matrices = fit_inputs(table, request, roles, train, windowing)
-    reading = replace(request.settings, train=None, validation=None, test=None, root=".")
+    reading = replace(table.found_settings, train=None, validation=None, test=None, root=".")
     step = rows.windows.step if rows.windows else None
-    fitted = Preprocessing(inputs, table=reading, time_step=step)
+    fitted = Preprocessing(inputs, table=reading, time_step=step, table_width=len(table.columns))
     if target and (values := rows.counted_target) is not None:
         if windowing and windowing.scales_by_series is not False:
             # Inputs that have lost their series' levels could not predict them.

@@ -36,7 +36,7 @@ def read_new_table(
     trained = preprocessing.table or Settings()
     header = False if trained.header is False else None
     settings = replace(trained, skip_rows=None, delimiter=None, header=header)
-    with open_table(source, settings) as table:
+    with open_table(source, settings, preprocessing, new_rows=True) as table:
         refuse_total_row(table)
         labels = {name: table.column(name).as_written() for name in keep if table.matching(name)}
         windows = windowing = by_series = None

@@ -1,17 +1,28 @@
-"""Numbers as tables spell them: with either decimal mark, and with thousands set apart."""
+"""Numbers as tables spell them: with either decimal mark, thousands set apart, and a unit."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, islice
 
 import numpy as np
 
-from dslc_runtime.data.tables.store import literal
+from dslc_runtime.data.tables.sentinels import warn_of_sentinels
+from dslc_runtime.data.tables.spelling import (
+    GAP_WORD,
+    OTHER_MARK,
+    folded,
+    marks_fitting,
+    number_of,
+    singular,
+    split_unit,
+    trimmed,
+)
 from dslc_runtime.data.tables.table import Cells, Table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
-_OTHER_MARK = {".": ",", ",": "."}
-_SPACERS = " '’\xa0\u202f"
 _EVIDENCE_ROWS = 10_000
+_VALUES_FOR_A_SLIP = 20  # one other text among this many quantities is a slip, and no category
 
 
 class AmbiguousError(DslcError):
@@ -20,14 +31,16 @@ class AmbiguousError(DslcError):
 
 def read_numbers(cells: Cells) -> Array:
     """Float64, with NaN for a gap, and infinity for a cell that is not a finite number."""
-    missing = cells.table.settings.missing
-    if cells.holds_numbers:
-        values = cells.fetch(f"coalesce({cells.value}::DOUBLE, 'nan')")
-    else:
-        values = _parsed(cells, _decimal_mark(cells))
-    for spelling in missing:
-        with suppress(ValueError):  # a gap may be spelled as a number, such as -999
-            values[values == float(spelling)] = np.nan
+    own = cells.stored.numbers()
+    values = _parsed(cells) if own is None else own.astype(np.float64)
+    if own is not None and (is_text := np.isinf(values)).any():
+        values[is_text] = _parsed(cells)[is_text]
+    for number in cells.table.missing_numbers:
+        # A fraction may have been through float32 on its way, whatever holds it now.
+        dtypes = [np.float32] * (number % 1 != 0) + ([] if own is None else [own.dtype.type])
+        with np.errstate(over="ignore"):
+            same = [number, *filter(np.isfinite, (float(dtype(number)) for dtype in dtypes))]
+        values[np.isin(values, same)] = np.nan
     return values
 
 
@@ -35,71 +48,123 @@ def only_numbers(cells: Cells, values: Array | None = None) -> Array:
     """A column's numbers, if it holds nothing but those and gaps."""
     values = read_numbers(cells) if values is None else values
     if (bad := np.isinf(values)).any():
+        unit = unit_of(cells)
         raise DslcError(
-            f"{cells.describe(bad)} is not a number; mend it, or add it to data.missing if it "
-            "stands for a gap"
+            f"{cells.describe(bad)} is not a number{f' of {unit!r}' if unit else ''}; mend it, or "
+            "add it to data.missing if it stands for a gap"
         )
+    if cells.table.is_first:
+        warn_of_sentinels(cells, values)
     return values
 
 
-def _parsed(cells: Cells, mark: str) -> Array:
-    """A quick cast takes the plain cells, and only the others are tidied and matched."""
-    raw, other = cells.raw, _OTHER_MARK[mark]
-    pointed = raw if mark == "." else f"replace({raw}, ',', '.')"
-    # DuckDB would read 2024_01 as a number.
-    is_plain = f"NOT contains({raw}, '{other}') AND NOT contains({raw}, '_')"
-    quick = f"coalesce(CASE WHEN {is_plain} THEN try_cast({pointed} AS DOUBLE) END, 'inf')"
-    values = cells.fetch(quick)
-    if (others := np.isinf(values)).any():
-        gaps = ", ".join(literal(gap.lower()) for gap in ("", *cells.table.settings.missing))
-        tidied = f"translate({cells.trimmed}, {literal(f'−{mark}{other}{_SPACERS}')}, '-.')"
-        careful = f"""CASE WHEN lower({cells.trimmed}) IN ({gaps}) THEN 'nan'::DOUBLE
-                           WHEN {_fits(cells, mark)} THEN try_cast({tidied} AS DOUBLE) END"""
-        values[others] = cells.fetch(f"coalesce({careful}, 'inf')", where=f"isinf({quick})")
-    return values
+def unit_of(cells: Cells) -> str:
+    """The one that the settings state or, in training, that the cells share. Empty for none."""
+    table = cells.table
+    if cells.name not in table.units:
+        units = table.settings.units
+        stated = [units[name] for name in units if folded(name) == folded(cells.name)]
+        table.units[cells.name] = (
+            stated[0] if stated else _shared_unit(cells) if table.is_first else ""
+        )
+    return table.units[cells.name]
 
 
-def _fits(cells: Cells, mark: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}([{_OTHER_MARK[mark]}{_SPACERS}]\d{{3}})+"
-    pattern = rf"[+−-]?((\d+|{grouped})([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?"
-    return f"regexp_full_match({cells.trimmed}, {literal(pattern)})"
+def _shared_unit(cells: Cells) -> str:
+    """A bare number may be in any unit, as 0.4 may be 40%, unless it is zero."""
+    shared, quantities, others = "", 0, set()
+    for text in cells.texts():
+        number, unit = split_unit(text)
+        if not (marks := marks_fitting(number)):
+            others.update([] if GAP_WORD.fullmatch(text) else [text])
+        elif unit and singular(unit) == singular(shared := shared or unit):
+            quantities += 1
+        elif unit or number_of(number, marks[0]) != 0:
+            return ""
+        if len(others) > max(quantities, _VALUES_FOR_A_SLIP):
+            return ""
+    if others and cells.count_distinct() < _VALUES_FOR_A_SLIP * len(others):
+        return ""
+    return shared
 
 
-def _has_mark(cells: Cells) -> str:
-    return f"(contains({cells.raw}, '.') OR contains({cells.raw}, ','))"
+def _bare(cells: Cells) -> Iterator[list[str]]:
+    """The cells without their unit, some rows at a time."""
+    if not (unit := unit_of(cells)):
+        yield from cells.stored.texts()
+        return
+    for texts in cells.stored.texts():
+        parts = {text: split_unit(trimmed(text)) for text in set(texts)}
+        own = {each for each in {u for _, u in parts.values()} if singular(each) == singular(unit)}
+        yield [parts[text][0] if parts[text][1] in own else text for text in texts]
+
+
+def _parsed(cells: Cells) -> Array:
+    mark, parts = cells.table.settings.decimal, []
+    gaps = dict.fromkeys(("", *cells.table.settings.missing), "nan")
+    for texts in _bare(cells):
+        joined = "".join(texts)
+        if mark is None and ("." in joined or "," in joined):
+            mark = _decimal_mark(cells)
+        is_plain = OTHER_MARK[mark or "."] not in joined and "_" not in joined and joined.isascii()
+        values = _plain(texts, gaps, mark == ",") if is_plain else None
+        parts.append(_careful(texts, gaps, mark or ".") if values is None else values)
+    return np.concatenate(parts)
+
+
+def _plain(texts: list[str], gaps: dict[str, str], has_commas: bool) -> Array | None:
+    """None unless Python's own `float` takes every cell, which is many times quicker."""
+    if not has_commas:
+        with suppress(ValueError):
+            return np.fromiter(map(float, texts), np.float64, len(texts))
+    spelled = map(gaps.get, texts, texts)
+    pointed = (text.replace(",", ".") for text in spelled) if has_commas else spelled
+    with suppress(ValueError):
+        return np.fromiter(map(float, pointed), np.float64, len(texts))
+    return None
+
+
+def _careful(texts: list[str], gaps: dict[str, str], mark: str) -> Array:
+    missing = set(map(str.lower, gaps))
+    known = {
+        raw: np.nan if (text := trimmed(raw)).lower() in missing else number_of(text, mark)
+        for raw in set(texts)
+    }
+    return np.fromiter(map(known.__getitem__, texts), np.float64, len(texts))
 
 
 def _decimal_mark(cells: Cells) -> str:
     """A cell such as 3.750 fits either mark. Its column decides, or else the other columns."""
     table = cells.table
-    if table.settings.decimal:
-        return table.settings.decimal
-    is_marked = f"CASE WHEN {_has_mark(cells)} THEN {_fits(cells, '.')} OR {_fits(cells, ',')} END"
-    if (example := cells.first(is_marked)) is None:
-        return "."
-    if mark := _proven_mark(cells, cells.view) or _mark_of_table(table):
+    mark, doubtful = _proven_mark(cells)
+    if mark or doubtful is None:
+        return mark or "."
+    if mark := _mark_of_table(table):
         return mark
-    if "." in example and (table.layout is None or table.layout.delimiter == ","):
+    row, text = doubtful
+    if "." in text and table.store.delimiter in (None, ",", " "):
         return "."
     raise AmbiguousError(
-        f"{cells.describe(cells.fetch(f'coalesce({is_marked}, false)'))} may be a decimal or "
-        'a number of thousands; set data.decimal to "." or ","'
+        f"{cells.describe(np.arange(table.rows) == row)} may be a decimal or a number of "
+        'thousands; set data.decimal to "." or ","'
     )
 
 
-def _proven_mark(cells: Cells, rows: str) -> str | None:
-    point, comma = _fits(cells, "."), _fits(cells, ",")
-    decides = f"CASE WHEN {_has_mark(cells)} THEN {point} <> {comma} END"
-    found = cells.table.query(f"SELECT {point} FROM {rows} WHERE {decides} LIMIT 1")
-    if not found:
-        return None
-    return "." if found[0][0] else ","
+def _proven_mark(cells: Cells, rows: int | None = None) -> tuple[str, tuple[int, str] | None]:
+    """The mark that a cell proves, or else the row and text of the first that fits both."""
+    doubtful = None
+    for row, text in enumerate(islice(chain.from_iterable(_bare(cells)), rows)):
+        if ("." in text or "," in text) and (marks := marks_fitting(trimmed(text))):
+            if len(marks) == 1:
+                return marks[0], None
+            doubtful = doubtful or (row, text)
+    return "", doubtful
 
 
 def _mark_of_table(table: Table) -> str:
     """Empty if no column shows it."""
     if table.shown_mark is None:
         texts = (cells for cells in table.columns if not cells.holds_numbers)
-        marks = (_proven_mark(each, f"(FROM {each.view} LIMIT {_EVIDENCE_ROWS})") for each in texts)
+        marks = (_proven_mark(cells, _EVIDENCE_ROWS)[0] for cells in texts)
         table.shown_mark = next(filter(None, marks), "")
     return table.shown_mark

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dslc_runtime.data.request import Settings
-from dslc_runtime.data.tables.dates import read_dates
-from dslc_runtime.data.tables.numbers import read_numbers
-from dslc_runtime.data.tables.table import Cells, Table
+from dslc_runtime.data.tables.dates import read_times
+from dslc_runtime.data.tables.table import Table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
@@ -35,6 +34,8 @@ def read_series(table: Table, settings: Settings, date_format: str | None = None
         return Series(_progress(group_of, order) if settings.window else None, groups, names, order)
     cells = table.column(settings.time_column)
     times, date_format = read_times(cells, date_format)
+    if (gaps := np.isnan(times)).any():
+        raise DslcError(f"{cells.describe(gaps)} is a gap, and every row needs its time")
     order = np.lexsort((times, group_of))
     repeats = np.zeros(table.rows, bool)
     repeats[order[1:]] = (np.diff(times[order]) == 0) & (np.diff(group_of[order]) == 0)
@@ -44,16 +45,6 @@ def read_series(table: Table, settings: Settings, date_format: str | None = None
             "data.group_column if the table holds several series"
         )
     return Series(times, groups, names, order, date_format)
-
-
-def read_times(cells: Cells, date_format: str | None = None) -> tuple[Array, str | None]:
-    """Numbers or dates, and the format of the dates."""
-    times = read_numbers(cells)
-    if np.isinf(times).any():
-        times, date_format = read_dates(cells, date_format)
-    if (gaps := np.isnan(times)).any():
-        raise DslcError(f"{cells.describe(gaps)} is a gap, and every row needs its time")
-    return times, date_format
 
 
 def _progress(groups: Array, order: Array) -> Array:

@@ -1,130 +1,114 @@
-"""Getting a table into DuckDB, in a form whose columns can be read alone."""
+"""Getting a table's file into a form whose columns can be read alone."""
 
-import glob
+import io
 import tempfile
+from array import array
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import islice
+from typing import Protocol
 
-import duckdb
-from duckdb import DuckDBPyConnection as Connection
+import numpy as np
 
-from dslc_runtime.data.messages import reading
-from dslc_runtime.data.request import Settings, Source
-from dslc_runtime.data.sources import is_path
-from dslc_runtime.data.tables.layout import Layout, find_layout
+from dslc_runtime.data.tables.layout import Layout
+from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
-_COLUMNS_IN_A_BAND = 48
-_CELLS_IN_A_GROUP = 1_000_000
+_LARGEST_IN_MEMORY = 1 << 23
+_CELLS_IN_A_BLOCK = 1 << 18
+_MOST_ROWS_IN_A_BLOCK = 1024
 
 
-@dataclass(frozen=True)
-class StoredColumn:
-    """In SQL a column goes by its place, so the table's own names never get there."""
+class StoredColumn(Protocol):
+    def texts(self) -> Iterator[list[str]]:
+        """Its cells as they are spelled, some rows at a time."""
 
-    name: str
-    view: str
-    column: str
-    type_name: str
+    def numbers(self) -> Array | None:
+        """Cells that are numbers already, in their own precision. Infinity stands for a text."""
+
+    def holds_bools(self) -> bool:
+        """Whether its cells are truth values, and not their spellings."""
 
 
 @dataclass(frozen=True)
 class Store:
-    connection: Connection
+    names: Sequence[str]
     columns: Sequence[StoredColumn]
-    layout: Layout | None  # of a text file
+    rows: int
+    index_names: Sequence[str] = ()  # of the columns that pandas made of a frame's index
+    # The rest is known of a text file alone.
+    delimiter: str | None = None
+    lines: Sequence[int] = ()
+    last_row: Sequence[str] = ()
 
 
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+class Spool:
+    """Bytes in memory or, if they are many, in a nameless file that cannot be left behind."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_LARGEST_IN_MEMORY)  # noqa: SIM115
+
+    def append(self, data: bytes) -> int:
+        """Where it starts."""
+        with _blaming_the_folder():
+            start = self._file.seek(0, io.SEEK_END)
+            self._file.write(data)
+            self._file.flush()
+        return start
+
+    def read(self, start: int, stop: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(stop - start)
+
+    def close(self) -> None:
+        with suppress(OSError):  # it tries again to write what a full disk refused
+            self._file.close()
 
 
 @contextmanager
-def open_store(source: Source, settings: Settings) -> Iterator[Store]:
-    with tempfile.TemporaryDirectory(prefix="dslc-") as scratch, _connect(scratch) as connection:
-        layout = None
-        if not is_path(source):
-            connection.register("frame", source)
-            names, relation = [str(name) for name in source.columns], "frame"
-        elif (suffix := Path(source).suffix.lower()) == ".parquet":
-            with reading(Path(source)):
-                Path(source).stat()
-            relation = _parquet(Path(source))
-            names = list(connection.sql(f"FROM {relation}").columns)
-        elif suffix in (".xls", ".xlsx", ".ods"):
-            raise DslcError(f"{source} is a workbook; save its sheet as CSV")
-        else:
-            layout = find_layout(Path(source), settings)
-            names, relation = layout.header.cells, _parse(connection, layout, Path(scratch))
-        yield Store(connection, _in_bands(connection, relation, names, Path(scratch)), layout)
-
-
-def _connect(scratch: str) -> Connection:
-    connection = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "python_enable_replacements": False,
-            "temp_directory": scratch,
-        }
-    )
-    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    connection.execute("SET enable_external_file_cache = false")
-    return connection
-
-
-def _parse(connection: Connection, layout: Layout, scratch: Path) -> str:
-    """Parse the text once, guessing nothing."""
-    rows, width = scratch / "rows.csv", len(layout.header.cells)
-    layout.copy_rows(rows)
-    types = ", ".join(f"'c{place}': 'VARCHAR'" for place in range(width))
-    reader = (
-        f"read_csv({_file(rows)}, columns = {{{types}}}, delim = {literal(layout.delimiter)}, "
-        "quote = '\"', escape = '\"', header = false, auto_detect = false, strict_mode = true, "
-        "hive_partitioning = false)"
-    )
+def _blaming_the_folder() -> Iterator[None]:
     try:
-        relation = _saved(connection, f"FROM {reader}", width, scratch / "rows.parquet")
-    except duckdb.InvalidInputException:
-        if fault := layout.first_fault():
-            raise DslcError(f"{layout.path}, {fault}") from None
-        raise
-    rows.unlink()
-    return relation
+        yield
+    except OSError as error:
+        raise DslcError(
+            f"cannot write a working copy of the table in {tempfile.tempdir or 'TMPDIR'} "
+            f"({error.strerror}); if that folder is full, make room, or set TMPDIR to another"
+        ) from error
 
 
-def _in_bands(
-    connection: Connection, relation: str, names: Sequence[str], scratch: Path
-) -> list[StoredColumn]:
-    """Planning a query takes time for each column of its file, so a wide table is cut up."""
-    places = [f"c{place}" for place in range(len(names))]
-    connection.execute(f"CREATE VIEW source({', '.join(places)}) AS FROM {relation}")
-    columns = []
-    for start in range(0, len(names), _COLUMNS_IN_A_BAND):
-        band, view = slice(start, start + _COLUMNS_IN_A_BAND), f"band{start}"
-        query = f"SELECT {', '.join(places[band])} FROM source"
-        if len(names) > _COLUMNS_IN_A_BAND:
-            file = scratch / f"{view}.parquet"
-            query = f"FROM {_saved(connection, query, _COLUMNS_IN_A_BAND, file)}"
-        connection.execute(f"CREATE VIEW {view} AS {query}")
-        described = zip(names[band], places[band], connection.view(view).types, strict=True)
-        columns += [StoredColumn(name, view, place, kind.id) for name, place, kind in described]
-    return columns
+@dataclass(frozen=True)
+class _TextColumn:
+    spool: Spool
+    bounds: Sequence[Array]  # for each block of rows, where each column starts and the last ends
+    place: int
+
+    def texts(self) -> Iterator[list[str]]:
+        for block in self.bounds:
+            yield self.spool.read(*block[self.place : self.place + 2]).decode().split("\0")
+
+    def numbers(self) -> None:
+        return None
+
+    def holds_bools(self) -> bool:
+        return False
 
 
-def _saved(connection: Connection, query: str, width: int, file: Path) -> str:
-    group = max(2048, _CELLS_IN_A_GROUP // width)
-    options = f"FORMAT parquet, COMPRESSION uncompressed, ROW_GROUP_SIZE {group}"
-    connection.execute(f"COPY ({query}) TO {literal(str(file))} ({options})")
-    return _parquet(file)
-
-
-def _parquet(path: Path) -> str:
-    return f"read_parquet({_file(path)}, hive_partitioning = false)"
-
-
-def _file(path: Path) -> str:
-    """Absolute, so that it is never taken for a URL; escaped, so that it is never a pattern."""
-    return literal(glob.escape(str(path.absolute())))
+def store_text(layout: Layout, keeps_empty_rows: bool, spool: Spool) -> Store:
+    """Parse the file once, and keep each block of its rows by column."""
+    rows, width = layout.rows(keeps_empty_rows), len(layout.names)
+    size = min(_MOST_ROWS_IN_A_BLOCK, max(32, _CELLS_IN_A_BLOCK // width))
+    bounds: list[Array] = []
+    lines, last_row = array("q"), []
+    while block := list(islice(rows, size)):
+        first_lines, _, cells = zip(*block, strict=True)
+        pieces = ["\0".join(column).encode() for column in zip(*cells, strict=True)]
+        data = b"".join(pieces)
+        if np.count_nonzero(np.frombuffer(data, np.uint8) == 0) != width * (len(block) - 1):
+            line = next(each.first_line for each in block if "\0" in "".join(each.cells))
+            raise DslcError(f"{layout.path}, line {line}: this holds a zero byte, and is not text")
+        bounds.append(np.cumsum([spool.append(data), *map(len, pieces)]))
+        lines.extend(first_lines)
+        last_row = cells[-1]
+    columns = [_TextColumn(spool, bounds, place) for place in range(width)]
+    return Store(layout.names, columns, len(lines), (), layout.dialect.delimiter, lines, last_row)

@@ -1,107 +1,134 @@
-"""A table whose columns can be queried one at a time, whatever file or frame it came from."""
+"""A table whose columns can be read one at a time, whatever file or frame it came from."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import groupby
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
 
-import duckdb
 import numpy as np
 
+from dslc_runtime.data.preprocessing import Preprocessing
 from dslc_runtime.data.request import Settings, Source
 from dslc_runtime.data.sources import is_path
-from dslc_runtime.data.tables.store import Store, StoredColumn, literal, open_store
+from dslc_runtime.data.tables.frames import store_frame
+from dslc_runtime.data.tables.layout import find_layout
+from dslc_runtime.data.tables.spelling import folded, trimmed
+from dslc_runtime.data.tables.store import Spool, Store, StoredColumn, store_text
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, did_you_mean, listed
 
-_NUMBER_TYPES = (
-    "tinyint",
-    "smallint",
-    "integer",
-    "bigint",
-    "hugeint",
-    "float",
-    "double",
-    "decimal",
-)
-_SPACES = " \t\r\n\xa0\u202f\u3000"
-
-
-def folded(text: str) -> str:
-    """What two spellings share when only case, width or spacing differs."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+__all__ = ["Cells", "Table", "folded", "open_table"]
 
 
 class Cells:
-    """One column. `value`, `raw`, `trimmed` and `text` are SQL for a cell of the view `view`."""
+    """One column."""
 
     def __init__(self, table: "Table", name: str, stored: StoredColumn) -> None:
-        self.table, self.name = table, name
-        self.holds_numbers = stored.type_name.removeprefix("u") in _NUMBER_TYPES
-        self.holds_bools = stored.type_name == "boolean"
-        self.view, self.value = stored.view, stored.column
-        self.raw = f"{self.value}::VARCHAR"
-        self.trimmed = f"nfc_normalize(trim(coalesce({self.raw}, ''), {literal(_SPACES)}))"
+        self.table, self.name, self.stored = table, name, stored
+        self.may_be_index = False  # whether it stands where a frame's row labels are saved
+
+    @cached_property
+    def holds_numbers(self) -> bool:
+        """Whether its cells are numbers already, and not their spellings."""
+        return self.stored.numbers() is not None
 
     @property
-    def text(self) -> str:
-        """NULL for a gap."""
-        gaps = ["", *self.table.settings.missing, *(["nan"] if self.holds_numbers else [])]
-        listing = ", ".join(map(literal, gaps))
-        return f"(CASE WHEN {self.trimmed} NOT IN ({listing}) THEN {self.trimmed} END)"
-
-    def fetch(self, expression: str, where: str = "true") -> Array:
-        """An expression's value on each row, in order. It must never be NULL."""
-        sql = f"SELECT {expression} AS v FROM {self.view} WHERE {where}"
-        return np.asarray(self.table.connection.execute(sql).fetchnumpy()["v"])
-
-    def first(self, condition: str) -> str | None:
-        """The text of the first cell that meets a condition."""
-        found = self.table.query(f"SELECT {self.text} FROM {self.view} WHERE {condition} LIMIT 1")
-        return str(found[0][0]) if found else None
-
-    def count_distinct(self) -> int:
-        return int(self.fetch(f"count(DISTINCT {self.text})")[0])
-
-    def coded(self) -> tuple[list[str], Array]:
-        """The distinct texts, and each row's place among them, or -1 for a gap."""
-        distinct = f"SELECT DISTINCT {self.text} AS t FROM {self.view} WHERE t IS NOT NULL"
-        self.table.query(f"CREATE OR REPLACE TYPE texts AS ENUM ({distinct} ORDER BY t)")
-        texts: list[str] = self.table.query("SELECT enum_range(NULL::texts)")[0][0]
-        return texts, self.fetch(f"coalesce(enum_code({self.text}::texts)::INTEGER, -1)")
+    def holds_bools(self) -> bool:
+        return self.stored.holds_bools()
 
     def as_written(self) -> Array:
         """Each row's text, be it a gap or not."""
-        return self.fetch(self.trimmed)
+        texts = map(trimmed, chain.from_iterable(self.stored.texts()))
+        return np.fromiter(texts, object, self.table.rows)
+
+    def texts(self) -> Iterator[str]:
+        """Each text that is no gap, in the order of the rows. Repeats may be left out."""
+        missing = {"", *self.table.settings.missing}
+        distinct = chain.from_iterable(map(dict.fromkeys, self.stored.texts()))
+        return (text for text in map(trimmed, distinct) if text not in missing)
+
+    def mapped(self, value_of: Callable[[str], float]) -> Array:
+        """A number for each row's text, or NaN for a gap."""
+        missing, parts = {"", *self.table.settings.missing}, []
+        for texts in self.stored.texts():
+            known = {
+                raw: np.nan if (text := trimmed(raw)) in missing else value_of(text)
+                for raw in set(texts)
+            }
+            parts.append(np.fromiter(map(known.__getitem__, texts), np.float64, len(texts)))
+        return np.concatenate(parts)
+
+    def count_distinct(self) -> int:
+        return len(self.coded()[0])
+
+    def coded(self) -> tuple[list[str], Array]:
+        """The distinct texts in order, and each row's place among them, or -1 for a gap."""
+        seen: dict[str, int] = {}
+        parts = []
+        for texts in self.stored.texts():
+            for text in set(texts).difference(seen):
+                seen[text] = len(seen)
+            parts.append(np.fromiter(map(seen.__getitem__, texts), np.int32, len(texts)))
+        spellings = list(map(trimmed, seen))
+        distinct = sorted(self._without_gaps(set(spellings)))
+        places = {text: place for place, text in enumerate(distinct)}
+        codes = np.array([places.get(text, -1) for text in spellings], np.int32)
+        return distinct, codes[np.concatenate(parts)]
+
+    def _without_gaps(self, texts: set[str]) -> set[str]:
+        texts -= {"", *self.table.settings.missing}
+        if self.table.missing_numbers and self.holds_numbers:
+            texts -= {str(number) for number in self.table.missing_numbers}
+        return texts
 
     def describe(self, bad: Array) -> str:
         """Where the first of the `bad` rows is, and what it holds."""
         row = int(bad.argmax())
-        [(text,)] = self.table.query(f"SELECT {self.trimmed} FROM {self.view} LIMIT 1 OFFSET {row}")
+        text = trimmed(next(islice(chain.from_iterable(self.stored.texts()), row, None)))
         return f"{self.table.place(row)}, column {self.name!r}: {text[:60]!r}"
 
 
 class Table:
-    def __init__(self, title: str, store: Store, settings: Settings) -> None:
-        self.title, self.settings = title, settings
-        self.connection, self.layout = store.connection, store.layout
-        self.rows = int(self.query(f"SELECT count(*) FROM {store.columns[0].view}")[0][0])
-        if self.rows == 0:
-            raise DslcError(f"{title} has a header and no rows")
+    """`is_first` is true of the table that a model learns its columns from."""
+
+    def __init__(self, title: str, store: Store, settings: Settings, is_first: bool) -> None:
+        self.title, self.store, self.settings, self.is_first = title, store, settings, is_first
+        self.rows = store.rows
+        if self.rows == 0 or not store.names:
+            raise DslcError(f"{title} has {'a header and ' * bool(store.names)}no rows")
         self.shown_mark: str | None = None  # the decimal mark, once it has been looked for
+        self.units: dict[str, str] = {}  # by column, once looked for; empty for none
+        self.doubted: set[str] = set()  # the columns whose values have drawn a warning
         self.columns: list[Cells] = []
+        self.last_row: list[str] = []  # of a text file
         self._by_folded_name: dict[str, list[Cells]] = {}
-        for number, stored in enumerate(store.columns, 1):
-            name = unicodedata.normalize("NFC", stored.name.strip())
-            cells = Cells(self, name or f"column {number}", stored)
+        for place, (written, stored) in enumerate(zip(store.names, store.columns, strict=True)):
+            name = unicodedata.normalize("NFC", written.strip())
+            cells = Cells(self, name or f"column {place + 1}", stored)
+            is_unnamed_first = not (name or self.columns) and settings.header is not False
+            cells.may_be_index = is_unnamed_first or written in store.index_names
             # Spreadsheets often save columns that have neither a name nor a value.
-            if name or cells.first(f"{cells.text} IS NOT NULL") is not None:
+            if name or not any(store.names) or any(cells.texts()):
                 self.columns.append(cells)
+                self.last_row += map(trimmed, store.last_row[place : place + 1])
                 self._by_folded_name.setdefault(folded(cells.name), []).append(cells)
 
-    def query(self, sql: str) -> list[Any]:
-        return self.connection.execute(sql).fetchall()
+    @cached_property
+    def missing_numbers(self) -> list[float]:
+        """The spellings of a gap that are numbers, such as -999."""
+        numbers = []
+        for spelling in self.settings.missing:
+            with suppress(ValueError):
+                numbers.append(float(spelling))
+        return [number for number in numbers if number == number]
+
+    @property
+    def found_settings(self) -> Settings:
+        """The settings, with the units that the cells have shown."""
+        return replace(self.settings, units={name: u for name, u in self.units.items() if u})
 
     def matching(self, name: str) -> Sequence[Cells]:
         alike = self._by_folded_name.get(folded(name), [])
@@ -117,27 +144,63 @@ class Table:
             raise DslcError(f"{self.title} has the columns {listed(names)}; rename all but one")
         return found[0]
 
-    def last_row(self) -> list[str]:
-        """A trimmed text for each column."""
-        texts: list[str] = []
-        for view, band in groupby(self.columns, lambda cells: cells.view):
-            listing = ", ".join(cells.trimmed for cells in band)
-            last = f"(FROM {view} LIMIT 1 OFFSET {self.rows - 1})"
-            texts += self.query(f"SELECT {listing} FROM {last}")[0]
-        return texts
-
     def place(self, row: int) -> str:
-        if self.layout:
-            return f"{self.title}, line {self.layout.line_of(row)}"
+        if self.store.lines:
+            return f"{self.title}, line {self.store.lines[row]}"
         return f"{self.title}, row {row + 1}"
 
 
 @contextmanager
-def open_table(source: Source, settings: Settings) -> Iterator[Table]:
-    """A CSV, TSV or Parquet file, or a data frame."""
+def open_table(
+    source: Source, settings: Settings, fitted: Preprocessing | None = None, new_rows: bool = False
+) -> Iterator[Table]:
+    """A CSV, TSV or Parquet file, or a data frame.
+
+    With `fitted`, a cell means what it meant in training. `new_rows` are to be predicted on.
+    """
     title = str(source) if is_path(source) else "the data frame"
-    try:
-        with open_store(source, settings) as store:
-            yield Table(title, store, settings)
-    except duckdb.Error as error:
-        raise DslcError(f"cannot read {title}: {str(error).splitlines()[0]}") from error
+    suffix = Path(source).suffix.lower() if is_path(source) else None
+    if suffix in (".xls", ".xlsx", ".ods"):
+        raise DslcError(f"{source} is a workbook; save its sheet as CSV")
+    if fitted and fitted.table:
+        settings = replace(settings, units={**settings.units, **fitted.table.units})
+    with ExitStack() as stack:
+        if (store := None if suffix is not None else store_frame(source)) is None:
+            spool = stack.enter_context(closing(Spool()))
+            if suffix in (None, ".parquet"):
+                from dslc_runtime.data.tables.parquet import open_with_duckdb  # slow to import
+
+                store = stack.enter_context(open_with_duckdb(source, title, spool))
+            else:
+                layout = find_layout(Path(source), settings, _expected_names(settings, fitted))
+                store = store_text(layout, _places_matter(settings, new_rows), spool)
+        if new_rows and fitted and settings.header is False:
+            store = _with_trained_places(store, fitted, title)
+        yield Table(title, store, settings, is_first=fitted is None)
+
+
+def _places_matter(settings: Settings, new_rows: bool) -> bool:
+    """Whether a row is known by its place alone, so that an empty one must keep its place."""
+    return not (settings.time_column or settings.group_column) if settings.window else new_rows
+
+
+def _expected_names(settings: Settings, fitted: Preprocessing | None) -> list[str]:
+    if fitted:
+        return [column.name for each in fitted.inputs.values() for column in each.columns]
+    lists = ([each] if isinstance(each, str) else each for each in settings.columns.values())
+    return list(chain.from_iterable(lists))
+
+
+def _with_trained_places(store: Store, fitted: Preprocessing, title: str) -> Store:
+    """Columns that have no names are the training table's, with or without its targets."""
+    width, targets = fitted.table_width, fitted.target.columns if fitted.target else ()
+    if any(store.names) or width in (None, len(store.names)):
+        return store
+    names = [f"column {place + 1}" for place in range(width or 0)]
+    names = [name for name in names if name not in targets]
+    if len(names) != len(store.names):
+        raise DslcError(
+            f"{title} has {len(store.names)} columns; with no header, it needs the {width} of the "
+            f"training table, or the {len(names)} that are not its target"
+        )
+    return replace(store, names=names)
