@@ -16,11 +16,13 @@ from dslc_runtime.cluster import part_of
 from tests.training.support import (
     COMMAND,
     REFERENCE,
+    ROOT,
     UNIFORM,
     command,
     generated,
     mlp,
     process,
+    regression,
     save,
     weights_in,
 )
@@ -159,6 +161,69 @@ def test_after_a_rank_dies_the_job_ends_and_resumes_on_fewer(tmp_path):
     command(*run, "--out", "whole").succeeded()
     for name, values in weights_in(tmp_path / "whole").items():
         np.testing.assert_allclose(weights_in(tmp_path / "cut")[name], values, 1e-9)
+
+
+PROGRAM = """
+import os, dslc
+from tests.training.support import load, mlp, regression
+
+rank, model, rows = int(os.environ["PMI_RANK"]), load(mlp()), regression()
+"""
+CAUGHT = """
+spoilt = rows | {"x": rows["x"][:, :4]} if rank == 1 else rows
+for data, out in ((rows, "taken"), (spoilt, None)):
+    try:
+        model.fit(data, out=out)
+    except dslc.DslcError as error:
+        with open(f"errors{rank}", "a") as errors:
+            print(error, file=errors)
+model.fit(rows, out="free")
+"""
+
+
+def program(text):
+    Path("taken").mkdir()
+    Path("taken/spec.json").write_text("mine")
+    folders = os.pathsep.join([str(ROOT), *sys.path])
+    env = os.environ | {"PYTHONPATH": folders, "MPIEXEC_TIMEOUT": "60"}
+    return process(*launcher(2), sys.executable, "-c", PROGRAM + text, env=env)
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("model.fit(rows, out='taken')", "would replace spec.json"),
+        ("model.fit(rows); model.fit(rows if rank == 0 else 1 / 0)", "ZeroDivisionError"),
+    ],
+    ids=["in dslc on the leader", "in the program on another rank"],
+)
+def test_an_error_on_one_rank_ends_a_program(text, words):
+    ended = program(text)
+    assert ended.status == 1 and words in ended.err and "TIMED OUT" not in ended.out
+
+
+@needs_mpi
+def test_every_rank_may_catch_the_error_of_one_and_go_on():
+    program(CAUGHT).succeeded()
+    errors = Path("errors0").read_text()
+    assert errors == Path("errors1").read_text()
+    assert "would replace spec.json" in errors and "'x'" in errors
+    assert Path("free/weights.safetensors").exists()
+
+
+@needs_mpi
+def test_ranks_name_the_layer_of_a_gradient_that_one_of_them_spoils(tmp_path):
+    layers = [
+        {"name": "first", "kind": "linear", "out_features": 3, "bias": False},
+        {"name": "length", "kind": "formula", "formula": "sqrt(first * first)"},
+    ]
+    rows = regression(32)
+    rows["x"][23] = 0  # of the third batch, the second rank's last row
+    np.savez("rows.npz", **rows)
+    training = {"steps": 9, "shuffle": False, "checkpoint_every": 2}
+    spec = save(mlp(layers=layers, training=training, data={"train": "rows.npz"}), tmp_path)
+    job(2, "--run", spec, *REFERENCE).failed("a gradient is not finite at step 2", "'length'")
 
 
 def test_a_launcher_without_the_extra_stops_at_once(tmp_path):
