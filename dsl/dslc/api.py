@@ -1,7 +1,7 @@
 """The Python API."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from dslc.driver.inference import Backend, Inference
 from dslc.driver.open_sizes import bind_example
 from dslc.driver.opening import ModelLike, job_for, open_source
 from dslc.driver.sources import Source, SpecSource
+from dslc.spec.document import Document
+from dslc.spec.loading import spec_of
 from dslc_runtime import data, predictor, run_folder
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
@@ -27,7 +29,10 @@ __all__ = ["Model", "Result", "load"]
 
 PathLike = str | os.PathLike[str]
 Rows = Any
-"""An array, a data frame or a file's path; or a dict that has one of those for each entry."""
+"""An array, a data frame or a file's path; or a dict that has one of those for each entry.
+
+To predict, also a table's row as a dict, a list of such dicts, or a dict of its columns.
+"""
 
 
 def load(
@@ -58,6 +63,15 @@ class Model:
         self._engines: dict[object, tuple[Inference, Engine]] = {}  # by the shapes of a row
         # An engine serves one call at a time. Training has its own, so predictions go on meanwhile.
         self._fitting, self._serving = Lock(), Lock()
+
+    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
+        """A copy has the weights and the preprocessing, but no data and no compiled programs."""
+        source = self._source
+        if not isinstance(source, SpecSource):
+            return Model, (source, self._backend)
+        is_in_a_file = isinstance(source.weights, Path) or source.spec.weights is not None
+        weights = bind_example(source).read_weights() if is_in_a_file else source.weights
+        return _unpickled, (source.spec.document, weights, source.fitted, self._backend)
 
     def fit(
         self,
@@ -113,7 +127,7 @@ class Model:
     def _predict(self, inputs: Rows) -> tuple[dict[str, Array], Inference, data.Split]:
         with self._serving.held():
             source, engines = self._source, self._engines
-        sources = dict(inputs) if isinstance(inputs, Mapping) else {None: inputs}
+        sources = data.sources_of(inputs, source.preprocessing)
         given = data.read_inputs(source.preprocessing, sources, source.inputs, keep=())
         shapes = tuple(entry.shape[entry.batched :] for entry in given.entries.values())
         key = (shapes, *(given.stored(name).tobytes() for name in source.static_inputs))
@@ -164,6 +178,15 @@ class Model:
         if not isinstance(self._source, SpecSource):
             raise DslcError(f"an ONNX model only predicts, and cannot be {purpose}")
         return self._source
+
+
+def _unpickled(
+    document: Document,
+    weights: Mapping[str, Array] | None,
+    fitted: data.Preprocessing | None,
+    backend: Backend,
+) -> Model:
+    return Model(SpecSource(spec_of(document), weights, fitted), backend)
 
 
 def _anchored(rows: Rows) -> Rows:

@@ -31,6 +31,10 @@ def read_spec(source: SpecLike, overrides: Sequence[str] = (), is_stored: bool =
         document = Document.of(source, overrides)
     else:
         document = Document.read(Path(source), overrides, room=8 if is_stored else 1)
+    return spec_of(document)
+
+
+def spec_of(document: Document) -> Spec:
     version = document.root.get("schema_version")
     if type(version) is not int or version not in _READERS:
         fault = "this key is required" if version is None else f"{version!r:.40} is not known"

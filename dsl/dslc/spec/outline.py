@@ -20,6 +20,9 @@ class Outline:
         self._lines: dict[JsonPath, int] = {}
         self._unread = _places(text)
 
+    def __reduce__(self) -> tuple[type["Outline"], tuple[str]]:
+        return Outline, (self._text,)
+
     def __contains__(self, path: JsonPath) -> bool:
         while path not in self._lines and (place := next(self._unread, None)):
             self._lines.setdefault(place.path, place.line)

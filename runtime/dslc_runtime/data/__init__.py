@@ -1,6 +1,7 @@
 """Reading, splitting and preprocessing data, and writing predictions."""
 
 from dslc_runtime.data.dataset import Dataset
+from dslc_runtime.data.dict_rows import sources_of
 from dslc_runtime.data.loading import load
 from dslc_runtime.data.new_rows import parse_input_arguments, read_inputs
 from dslc_runtime.data.predictions import decode_predictions, likeliest_classes, write_predictions
@@ -23,5 +24,6 @@ __all__ = [
     "load",
     "parse_input_arguments",
     "read_inputs",
+    "sources_of",
     "write_predictions",
 ]

@@ -1,7 +1,8 @@
 """What was learnt of one column of a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from dslc_runtime.data.target import SeriesStatistics
 
@@ -19,6 +20,10 @@ class Column:
     constant: Sequence[float] = ()  # what is stored for every row, if training saw one value
     limits: Sequence[float] = ()  # the lowest and the highest in training, of numbers or days
     by_series: SeriesStatistics | None = None  # `fill` and `limits` are in the units that it gives
+
+    @cached_property
+    def places(self) -> Mapping[str, int]:
+        return {value: place for place, value in enumerate(self.values)}
 
     @property
     def features(self) -> int:

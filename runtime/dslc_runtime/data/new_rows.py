@@ -15,6 +15,7 @@ from dslc_runtime.data.shapes import checked_numbers, fit_shape, fitted_shape
 from dslc_runtime.data.sources import as_array, is_path, is_table
 from dslc_runtime.data.split import Entry, Scaling, Split
 from dslc_runtime.data.storage import stored_as
+from dslc_runtime.data.tables.few_rows import encode_few_rows
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, did_you_mean, listed
 
@@ -123,6 +124,9 @@ def _read(
     preprocessing: Preprocessing, source: Source, inputs: list[PreparedInput], keep: Sequence[str]
 ) -> NewRows:
     names = [each.declared.name for each in inputs]
+    if not keep and (arrays := encode_few_rows(source, preprocessing, inputs)):
+        rows = zip(names, inputs, strict=True)
+        return NewRows(arrays, expansions={name: each.row_expansion for name, each in rows})
     path = Path(source) if is_path(source) else None
     if path and not path.exists():
         raise DslcError(f"{path}: no such file or folder")
@@ -137,7 +141,7 @@ def _read(
         return NewRows(dict(zip(names, found, strict=True)))
     is_text = path is not None and preprocessing.alphabet is not None and is_table(path)
     if is_table(source) and not is_text:
-        from dslc_runtime.data.tables.new_rows import read_new_table  # DuckDB is slow to import
+        from dslc_runtime.data.tables.new_rows import read_new_table  # only tables need it
 
         return NewRows(*read_new_table(path or source, preprocessing, inputs, keep))
     if len(inputs) > 1:

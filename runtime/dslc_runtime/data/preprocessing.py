@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dslc_runtime.data.column import Column
-from dslc_runtime.data.expansion import OneHots
+from dslc_runtime.data.expansion import Expansion, OneHots
 from dslc_runtime.data.ranges import UsualRange
 from dslc_runtime.data.request import Input, Settings
 from dslc_runtime.data.scaling import feature_axis, fixed_scaling
@@ -55,6 +55,12 @@ class PreparedInput:
             codes += range(each.features) if is_category else [-1] * each.features
             start += each.stored_width
         return OneHots(np.array(columns, np.int32), np.array(codes, np.int32))
+
+    @cached_property
+    def row_expansion(self) -> Expansion:
+        """From what is stored of one row of a table to its features."""
+        features = sum(each.features for each in self.columns)
+        return Expansion((features,), np.dtype(self.dtype), one_hots=self.one_hots)
 
     @cached_property
     def usual_range(self) -> UsualRange | None:

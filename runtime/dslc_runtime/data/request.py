@@ -1,7 +1,9 @@
 """What a spec asks of its data, as plain values that an emitted project can spell out."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from dslc_runtime.problems import JsonPath
@@ -80,6 +82,15 @@ class Settings:
     window: Mapping[str, int] | None = None
     scale_by_group: bool | None = None  # None does so where the series differ in size
     keep_columns: Sequence[str] = ()
+
+    @cached_property
+    def missing_numbers(self) -> list[float]:
+        """The spellings of a gap that are numbers, such as -999."""
+        numbers = []
+        for spelling in self.missing:
+            with suppress(ValueError):
+                numbers.append(float(spelling))
+        return [number for number in numbers if number == number]
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ class Entry:
         return self.expansion.dtype if self.expansion else self.values.dtype
 
     def reshaped(self, shape: tuple[int, ...]) -> "Entry":
+        if shape == self.shape:
+            return self
         if self.expansion is None:
             return replace(self, values=self.values.reshape(shape))
         return replace(self, expansion=replace(self.expansion, shape=shape[1:]))

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from dslc_runtime.data.dict_rows import DictRows
+from dslc_runtime.data.messages import warn
 from dslc_runtime.data.request import Source
 from dslc_runtime.data.tables.store import Store
 from dslc_runtime.engine import Array
@@ -49,6 +51,9 @@ class ValueColumn:
 
 def store_frame(frame: Source) -> Store | None:
     """None for a kind of frame that does not hand out its columns as pandas or Polars do."""
+    if isinstance(frame, DictRows):
+        loads = (cache(partial(_values_by_key, frame, key)) for key in frame.columns)
+        return Store(list(map(str, frame.columns)), list(map(ValueColumn, loads)), frame.count)
     if hasattr(frame, "get_columns"):
         series = frame.get_columns()
     elif hasattr(frame, "items"):
@@ -72,6 +77,12 @@ def text_of(value: Any) -> str:
     if isinstance(value, datetime) and value.tzinfo:
         return f"{value.astimezone(UTC).replace(tzinfo=None)}+00"
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def _values_by_key(rows: DictRows, key: Any) -> Values:
+    if key in rows.lacking:
+        warn(f"row {rows.lacking[key] + 1} has no key {key!r}; a key that is absent is a gap")
+    return _values_of(rows.columns[key])
 
 
 def _values_of(series: Any) -> Values:

@@ -35,7 +35,7 @@ def read_numbers(cells: Cells) -> Array:
     values = _parsed(cells) if own is None else own.astype(np.float64)
     if own is not None and (is_text := np.isinf(values)).any():
         values[is_text] = _parsed(cells)[is_text]
-    for number in cells.table.missing_numbers:
+    for number in cells.table.settings.missing_numbers:
         # A fraction may have been through float32 on its way, whatever holds it now.
         dtypes = [np.float32] * (number % 1 != 0) + ([] if own is None else [own.dtype.type])
         with np.errstate(over="ignore"):

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dslc_runtime.data.dict_rows import DictRows
 from dslc_runtime.data.preprocessing import Preprocessing
 from dslc_runtime.data.request import Settings, Source
 from dslc_runtime.data.sources import is_path
@@ -80,8 +81,8 @@ class Cells:
 
     def _without_gaps(self, texts: set[str]) -> set[str]:
         texts -= {"", *self.table.settings.missing}
-        if self.table.missing_numbers and self.holds_numbers:
-            texts -= {str(number) for number in self.table.missing_numbers}
+        if self.table.settings.missing_numbers and self.holds_numbers:
+            texts -= {str(number) for number in self.table.settings.missing_numbers}
         return texts
 
     def describe(self, bad: Array) -> str:
@@ -116,15 +117,6 @@ class Table:
                 self.last_row += map(trimmed, store.last_row[place : place + 1])
                 self._by_folded_name.setdefault(folded(cells.name), []).append(cells)
 
-    @cached_property
-    def missing_numbers(self) -> list[float]:
-        """The spellings of a gap that are numbers, such as -999."""
-        numbers = []
-        for spelling in self.settings.missing:
-            with suppress(ValueError):
-                numbers.append(float(spelling))
-        return [number for number in numbers if number == number]
-
     @property
     def found_settings(self) -> Settings:
         """The settings, with the units that the cells have shown."""
@@ -158,7 +150,8 @@ def open_table(
 
     With `fitted`, a cell means what it meant in training. `new_rows` are to be predicted on.
     """
-    title = str(source) if is_path(source) else "the data frame"
+    in_memory = "the input" if isinstance(source, DictRows) else "the data frame"
+    title = str(source) if is_path(source) else in_memory
     suffix = Path(source).suffix.lower() if is_path(source) else None
     if suffix in (".xls", ".xlsx", ".ods"):
         raise DslcError(f"{source} is a workbook; save its sheet as CSV")
