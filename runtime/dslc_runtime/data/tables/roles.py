@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from dslc_runtime.data.request import TARGET, Request
+from dslc_runtime.data.tables.guessing import guess_type
 from dslc_runtime.data.tables.table import Table
 from dslc_runtime.errors import did_you_mean, listed
 from dslc_runtime.problems import Findings, Problem, SpecError
@@ -21,7 +22,7 @@ class Roles:
 
 def assign_roles(table: Table, request: Request) -> Roles:
     settings = request.settings
-    types, series = {}, set()
+    types, series, kept = {}, set(), set()
     with Findings() as findings:
         columns = _named_columns(table, request, findings)
         for name, kind in settings.column_types.items():
@@ -29,7 +30,7 @@ def assign_roles(table: Table, request: Request) -> Roles:
                 types[table.column(name).name] = kind
         for index, name in enumerate(settings.keep_columns):
             with findings.within("data", "keep_columns", index):
-                table.column(name)
+                kept.add(table.column(name).name)
         for key in ("time_column", "group_column"):
             with findings.within("data", key):
                 if name := getattr(settings, key):
@@ -41,6 +42,7 @@ def assign_roles(table: Table, request: Request) -> Roles:
     if unassigned:
         shared = set(columns.get(TARGET, []) if settings.window else ())
         taken = (named - shared) | (series - set(types))
+        taken |= {name for name in kept - set(types) - shared if _names_rows(table, name)}
         rest = (cells.name for cells in table.columns if cells.name not in taken)
         # Looking each up refuses two columns of one name.
         columns[unassigned[0]] = [table.column(n).name for n in rest if types.get(n) != "ignore"]
@@ -48,6 +50,11 @@ def assign_roles(table: Table, request: Request) -> Roles:
     if problems := list(_conflicts(table, request, roles, named, series)):
         raise SpecError(problems)
     return roles
+
+
+def _names_rows(table: Table, name: str) -> bool:
+    """Such a column would be refused as a feature, so keeping it says what it is for."""
+    return guess_type(table.column(name)).look in ("id", "index", "text")
 
 
 def _named_columns(table: Table, request: Request, findings: Findings) -> dict[str, list[str]]:
