@@ -94,7 +94,7 @@ def _gaps_filled(x: Node, columns: Sequence[Column]) -> Node:
     ]
     if len(fills) != x.shape[-1]:
         return x
-    is_read = [not column.constant for column in columns for _ in range(column.features)]
+    is_read = [each for column in columns for each in column.has_effect]
     is_known = ops.equal(x, x)
     if not all(is_read):
         is_known &= ops.constant(is_read, np.bool_)

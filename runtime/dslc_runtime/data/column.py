@@ -20,6 +20,7 @@ class Column:
     constant: Sequence[float] = ()  # what is stored for every row, if training saw one value
     limits: Sequence[float] = ()  # the lowest and the highest in training, of numbers or days
     by_series: SeriesStatistics | None = None  # `fill` and `limits` are in the units that it gives
+    fixed: Sequence[int] = ()  # a date's features that never varied in training, and stay at `fill`
 
     @cached_property
     def places(self) -> Mapping[str, int]:
@@ -28,6 +29,11 @@ class Column:
     @property
     def features(self) -> int:
         return len(self.values) if self.kind == "category" else self.stored_width
+
+    @property
+    def has_effect(self) -> list[bool]:
+        """For each feature. Nothing was learnt of one that was constant."""
+        return [not (self.constant or n in self.fixed) for n in range(self.features)]
 
     @property
     def stored_width(self) -> int:

@@ -20,6 +20,7 @@ from dslc_runtime.errors import DslcError, listed
 # Beyond this ratio of mean to deviation, float32 keeps under three digits of the variation.
 _LARGEST_OFFSET = 1e4
 _FLOAT32_RANGE = (1e-30, 1e30)
+_CYCLE_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,9 @@ def fit_column(
     else:
         low, high = float(known[:, 0].min()), float(known[:, 0].max())
         column = replace(column, fill=fill, limits=[low, high], wide=_needs_float64(known[:, 0]))
+        # Daily rows show nothing of the day's cycle, nor weekly ones of the week's.
+        still = np.flatnonzero(np.ptp(known[:, 1:], axis=0) < _CYCLE_ROUNDING) + 1
+        column = replace(column, fixed=still.tolist())
     return column, _stored_numbers(cells, column, values, dtype, windowing)
 
 
@@ -191,4 +195,5 @@ def _stored_numbers(
         else:
             values = timeline.arranged(values, np.nan)
     features = _features(column, values)
-    return np.where(np.isnan(features), column.fill, features).astype(dtype)
+    is_known = ~np.isnan(features) & column.has_effect
+    return np.where(is_known, features, column.fill).astype(dtype)

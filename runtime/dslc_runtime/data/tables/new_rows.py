@@ -79,10 +79,8 @@ def _windows(table: Table, timeline: Timeline) -> Windows:
     if len(starts) == 0:
         raise DslcError(f"{table.title}: a prediction needs {length} rows of one series")
     if short := without_windows(timeline, starts):
-        warn(
-            f"{table.title}: {len(short)} groups have under {length} rows, and no prediction: "
-            f"{listed(short)}"
-        )
+        count = "1 group has" if len(short) == 1 else f"{len(short):,} groups have"
+        warn(f"{table.title}: {count} under {length} rows, and no prediction: {listed(short)}")
     return Windows(starts, length)
 
 

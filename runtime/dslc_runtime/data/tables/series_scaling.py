@@ -11,8 +11,9 @@ from dslc_runtime.data.tables.timeline import Timeline
 from dslc_runtime.data.target import SeriesStatistics, Target
 from dslc_runtime.engine import Array
 
-# On one scale, a series that varies this many times less than all do together is forecast badly.
-_LARGEST_RATIO = 2.0
+# On one scale, a series is forecast badly once it varies about 5 times less than all do together.
+# Until then one scale is kept, as it needs no names: such a model takes arrays, and exports.
+_LARGEST_RATIO = 4.0
 
 
 @dataclass(frozen=True)
