@@ -2,6 +2,7 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from dslc_runtime.data import (
@@ -13,7 +14,8 @@ from dslc_runtime.data import (
 )
 from dslc_runtime.data.target import Target
 from dslc_runtime.errors import DslcError
-from tests.data.helpers import features, write
+from tests.data.helpers import features, small_spec, write
+from tests.training.support import load
 
 
 def written(tmp_path, output, target):
@@ -105,3 +107,37 @@ def test_an_input_that_takes_any_values_takes_nan_infinities_and_empty_axes(tmp_
             read_inputs(strict, {None: source}, ["x"])
     with pytest.raises(DslcError, match="not a valid float32"):
         read_inputs(free, {None: [[1e300]]}, ["x"])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_long_csv_loses_no_row_and_no_digit(tmp_path, dtype):
+    random = np.random.default_rng(0)
+    values = (random.normal(size=(301, 900)) * 10.0 ** random.integers(-30, 30, 900)).astype(dtype)
+    values[7, :3] = np.nan, np.inf, -np.inf
+    labels = {"id": np.arange(301).astype(str)}
+    write_predictions({"y": values}, Preprocessing({}), tmp_path / "out.csv", labels)
+    found = np.loadtxt(tmp_path / "out.csv", dtype, delimiter=",", skiprows=1)
+    np.testing.assert_array_equal(found, np.column_stack([values, np.arange(301)]))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.Series([30, -5, 4]),
+        pd.Series([30, -5, 4], dtype="Int8"),
+        pd.Series([30, -5, 4], dtype="category"),
+        pd.Series([30, -5, 4], dtype=object),
+        pd.Series([2**60 + 1, 2**60, 0]),
+        pd.Series([0.5, 2.0, -1.0]),
+        pd.Series([True, False, True]),
+        pd.Series(["007", "12", "5"]),
+    ],
+)
+def test_classes_come_back_as_the_frame_had_them(tmp_path, labels):
+    table = pd.concat([pd.DataFrame({"a": list("xyz"), "target": labels})] * 4)
+    model = load(small_spec(width="classes", loss={"kind": "cross_entropy"}))
+    model.fit(table)
+    model.save(tmp_path / "run")
+    for each in (model, load(tmp_path / "run")):
+        found = each.classify(table[:3]).tolist()
+        assert (found, type(found[0])) == (labels.tolist(), type(labels.tolist()[0]))
