@@ -71,6 +71,19 @@ def test_true_divergence_names_the_rate(rate, dtype):
     assert "lower optimizer.learning_rate" in failure(spec, regression())
 
 
+@pytest.mark.parametrize(
+    ("layers", "value", "words"),
+    [
+        ([formula("log(x)"), LAST], -1, "before any update"),
+        ([UNBIASED, formula("sqrt(first * first)")], 0, "a gradient or an update is not finite"),
+    ],
+)
+def test_without_the_graph_as_in_an_emitted_project(layers, value, words, monkeypatch):
+    monkeypatch.setattr("dslc.driver.job.Job._find_fault", None)
+    message = failure(mlp(layers=layers), with_row(0, value))
+    assert words in message and "step 0" in message and "learning_rate" not in message
+
+
 def test_a_trace_shows_the_step_before_the_weights_were_spoilt(tmp_path):
     values = {"x": [[0] * 5, [1] * 5], "target": [[1] * 3] * 2}
     data = {"train": {name: {"kind": "inline", "values": x} for name, x in values.items()}}
