@@ -19,6 +19,7 @@ class Timed:
     seconds: float
     megabytes: float  # at the peak
     output: str
+    busy: float  # seconds on the processor
 
 
 def dslc_command(spec, threads, *settings):
@@ -47,4 +48,5 @@ def timed(command, threads, **variables):
         if status:
             errors.seek(0)
             raise SystemExit(f"{' '.join(command)} has failed:\n{errors.read()}")
-    return Timed(first_line, seconds, usage.ru_maxrss * 1024 / 1e6, "".join(lines))
+    busy = usage.ru_utime + usage.ru_stime
+    return Timed(first_line, seconds, usage.ru_maxrss * 1024 / 1e6, "".join(lines), busy)

@@ -68,6 +68,7 @@ def memory():
 
 
 def history():
+    """In processor time, since the wait for the disk varies far more than the work."""
     print("| Steps, each logged | A checkpoint every 100, s | Only at the end, s |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         path = saved(folder, 3)
@@ -77,7 +78,7 @@ def history():
                 warm(dslc_command(path, 1, *settings, f"training.checkpoint_every={every}"))
                 for every in (100, steps)
             )
-            print(f"| {steps:,} | {often.seconds:.1f} | {once.seconds:.1f} |", flush=True)
+            print(f"| {steps:,} | {often.busy:.1f} | {once.busy:.1f} |", flush=True)
 
 
 def folds():
