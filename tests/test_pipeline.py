@@ -8,6 +8,7 @@ import pytest
 from dslc import pipeline
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
+from tests.targets.running import generated
 
 NOISE = {"kind": "normal_seeded"}
 
@@ -36,8 +37,8 @@ def kernels(spec):
 
 
 @pytest.mark.parametrize("layer", [{"kind": "lstm", "hidden_size": 8}, {"kind": "mamba"}])
-def test_a_longer_sequence_needs_no_more_kernels(layer):
-    assert kernels(spec([8, 6], [layer])) == kernels(spec([1024, 6], [layer]))
+def test_a_longer_sequence_adds_only_the_kernels_of_long_sums(layer):
+    assert kernels(spec([1024, 6], [layer])) <= 1.3 * kernels(spec([8, 6], [layer]))
 
 
 def test_thirty_equal_blocks_need_hardly_more_kernels_than_one():
@@ -59,7 +60,7 @@ def test_thirty_equal_blocks_need_hardly_more_kernels_than_one():
 def test_the_rate_the_seed_and_the_length_of_a_run_are_not_compiled_in():
     model = spec([5], [{"kind": "linear", "out_features": 3}, {"kind": "dropout"}])
     others = "optimizer.learning_rate=0.5", "training.seed=7", "training.steps=99", "data.rows=40"
-    first, second = (pipeline.generate({"step": step(model, *x)}, "cpu") for x in ((), others))
+    first, second = (generated(step(model, *x)) for x in ((), others))
     assert first == second
 
 

@@ -1,13 +1,14 @@
 """The compiler's stages in order: from a graph to source, and from source to an engine."""
 
 import importlib
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from importlib.metadata import entry_points
 from typing import Any
 
 from dslc.emit.importing import import_sources
-from dslc.emit.source import CONSTANTS_FILE, Sources, print_sources
+from dslc.emit.source import CONSTANTS_FILE, print_sources
 from dslc.ir import Graph
 from dslc.ir.primitives.indexing import only_gathered
 from dslc.ir.text import format_graph
@@ -23,51 +24,67 @@ from dslc.passes.layout import assign_layouts
 from dslc.passes.memory_planning import Plan, plan_memory
 from dslc.passes.shape_inference import infer_shapes
 from dslc.reference import ReferenceEngine
+from dslc.sizes import Variant, Variants
+from dslc.targets.cpu import CpuTarget
 from dslc.targets.target import Target
-from dslc_runtime.engine import Engine
+from dslc_runtime.engine import Call, Engine, as_call
 from dslc_runtime.errors import DslcError
 from dslc_runtime.files import tensor_bytes
 from dslc_runtime.program import Program as Runnable
+from dslc_runtime.program import loader
 
-GRAPH_PASSES: dict[str, Callable[[Graph], Graph]] = {
-    "canonicalize": canonicalize,
-    "shape_inference": infer_shapes,
-    "constant_folding": fold_constants,
-    "common_subexpressions": eliminate_common_subexpressions,
-    "dead_code": eliminate_dead_code,
-    "layout": assign_layouts,
-    "fusion": fuse,
-}
-PASS_NAMES = (*GRAPH_PASSES, "memory_planning", "lowering")
+Pass = Callable[[Graph], Graph]
+
+LAST_PASSES = ("memory_planning", "lowering")
 TARGETS = {"cpu": "dslc.targets.cpu.CpuTarget", "cuda": "dslc.targets.cuda.CudaTarget"}
 
 
+def graph_passes(target: Target) -> dict[str, Pass]:
+    return {
+        "canonicalize": canonicalize,
+        "shape_inference": infer_shapes,
+        "constant_folding": fold_constants,
+        "common_subexpressions": eliminate_common_subexpressions,
+        "dead_code": eliminate_dead_code,
+        "layout": partial(assign_layouts, costs=target.sum_costs),
+        "fusion": fuse,
+    }
+
+
 @cache
-def _graph_passes() -> dict[str, Callable[[Graph], Graph]]:
-    """Other packages' passes come first, where the graph is as the layers built it."""
+def _plugin_passes() -> dict[str, Pass]:
     plugins = sorted(entry_points(group="dslc.passes"), key=lambda plugin: plugin.name)
-    return {plugin.name: plugin.load() for plugin in plugins} | GRAPH_PASSES
+    return {plugin.name: plugin.load() for plugin in plugins}
 
 
-def optimize(graph: Graph, after: str | None = None) -> Graph:
-    """The graph after one pass, or after all."""
-    known = [*_graph_passes(), *PASS_NAMES[len(GRAPH_PASSES) :]]
+CPU = CpuTarget()
+PASS_NAMES = (*graph_passes(CPU), *LAST_PASSES)
+
+
+def optimize(graph: Graph, after: str | None = None, target: Target = CPU) -> Graph:
+    """The graph after one pass, or after all.
+
+    Other packages' passes come first, where the graph is as the layers built it.
+    """
+    passes = _plugin_passes() | graph_passes(target)
+    known = [*passes, *LAST_PASSES]
     if after is not None and after not in known:
         raise DslcError(f"there is no pass {after!r}; the passes are {', '.join(known)}")
-    for name, run in _graph_passes().items():
+    for name, run in passes.items():
         graph = run(graph)
         if name == after:
             break
     return graph
 
 
-def plan(graph: Graph) -> Plan:
-    return plan_memory(optimize(graph), state=graph.inputs.keys() & graph.outputs.keys())
+def plan(graph: Graph, target: Target = CPU) -> Plan:
+    state = graph.inputs.keys() & graph.outputs.keys()
+    return plan_memory(optimize(graph, target=target), state)
 
 
-def compile_graph(graph: Graph) -> Program:
+def compile_graph(graph: Graph, target: Target = CPU) -> Program:
     gathered = (name for name, x in graph.inputs.items() if only_gathered(graph, x))
-    return lower(plan(graph), frozenset(gathered))
+    return lower(plan(graph, target), frozenset(gathered))
 
 
 def dump_ir(graph: Graph, after: str | None = None) -> str:
@@ -94,13 +111,28 @@ def _target(backend: str, tf32: bool) -> Target:
     return target
 
 
-def _sources(graphs: Mapping[str, Graph], target: Target) -> Sources:
-    return print_sources({n: target.adapt(compile_graph(g)) for n, g in graphs.items()}, target)
+def _compiler(build: Callable[[str], Graph], target: Target) -> Callable[[Call], Variant[Program]]:
+    """Compiles a program for the sizes of a call, unless one that it has made covers them."""
+
+    @cache
+    def variants(name: str) -> Variants[Program]:
+        return Variants(
+            lambda: target.adapt(compile_graph(build(name), target)), fixed=not target.takes_sizes
+        )
+
+    return lambda call: variants(call.name).covering(dict(call.sizes))
 
 
-def generate(graphs: Mapping[str, Graph], backend: str, tf32: bool = False) -> dict[str, bytes]:
-    """The files that hold these programs in an emitted project."""
-    sources = _sources(graphs, _target(backend, tf32))
+def generate(
+    build: Callable[[str], Graph], calls: Iterable[Call | str], backend: str, tf32: bool = False
+) -> dict[str, bytes]:
+    """The files of an emitted project that can make these calls, and all that are like them."""
+    target = _target(backend, tf32)
+    compiled = _compiler(build, target)
+    programs: dict[str, dict[Variant[Program], None]] = defaultdict(dict)
+    for call in map(as_call, calls):
+        programs[call.name][compiled(call)] = None
+    sources = print_sources({name: list(some) for name, some in programs.items()}, target)
     files = {"model.py": sources.model.encode(), "kernels.py": sources.kernels.encode()}
     if sources.constants:
         files[CONSTANTS_FILE] = tensor_bytes(sources.constants)
@@ -110,15 +142,21 @@ def generate(graphs: Mapping[str, Graph], backend: str, tf32: bool = False) -> d
 def make_engine(
     build: Callable[[str], Graph], backend: str, threads: int | None = None, tf32: bool = False
 ) -> Engine:
-    """An engine that builds and compiles each program when it is first needed."""
+    """An engine that builds and compiles each program when it is first needed.
+
+    `build` takes a program's name, and gets the sizes of the call from `dslc.sizes.named`.
+    """
     if backend == "reference":
         return ReferenceEngine(build)
     target = _target(backend, tf32)
+    compiled = _compiler(build, target)
 
-    def load(name: str) -> Runnable:
-        sources = _sources({name: build(name)}, target)
-        launch, arena_bytes = import_sources(sources).PROGRAMS[name]
-        return Runnable(launch, arena_bytes, sources.constants)
+    @cache
+    def imported(name: str, variant: Variant[Program]) -> Callable[[Call], Runnable]:
+        sources = print_sources({name: [variant]}, target)
+        return loader(import_sources(sources).PROGRAMS, sources.constants)
 
-    engine: Engine = _named(target.engine)(load, threads)
+    engine: Engine = _named(target.engine)(
+        lambda call: imported(call.name, compiled(call))(call), threads
+    )
     return engine

@@ -2,11 +2,27 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+KEPT_RECORDINGS = 32  # an engine forgets the calls that it made longest ago
+
+
+class Call(NamedTuple):
+    """A program, and the values of the sizes that it leaves open."""
+
+    name: str
+    sizes: tuple[tuple[str, int], ...] = ()
+
+    def __str__(self) -> str:
+        return self.name + "".join(f", {size} = {value}" for size, value in self.sizes)
+
+
+def as_call(program: Call | str) -> Call:
+    return Call(program) if isinstance(program, str) else program
 
 
 @dataclass(frozen=True)
@@ -22,12 +38,18 @@ class KernelTime:
 
 def kernel_times(timed: Iterable[tuple[Any, float]]) -> list[KernelTime]:
     """From any target's launches, each with its seconds. A loop's many make one line."""
-    lines: dict[tuple[Any, tuple[str, ...]], list[float]] = {}
+    lines: dict[tuple[Any, tuple[str, ...]], list[tuple[Any, float]]] = {}
     for launch, seconds in timed:
-        lines.setdefault((launch.kernel, launch.layers), []).append(float(seconds))
+        lines.setdefault((launch.kernel, launch.layers), []).append((launch.work, float(seconds)))
     return [
-        KernelTime(k.name, layers, sum(each), k.flops * len(each), k.bytes_moved * len(each))
-        for (k, layers), each in lines.items()
+        KernelTime(
+            kernel.name,
+            layers,
+            sum(seconds for _, seconds in each),
+            sum(work.flops for work, _ in each),
+            sum(work.bytes_moved for work, _ in each),
+        )
+        for (kernel, layers), each in lines.items()
     ]
 
 
@@ -50,11 +72,11 @@ class Engine(Protocol):
     def view(self, name: str) -> Array:
         """As `read`, with no copy if it lies in the host's memory. A run or a write changes it."""
 
-    def prepare(self, *programs: str) -> None:
+    def prepare(self, *programs: Call | str) -> None:
         """Compile these programs now, together, and not at their first run."""
 
-    def run(self, program: str, times: int = 1) -> dict[str, Array]:
+    def run(self, program: Call | str, times: int = 1) -> dict[str, Array]:
         """Run a program `times` times. Returns the last run's outputs that are not state."""
 
-    def profile(self, program: str) -> list[KernelTime]:
+    def profile(self, program: Call | str) -> list[KernelTime]:
         """Time each kernel of a program, leaving the state as it was."""

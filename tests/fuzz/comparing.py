@@ -40,7 +40,7 @@ class OptimizedEngine(ReferenceEngine):
         self._build = build
 
     def _optimized(self, program):
-        pipeline.generate({program: self._build(program)}, "cpu")
+        pipeline.generate(self._build, [program], "cpu")
         return pipeline.optimize(self._build(program))
 
     def prepare(self, *programs):

@@ -125,3 +125,62 @@ class RandomGraph:
         initial = [self.input(x.shape[1:]), ops.full(x.shape[1:], 1, x.dtype)]
         (last, _), (outputs,) = ops.scan(step, initial, [x], reverse=self.pick([True, False]))
         return self.pick([last, ops.tanh(outputs)])
+
+
+class SizedGraph(RandomGraph):
+    """The first input has the sizes `a` and `b`. A seed makes the same choices for any values."""
+
+    def __init__(self, seed, a, b, steps=6, dtype="float64"):
+        self.rng = np.random.default_rng(seed)
+        self.dtype, self.inputs, self.limits = dtype, [], {}
+        shape = self.pick([[a, 5], [a, b], [a, b, 19], [a, 3, b], [7, a], [a, 33, 2]])
+        self.pool = [self.input(shape)]
+        moves = [getattr(self, name) for name in dir(self) if name.startswith("grow_")]
+        while len(self.pool) <= steps:
+            x = self.pick(self.pool[-3:])
+            if (grown := self.pick(moves)(x if x.ndim else x[None])).ndim <= 4:
+                self.pool.append(grown)
+        self.loss = sum(ops.mean(ops.sin(x) * self.input(x.shape)) for x in self.pool[-3:])
+
+    def input(self, shape):
+        self.inputs.append(ops.input(f"x{len(self.inputs)}", shape, self.dtype))
+        return self.inputs[-1]
+
+    def indices(self, limit, count):
+        self.limits[name := f"i{len(self.limits)}"] = limit, count
+        return ops.input(name, [count], "int64")
+
+    def draw_values(self):
+        values = {x.op.name: self.rng.uniform(-1, 1, x.shape) for x in self.inputs}
+        values = {name: x.astype(self.dtype) for name, x in values.items()}
+        return values | {k: self.rng.integers(n, size=c) for k, (n, c) in self.limits.items()}
+
+    def grow_binary(self, x):
+        y = self.input([self.pick([size, 1]) for size in x.shape])
+        return self.pick([x + y, x * y, x / (2 + y * y)])
+
+    def grow_reshape(self, x):
+        axis = self.axis(x)
+        return ops.reshape(x, self.pick([[-1, *x.shape[axis + 1 :]], [x.shape[0], -1]]))
+
+    def grow_slice(self, x):
+        ends = [slice(None), slice(None, None, -1), slice(None, None, 2), slice(-1, None)]
+        return x[tuple(self.pick(ends) for _ in x.shape)]
+
+    def grow_windows(self, x):
+        size = self.pick([1, 2, 3])
+        return ops.windows(ops.pad(x, [(size - 1, 0)]), [size], [self.pick([1, 2])])
+
+    def grow_attention(self, x):
+        x = x if x.ndim > 1 else x[:, None]
+        return ops.tanh(ops.einsum("...qd,...kd->...qk", x, x) * 0.1) @ x * 0.1
+
+    def grow_convolution(self, x):
+        x = x[(None,) * max(0, 3 - x.ndim)]
+        taps = [self.pick([1, 2, 3]) for _ in x.shape[2:]]
+        weight = self.input([self.pick([1, 3, 9]), x.shape[1], *taps])
+        strides = [self.pick([1, 1, 2]) for _ in taps]
+        return ops.convolve(x, weight, strides, [(1, 1)] * len(taps)) * 0.3
+
+    def grow_fourier(self, x):
+        return ops.cumsum(x, self.axis(x)) * 0.2  # a transform needs its length as a number

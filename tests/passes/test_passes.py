@@ -16,7 +16,7 @@ from dslc.kernels.program import places_in
 from dslc.nn.activations import softmax
 from dslc.nn.linear import linear
 from dslc.nn.normalization import layer_norm
-from dslc.passes.arena import Arena
+from dslc_runtime.arena import Arena
 from tests.ir.random_graphs import RandomGraph
 
 
@@ -34,7 +34,7 @@ def test_each_pass_keeps_the_meaning_of_random_graphs(seed):
     slopes = gradients(case.loss, case.inputs)
     graph = Graph({"loss": case.loss} | {f"g{n}": slope for n, slope in enumerate(slopes)})
     expected = evaluate(graph, case.values)
-    for name, run in pipeline.GRAPH_PASSES.items():
+    for name, run in pipeline.graph_passes(pipeline.CPU).items():
         graph = run(graph)
         verify(graph)
         for key, actual in evaluate(graph, case.values).items():

@@ -3,7 +3,11 @@
 import numpy as np
 
 from dslc.ir.interpreter import evaluate
-from dslc.pipeline import make_engine
+from dslc.pipeline import generate, make_engine
+
+
+def generated(graph):
+    return generate(lambda _: graph, ["step"], "cpu")
 
 
 def run(graph, values, backend="cpu", threads=1, times=1):

@@ -59,9 +59,11 @@ def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int
 
     tested = [predicting, *([job.step_program()] if job else [])]
     require_room_for(programs[tested[-1]], "the project's self-test")
-    files = project_files(project, backend) | pipeline.generate(programs, backend, model.tf32)
+    files = project_files(project, backend) | pipeline.generate(
+        programs.__getitem__, programs, backend, model.tf32
+    )
     if parallel:
-        generated = pipeline.generate(parallel, backend, model.tf32)
+        generated = pipeline.generate(parallel.__getitem__, parallel, backend, model.tf32)
         files |= {f"{scripts.RANKS}/{name}": content for name, content in generated.items()}
     files[scripts.PREPROCESSING] = json_text(model.preprocessing.to_json()).encode()
     weights = model.read_weights()

@@ -40,7 +40,7 @@ def require_room_for(graph: Graph, what: str, beside: int = 0) -> None:
 
 def planned_bytes(graph: Graph) -> int:
     """A program's state, such as weights and moments, and its arena."""
-    return _bytes_of(graph.inputs.values()) + pipeline.plan(graph).arena_bytes
+    return _bytes_of(graph.inputs.values()) + pipeline.compile_graph(graph).arena_bytes
 
 
 def _bytes_of(nodes: Iterable[Node]) -> int:

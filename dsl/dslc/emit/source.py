@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -23,9 +23,12 @@ from dslc.kernels.program import (
     Loop,
     Program,
     flatten,
+    lifetimes,
     places_in,
 )
+from dslc.kernels.sizing import size_parameters
 from dslc.passes.memory_planning import Place
+from dslc.sizes import Variant
 from dslc.targets.source import LINE_LENGTH, Block, call_lines
 from dslc.targets.target import Target
 from dslc_runtime.engine import Array
@@ -35,8 +38,8 @@ CONSTANTS_FILE = "constants.safetensors"
 
 _MODEL = '''"""The model's programs. Each calls kernels in order, on buffers named as it goes.
 
-An engine calls a program once, to record it, and replays the record. To run one a kernel at a
-time, as in a debugger, call it yourself: `program(engine.memory(name))`.
+An engine calls a program once for each set of sizes, to record it, and replays the record. To run
+one a kernel at a time, as in a debugger, pass its name and sizes to `engine().run_unrecorded`.
 """
 
 from pathlib import Path
@@ -44,26 +47,26 @@ from pathlib import Path
 import kernels
 from {engine_module} import {engine_class}
 from dslc_runtime import cluster
-from dslc_runtime.program import Program, read_constants
+from dslc_runtime.program import loader, read_constants
 
 
 {functions}
 
-# Each program, with the bytes of arena that it needs.
+# The functions of each program, with the sizes that one is for if that is not all.
 PROGRAMS = {{
 {table}}}
 
 
 def engine(threads=None):
     constants = read_constants(Path(__file__).with_name("{constants}"))
-    return {engine_class}(lambda name: Program(*PROGRAMS[name], constants), threads)
+    return {engine_class}(loader(PROGRAMS, constants), threads)
 '''
 _KERNELS = '''"""The model's kernels. One is compiled again when its code changes."""
 
 {imports}
 
 {definitions}'''
-_MODEL_NAMES = ("kernels", "memory", "cluster", "engine", "Path", "Program", "PROGRAMS")
+_MODEL_NAMES = ("kernels", "memory", "cluster", "engine", "Path", "loader", "PROGRAMS", "min")
 
 
 @dataclass(frozen=True)
@@ -73,15 +76,18 @@ class Sources:
     constants: dict[str, Array]
 
 
-def print_sources(programs: Mapping[str, Program], target: Target) -> Sources:
-    printer = _Printer(target, programs.values())
+def print_sources(programs: Mapping[str, Sequence[Variant[Program]]], target: Target) -> Sources:
+    printer = _Printer(target, [each.value for some in programs.values() for each in some])
     engine_module, _, engine_class = target.engine.rpartition(".")
     names = Identifiers([*_MODEL_NAMES, engine_class, "read_constants"])
     functions, table = [], ""
-    for name, program in programs.items():
-        function = names.fresh(name, "program")
-        functions.append(printer.program(function, program))
-        table += f"    {name!r}: ({function}, {program.arena_bytes}),\n"
+    for name, variants in programs.items():
+        entries = []
+        for variant in variants:
+            function = names.fresh(name, "program")
+            functions.append(printer.program(function, variant.value))
+            entries.append(f"({function}, {_condition(variant)})" if variant.guards else function)
+        table += f"    {name!r}: [{', '.join(entries)}],\n"
     model = _MODEL.format(
         engine_module=engine_module,
         engine_class=engine_class,
@@ -96,6 +102,11 @@ def print_sources(programs: Mapping[str, Program], target: Target) -> Sources:
     return Sources(model, kernels, dict(printer.constants.values()))
 
 
+def _condition(variant: Variant[Program]) -> str:
+    sizes = sorted(set[str]().union(*(guard.names for guard in variant.guards)))
+    return f"lambda {', '.join(sizes)}: {' and '.join(map(str, variant.guards))}"
+
+
 class _Printer:
     def __init__(self, target: Target, programs: Iterable[Program]) -> None:
         self.target = target
@@ -108,18 +119,19 @@ class _Printer:
         self._kernels: dict[Kernel | CompoundKernel, str] = {}
         self._kernel_names = Identifiers(target.reserved)
         self._buffers: dict[Place, str] = {}
+        self._lifetimes: dict[Place, tuple[int, int]] = {}
 
     def program(self, name: str, program: Program) -> str:
         """Each buffer is declared, with its shape, just above the first step that uses it."""
-        function = Block(f"def {name}(memory)")
-        names = Identifiers(_MODEL_NAMES)
-        self._buffers = {}
+        function = Block(f"def {name}({', '.join(['memory', *program.sizes])})")
+        names = Identifiers([*_MODEL_NAMES, *program.sizes])
+        self._buffers, self._lifetimes = {}, lifetimes(program)
 
         def declare(places: Iterable[Place]) -> None:
             for place in (place for place in places if place not in self._buffers):
                 buffer = self._buffers[place] = names.fresh(*_words_for(place))
-                word, *arguments = self._declaration(place, program)
-                function.lines += call_lines(f"{buffer} = memory.{word}", arguments, indent=4)
+                method, *arguments = self._declaration(place, program)
+                function.lines += call_lines(f"{buffer} = memory.{method}", arguments, indent=4)
 
         for heading, steps in groupby(program.steps, _heading):
             function.lines += [""] * bool(function.lines) + [f"# {heading}"] * bool(heading)
@@ -137,7 +149,7 @@ class _Printer:
             fresh = f"constant{len(self.constants)}", place.values
             return ["constant", repr(self.constants.setdefault(id(place.values), fresh)[0])]
         if place.kind == "temporary":
-            return ["temporary", str(place.offset), *described]
+            return ["temporary", *described, f"live={self._lifetimes[place]}"]
         if place.kind == "output":
             return ["output", repr(place.name), *described]
         any_rows = ["any_rows=True"] * (place.name in program.any_rows)
@@ -155,6 +167,7 @@ class _Printer:
                 block.lines.append(self._communicate(step))
             else:
                 arguments = [*map(self._argument, step.arguments)]
+                arguments += size_parameters(step.kernel) if isinstance(step, Launch) else []
                 arguments += [f"layers={step.layers!r}"] * bool(step.layers)
                 function = f"kernels.{self._kernel(step)}"
                 block.lines += call_lines(function, arguments, indent=4 * (depth + 1))
@@ -184,7 +197,8 @@ class _Printer:
                 write = partial(self.target.kernel_source, launch.kernel)
             words = in_common(self._uses[launch.kernel]).words
             name = self._kernel_names.fresh(f"{words} {kind}", "layer")
-            parameters = Identifiers(self.target.reserved)
+            sizes = size_parameters(launch.kernel) if isinstance(launch, Launch) else []
+            parameters = Identifiers([*self.target.reserved, *sizes])
             buffers = [parameters.fresh(self._buffers[x.place], "buffer") for x in launch.arguments]
             typed = zip(buffers, launch.arguments, strict=True)
             shapes = [

@@ -1,4 +1,4 @@
-"""The graph IR: pure, immutable dataflow over tensors of concrete shape.
+"""The graph IR: pure, immutable dataflow over tensors whose sizes may be symbols.
 
 Build nodes with operators and the functions of `dslc.ir.ops`.
 """

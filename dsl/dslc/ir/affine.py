@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from dslc.sizes import Size, at_most, below, estimate, operand
 
-@dataclass(frozen=True, slots=True, order=True)
+
+@dataclass(frozen=True, slots=True)
 class Affine:
     """`offset` plus a multiple of the position along each of some numbered axes."""
 
-    offset: int = 0
-    terms: tuple[tuple[int, int], ...] = ()  # (axis, coefficient): sorted, and none is zero
+    offset: Size = 0
+    terms: tuple[tuple[int, Size], ...] = ()  # (axis, coefficient): sorted, and none is zero
 
     @staticmethod
     def along(axis: int) -> Affine:
@@ -26,7 +28,7 @@ class Affine:
             offset += index.offset * weight
             for axis, coefficient in index.terms:
                 terms[axis] = terms.get(axis, 0) + coefficient * weight
-        return Affine(offset, tuple(sorted([term for term in terms.items() if term[1]])))
+        return Affine(offset, tuple(sorted([term for term in terms.items() if term[1] != 0])))
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -36,12 +38,12 @@ class Affine:
         return dict(self.terms).get(axis, 0)
 
     def __add__(self, other: Affine | int) -> Affine:
-        if isinstance(other, int):
+        if not isinstance(other, Affine):
             return Affine(self.offset + other, self.terms)
         return Affine.dot((self, other), (1, 1))
 
     def __mul__(self, factor: int) -> Affine:
-        terms = tuple((axis, c * factor) for axis, c in self.terms) if factor else ()
+        terms = tuple((axis, c * factor) for axis, c in self.terms) if factor != 0 else ()
         return Affine(self.offset * factor, terms)
 
     def substitute(self, positions: Sequence[Affine] | Mapping[int, Affine]) -> Affine:
@@ -59,27 +61,36 @@ class Affine:
         dropped = set(axes)
         return Affine(self.offset, tuple(t for t in self.terms if t[0] not in dropped))
 
+    def map_sizes(self, change: Callable[[Size], Size]) -> Affine:
+        return Affine(change(self.offset), tuple((axis, change(c)) for axis, c in self.terms))
+
     def bounds(self, sizes: Sequence[int]) -> tuple[int, int]:
         """The least and the greatest value, over axes of these sizes."""
-        reaches = [c * (sizes[axis] - 1) for axis, c in self.terms]
-        return (
-            self.offset + sum(reach for reach in reaches if reach < 0),
-            self.offset + sum(reach for reach in reaches if reach > 0),
-        )
+        low = high = self.offset
+        for axis, c in self.terms:
+            reach = c * (sizes[axis] - 1)
+            low, high = (low, high + reach) if estimate(c) > 0 else (low + reach, high)
+        return low, high
 
     def stays_below(self, limit: int, sizes: Sequence[int]) -> bool:
+        """Whether it is proved to lie in `range(limit)`."""
         low, high = self.bounds(sizes)
-        return low >= 0 and high < limit
+        return at_most(0, low) and below(high, limit)
 
     def format(self, names: Sequence[str] | Mapping[int, str]) -> str:
         """Python source for this index, with the largest strides first."""
-        terms = sorted(self.terms, key=lambda term: -abs(term[1]))
-        parts = [(c, names[axis] + (f" * {abs(c)}" if abs(c) != 1 else "")) for axis, c in terms]
-        if self.offset or not parts:
-            parts.append((self.offset, str(abs(self.offset))))
-        (first_sign, first), *rest = parts
-        tail = "".join(f" {'-' if sign < 0 else '+'} {text}" for sign, text in rest)
-        return ("-" if first_sign < 0 else "") + first + tail
+        text = ""
+        terms = [(c, names[axis]) for axis, c in sorted(self.terms, key=_largest_first)]
+        for c, name in terms + [(self.offset, "")] * (self.offset != 0 or not terms):
+            is_negative = estimate(c) < 0
+            factor = operand(-c if is_negative else c)
+            text += (" - " if text else "-") if is_negative else " + " * bool(text)
+            text += factor if not name else name if factor == "1" else f"{name} * {factor}"
+        return text
+
+
+def _largest_first(term: tuple[int, Size]) -> int:
+    return -abs(estimate(term[1]))
 
 
 @lru_cache(maxsize=1024)

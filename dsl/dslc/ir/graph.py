@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from dslc.ir.affine import Affine
 from dslc.ir.origin import Origin, current_origin
 from dslc.ir.types import DType, IRError, Scalar, Shape, TensorType
+from dslc.sizes import Symbol, Symbolic
 from dslc_runtime.engine import Array
 
 
@@ -170,6 +172,11 @@ class Graph:
         return {node.op.name: node for node in self.nodes if isinstance(node.op, ops.Input)}
 
     @cached_property
+    def symbols(self) -> set[Symbol]:
+        """All that its shapes and attributes depend on."""
+        return set[Symbol]().union(*(symbols_of(node.op) for node in self.nodes))
+
+    @cached_property
     def users(self) -> dict[Node, list[Node]]:
         """The distinct nodes that take each node as an operand."""
         users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
@@ -187,6 +194,24 @@ class Graph:
             else:
                 copies[node] = node.op(*(copies[operand] for operand in node.operands))
         return copies
+
+
+def symbols_of(attribute: object) -> set[Symbol]:
+    """The symbols in a primitive, or in one of its attributes."""
+    match attribute:
+        case Symbolic():
+            return set(attribute.symbols)
+        case Graph():
+            return attribute.symbols
+        case Primitive():
+            return symbols_of(tuple(vars(attribute).values()))
+        case TensorType(shape):
+            return symbols_of(shape)
+        case Affine(offset, terms):
+            return symbols_of((offset, terms))
+        case tuple():
+            return set[Symbol]().union(*map(symbols_of, attribute))
+    return set()
 
 
 from dslc.ir import ops  # noqa: E402  (the operators above build nodes through ops)

@@ -1,14 +1,16 @@
 """Everyday rearrangements, each spelled as views."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
-
-import numpy as np
 
 from dslc.ir import ops
 from dslc.ir.affine import Affine
 from dslc.ir.graph import Node
-from dslc.ir.types import IRError, Scalar, Shape, require
+from dslc.ir.types import IRError, Scalar, Shape, as_shape, require
+from dslc.sizes import Size, Symbolic, as_size, at_most, ceil_div, maximum, minimum
+
+LARGEST_SIZE = 2**31 - 1  # positions are int32
 
 
 def axis_of(x: Node, axis: int) -> int:
@@ -21,11 +23,11 @@ def axis_of(x: Node, axis: int) -> int:
 def broadcast_shapes(*shapes: Shape) -> Shape:
     if len(set(shapes)) == 1:
         return shapes[0]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
+    axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(sizes) > 1 for sizes in axes):
         listed = " and ".join(str(list(shape)) for shape in shapes)
-        raise IRError(f"the shapes {listed} do not broadcast") from None
+        raise IRError(f"the shapes {listed} do not broadcast")
+    return as_shape(next(iter(sizes), 1) for sizes in reversed(axes))
 
 
 def broadcast_to(x: Node, shape: Sequence[int]) -> Node:
@@ -86,17 +88,42 @@ def subscript(x: Node, key: Any) -> Node:
         size = x.shape[len(index)]
         if isinstance(item, slice):
             require(item.step != 0, "a slice's step is zero")
-            span = range(*item.indices(size))
-            index.append(Affine.along(len(shape)) * span.step + span.start)
-            shape.append(len(span))
+            start, step, length = _sliced(item, size)
+            index.append(Affine.along(len(shape)) * step + start)
+            shape.append(length)
         else:
             require(-size <= item < size, f"the index {item} is outside an axis of {size}")
-            index.append(Affine(int(item) % size))
+            index.append(Affine(as_size(item) + (size if item < 0 else 0)))
     return ops.view(x, shape, index)
 
 
-def narrow(x: Node, axis: int, start: int, length: int) -> Node:
-    return x[(slice(None),) * axis_of(x, axis) + (slice(start, start + length),)]
+def _sliced(item: slice, size: Size) -> tuple[Size, int, Size]:
+    """The first position, the step and the length that Python's rules give."""
+    step = 1 if item.step is None else int(item.step)
+    first, last = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(bound: Size | None, default: Size) -> Size:
+        if bound is None:
+            return default
+        bound = as_size(bound)
+        if at_most(LARGEST_SIZE, bound) or at_most(bound, -LARGEST_SIZE):
+            return last if bound > 0 else first
+        if isinstance(bound, Symbolic):  # as in `table[:length]`, which should be that long
+            return min(bound, last) if bound >= 0 else max(bound + size, first)
+        return minimum(bound, last) if bound >= 0 else maximum(bound + size, first)
+
+    start = clamped(item.start, first if step > 0 else last)
+    stop = clamped(item.stop, last if step > 0 else first)
+    distance = stop - start if step > 0 else start - stop
+    return start, step, ceil_div(maximum(distance, 0), abs(step))
+
+
+def narrow(x: Node, axis: int, start: Size, length: Size) -> Node:
+    axis = axis_of(x, axis)
+    if not at_most(start + length, x.shape[axis]) or not at_most(0, start):
+        return x[(slice(None),) * axis + (slice(start, start + length),)]
+    index = [Affine.along(each) + (start if each == axis else 0) for each in range(x.ndim)]
+    return ops.view(x, [*x.shape[:axis], length, *x.shape[axis + 1 :]], index)
 
 
 def split(x: Node, parts: int, axis: int) -> list[Node]:
@@ -115,7 +142,7 @@ def pad(x: Node, margins: Sequence[tuple[int, int]], fill: Scalar = 0) -> Node:
     """(before, after) for each of the last axes, in their order. A negative margin crops."""
     every = [(0, 0)] * (x.ndim - len(margins)) + list(margins)
     shape = [before + size + after for size, (before, after) in zip(x.shape, every, strict=True)]
-    index = [Affine.along(axis) + -int(before) for axis, (before, _) in enumerate(every)]
+    index = [Affine.along(axis) + -as_size(before) for axis, (before, _) in enumerate(every)]
     return ops.view(x, shape, index, fill)
 
 
@@ -158,7 +185,7 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
     for part in parts:
         margins = [(start, total - start - part.shape[axis])] + [(0, 0)] * (first.ndim - axis - 1)
         placed = pad(part, margins)
-        if start:
+        if start != 0:
             placed = ops.where(positions(placed.shape, axis) < start, joined, placed)
         joined, start = placed, start + part.shape[axis]
     return joined

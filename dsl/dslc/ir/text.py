@@ -9,7 +9,9 @@ def main():
 import ast
 import base64
 import math
+import operator
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,11 +19,19 @@ import numpy as np
 from dslc.ir.affine import Affine
 from dslc.ir.graph import Graph, Node, Primitive
 from dslc.ir.origin import layer_scope
+from dslc.ir.primitives.leaves import Input
 from dslc.ir.types import IRError, TensorType, require
 from dslc.ir.verify import verify
+from dslc.sizes import Size, as_size, minimum, symbol
 from dslc_runtime.state import dtype_named
 
 _AXIS_NAMES = [f"i{axis}" for axis in range(64)]
+_ARITHMETIC: dict[type, Callable[[Size, Size], Size]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
 _LONGEST_LISTED_ARRAY = 16
 _DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 bfloat16"
 
@@ -29,7 +39,11 @@ _DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float3
 def format_graph(graph: Graph) -> str:
     printer = _Printer()
     printer.define(graph, "main")
-    return "\n\n".join(printer.definitions)
+    symbols = "".join(
+        f"{each.name} = symbol({each.typical}, {each.fewest}, {each.least})\n"
+        for each in sorted(graph.symbols, key=lambda each: each.name)
+    )
+    return "\n\n".join([symbols] * bool(symbols) + printer.definitions)
 
 
 def node_names(graph: Graph) -> dict[Node, str]:
@@ -81,8 +95,9 @@ def parse_graph(text: str) -> Graph:
     try:
         with warnings.catch_warnings(action="ignore"):  # about Python's meaning, which it lacks
             definitions = ast.parse(text).body
-        require(bool(definitions), "there is no graph")
-        return [parser.define(definition) for definition in definitions][-1]
+        graphs = [parser.define(each) for each in definitions if not parser.declares(each)]
+        require(bool(graphs), "there is no graph")
+        return graphs[-1]
     except SyntaxError as error:
         raise IRError(f"line {error.lineno or 1}: {error.msg}") from None
     except IRError as error:
@@ -101,9 +116,13 @@ def parse_graph(text: str) -> Graph:
 
 
 def _primitives(base: type[Primitive]) -> dict[str, type[Primitive]]:
-    """The most derived classes under `base`, by name."""
-    kinds = [_primitives(derived) for derived in base.__subclasses__()]
-    return {name: kind for some in kinds for name, kind in some.items()} or {base.__name__: base}
+    """The classes under `base` that can be computed, by name."""
+    kinds = (
+        {base.__name__: base} if base.evaluate is not Primitive.evaluate or base is Input else {}
+    )
+    for derived in base.__subclasses__():
+        kinds |= _primitives(derived)
+    return kinds
 
 
 class _Parser:
@@ -111,6 +130,16 @@ class _Parser:
         self.line = 1
         self._kinds = _primitives(Primitive)
         self._graphs: dict[str, Graph] = {}
+        self._symbols: dict[str, Size] = {}
+
+    def declares(self, statement: ast.stmt) -> bool:
+        """Takes in `name = symbol(typical, fewest, least)`."""
+        self.line = statement.lineno
+        match statement:
+            case ast.Assign([ast.Name(name)], ast.Call(ast.Name("symbol"), arguments)):
+                self._symbols[name] = symbol(name, *(int(self._value(x)) for x in arguments))
+                return True
+        return False
 
     def define(self, definition: ast.stmt) -> Graph:
         self.line = definition.lineno
@@ -155,6 +184,12 @@ class _Parser:
                 return tuple(map(self._value, items))
             case ast.Name("inf" | "nan" as name):
                 return getattr(math, name)
+            case ast.Name(name) if name in self._symbols:
+                return self._symbols[name]
+            case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
+                return _ARITHMETIC[type(sign)](self._size(left), self._size(right))
+            case ast.Call(ast.Name("min"), [first, second]):
+                return minimum(self._size(first), self._size(second))
             case ast.Name(name) if name in self._graphs:
                 return self._graphs[name]
             case ast.Name(name) if name in _DTYPES.split():
@@ -165,7 +200,7 @@ class _Parser:
                     shape if isinstance(shape, tuple) else (shape,), self._value(dtype)
                 )
             case ast.Call(ast.Name("at"), [index]):
-                return _affine(index)
+                return self._affine(index)
             case ast.Call(ast.Name("array"), [annotation, contents]):
                 tensor, data = self._value(annotation), self._value(contents)
                 if isinstance(data, bytes):
@@ -173,23 +208,24 @@ class _Parser:
                 return np.asarray(data, tensor.dtype).reshape(tensor.shape)
         raise IRError("expected a number, text, tuple, type, index, array or body")
 
+    def _size(self, expression: ast.expr) -> Size:
+        return as_size(self._value(expression))
+
+    def _affine(self, expression: ast.expr) -> Affine:
+        match expression:
+            case ast.Name(name) if name in _AXIS_NAMES:
+                return Affine.along(_AXIS_NAMES.index(name))
+            case ast.UnaryOp(ast.USub(), operand):
+                return self._affine(operand) * -1
+            case ast.BinOp(operand, ast.Mult(), size):
+                return self._affine(operand) * self._size(size)
+            case ast.BinOp(left, ast.Add() | ast.Sub() as sign, right):
+                factor = 1 if isinstance(sign, ast.Add) else -1
+                return self._affine(left) + self._affine(right) * factor
+        return Affine(self._size(expression))
+
 
 def _lookup(expression: ast.expr, nodes: dict[str, Node]) -> Node:
     if not isinstance(expression, ast.Name) or expression.id not in nodes:
         raise IRError(f"{ast.unparse(expression)} is not defined")
     return nodes[expression.id]
-
-
-def _affine(expression: ast.expr) -> Affine:
-    match expression:
-        case ast.Constant(int(offset)):
-            return Affine(offset)
-        case ast.Name(name) if name in _AXIS_NAMES:
-            return Affine.along(_AXIS_NAMES.index(name))
-        case ast.UnaryOp(ast.USub(), operand):
-            return _affine(operand) * -1
-        case ast.BinOp(operand, ast.Mult(), ast.Constant(int(factor))):
-            return _affine(operand) * factor
-        case ast.BinOp(left, ast.Add() | ast.Sub() as sign, right):
-            return _affine(left) + _affine(right) * (1 if isinstance(sign, ast.Add) else -1)
-    raise IRError("expected an index such as i0 * 2 + 1")

@@ -1,14 +1,16 @@
 """Tensor types, and the error for operands whose types do not fit."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
+from dslc.sizes import Size, as_size
 from dslc_runtime.errors import DslcError
 
-Shape = tuple[int, ...]
+Shape = tuple[Size, ...]
 DType = np.dtype[Any]
 Scalar = bool | int | float
 
@@ -42,6 +44,10 @@ class TensorType:
 
     def __str__(self) -> str:
         return f"{self.dtype.name}[{', '.join(map(str, self.shape)) or '()'}]"
+
+
+def as_shape(sizes: Iterable[SupportsIndex]) -> Shape:
+    return tuple(map(as_size, sizes))
 
 
 def row_major_strides(shape: Shape) -> tuple[int, ...]:

@@ -26,10 +26,11 @@ from dslc.kernels.kernel import (
     ValueId,
 )
 from dslc.passes.access import Index, operand_indices
+from dslc.sizes import at_most, below
 
 
 def copy_kernel(tensor: TensorType) -> Kernel:
-    sizes, offset = ((tensor.size,), Affine.along(0)) if tensor.size > 1 else ((), Affine())
+    sizes, offset = ((tensor.size,), Affine.along(0)) if tensor.size != 1 else ((), Affine())
     load = Load(tensor.dtype, Address(0, offset))
     return Kernel((tensor.dtype,) * 2, sizes, (), (load,), (Store(Address(1, offset), 0),))
 
@@ -117,11 +118,11 @@ class _Builder:
             low, high = position.bounds(self.op.sizes)
             if own.stays_below(size, op.shape):
                 continue
-            if high < 0 or low >= size:
+            if below(high, 0) or at_most(size, low):
                 return self._add(Literal(node.dtype, op.fill))
-            if low < 0:
+            if not at_most(0, low):
                 tests.append(self._less(Literal(INT32, -1), Position(INT32, position)))
-            if high >= size:
+            if not below(high, size):
                 tests.append(self._less(Position(INT32, position), Literal(INT32, size)))
         if not tests:
             return self._at(x, index, guard)

@@ -15,7 +15,8 @@ from functools import cached_property
 
 from dslc.ir.affine import Affine
 from dslc.ir.primitives.elementwise import FUNCTIONS
-from dslc.ir.types import DType, Scalar
+from dslc.ir.types import DType, Scalar, Shape
+from dslc.sizes import Size, estimate
 
 ValueId = int  # a place in Kernel.values; operands come before their users
 
@@ -26,7 +27,7 @@ class Address:
 
     buffer: int
     offset: Affine
-    indirect: tuple[tuple[ValueId, int], ...] = ()
+    indirect: tuple[tuple[ValueId, Size], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def operands_of(value: Value) -> tuple[ValueId, ...]:
 @dataclass(frozen=True)
 class Kernel:
     buffers: tuple[DType, ...]
-    sizes: tuple[int, ...]  # of the loops; none is 0 or 1. Outer ones are in the result's order
+    sizes: Shape  # of the loops; only a symbol may be 0 or 1. Outer ones are in the result's order
     inner: tuple[int, ...]
     values: tuple[Value, ...]
     stores: tuple[Store, ...]
@@ -156,7 +157,7 @@ class Kernel:
     def _reach(self, address: Address) -> int:
         touched = self.extent(self.loops_at(address))
         low, high = address.offset.bounds(self.sizes)
-        return touched if address.indirect else min(touched, high - low + 1)
+        return touched if address.indirect else min(touched, high - low + 1, key=estimate)
 
     def _work(self, weight: Callable[[str], int]) -> int:
         total = 0

@@ -10,7 +10,6 @@ from dslc.passes.memory_planning import Copy, Place, Plan
 
 def format_plan(plan: Plan, indent: str = "") -> Iterator[str]:
     names = node_names(plan.graph)
-    yield f"{indent}arena of {plan.arena_bytes} bytes"
     for step in plan.steps:
         if isinstance(step, Copy):
             yield f"{indent}copy {_place(step.source)} -> {_place(step.target)}"
@@ -27,7 +26,6 @@ def format_program(program: Program) -> Iterator[str]:
     numbers = {k: n for n, k in enumerate(dict.fromkeys(step.kernel for step in program.launches))}
     for kernel, number in numbers.items():
         yield from _kernel(kernel, number)
-    yield f"arena of {program.arena_bytes} bytes"
     yield from _steps(program.steps, numbers, 0)
 
 
@@ -46,7 +44,7 @@ def _steps(steps: tuple[Instruction, ...], numbers: dict[Kernel, int], depth: in
 
 def _place(place: Place) -> str:
     if place.kind == "temporary":
-        return f"arena+{place.offset}"
+        return f"temporary {place.type}"
     return f"{place.kind} {place.type if place.kind == 'constant' else repr(place.name)}"
 
 

@@ -1,7 +1,6 @@
 """From a memory plan to a program."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from dslc.ir.origin import Origin
 from dslc.ir.primitives.call import Fused
@@ -14,30 +13,25 @@ from dslc.passes.memory_planning import Copy, Place, Plan, Step
 
 
 def lower(plan: Plan, any_rows: frozenset[str] = frozenset()) -> Program:
-    steps = tuple(_Scope({}, 0, 0).lower(plan))
-    return Program(steps, plan.arena_bytes, any_rows, tuple(plan.outputs))
+    steps = tuple(_Scope({}, 0).lower(plan))
+    sizes = tuple(sorted({symbol.name for symbol in plan.graph.symbols}))
+    return Program(steps, any_rows, tuple(plan.outputs), sizes)
 
 
 class _Scope:
     """The top level, or a scan's body, whose inputs and outputs belong to the scope around it."""
 
-    def __init__(self, bound: Mapping[str, Argument], arena_start: int, depth: int) -> None:
-        self.bound, self.arena_start, self.depth = bound, arena_start, depth
-        self._moved: dict[Place, Place] = {}
+    def __init__(self, bound: Mapping[str, Argument], depth: int) -> None:
+        self.bound, self.depth = bound, depth
 
     def argument(self, place: Place) -> Argument:
-        if self.depth == 0 or place.kind == "constant":
-            return Argument(place)
-        if place.kind != "temporary":
-            return self.bound[place.name]
-        if place not in self._moved:
-            self._moved[place] = replace(place, offset=self.arena_start + place.offset)
-        return Argument(self._moved[place])
+        is_own = self.depth == 0 or place.kind in ("constant", "temporary")
+        return Argument(place) if is_own else self.bound[place.name]
 
     def lower(self, plan: Plan) -> Iterator[Instruction]:
         for step in plan.steps:
             if isinstance(step, Copy):
-                if step.source.type.size:
+                if step.source.type.size != 0:
                     arguments = self.argument(step.source), self.argument(step.target)
                     yield Launch(copy_kernel(step.source.type), arguments, (), Origin(part="copy"))
                 continue
@@ -63,11 +57,12 @@ class _Scope:
         return Launch(kernel, tuple(self.argument(places[name]) for name in names), layers, origin)
 
     def _loop(self, op: Scan, step: Step) -> Loop:
-        assert step.body is not None and step.workspace is not None
+        assert step.body is not None
         places = dict(zip(op.names, step.operands, strict=True)) | step.results
         bound = {name: self.argument(place) for name, place in places.items()}
         for name, whole in bound.items():
             if name in op.sequences or name not in op.names:
                 bound[name] = Argument(whole.place, (*whole.slices, (self.depth, op.length)))
-        body = _Scope(bound, self.arena_start + step.workspace.offset, self.depth + 1)
-        return Loop(op.length, op.reverse, tuple(body.lower(step.body)), step.node.origin)
+        body = _Scope(bound, self.depth + 1)
+        shared = frozenset(argument.place for argument in bound.values())
+        return Loop(op.length, op.reverse, tuple(body.lower(step.body)), step.node.origin, shared)

@@ -2,7 +2,17 @@
 
 from dataclasses import dataclass
 
-from dslc.kernels.kernel import Address, Apply, Kernel, Load, Reduction, ValueId
+from dslc.ir.affine import Affine
+from dslc.kernels.kernel import Address, Apply, Kernel, Literal, Load, Position, Reduction, ValueId
+from dslc.sizes import Symbolic
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """The inner `loop` stops early, where its position reaches `limit`."""
+
+    loop: int
+    limit: Affine  # of the batch's loops
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,7 @@ class Product:
     batch: tuple[int, ...]
     rows: tuple[int, ...]
     columns: tuple[int, ...]
+    ragged: Ragged | None = None
 
 
 def find_product(kernel: Kernel) -> Product | None:
@@ -32,22 +43,36 @@ def find_product(kernel: Kernel) -> Product | None:
     is_product = reduction.function == "add" and isinstance(term, Apply) and term.function == "mul"
     if not is_product or not isinstance(term, Apply) or reduction.dtype.kind != "f":
         return None
-    left, right = (_plain_load(kernel, operand) for operand in term.operands)
-    if left is None or right is None:
+    first, second = (_plain_load(kernel, operand) for operand in term.operands)
+    if first is None or second is None or first.guard != second.guard:
         return None
+    left, right = first.address, second.address
     free = [a for a in kernel.outer if (a in left.offset.axes) != (a in right.offset.axes)]
     if free and free[-1] in left.offset.axes:
         left, right = right, left
     rows = tuple(loop for loop in free if loop in left.offset.axes)
     columns = tuple(loop for loop in free if loop in right.offset.axes)
     batch = tuple(loop for loop in kernel.outer if loop not in free)
-    return Product(number, left, right, batch, rows, columns) if rows and columns else None
+    ragged = None if first.guard is None else _ragged(kernel, first.guard, batch)
+    if not rows or not columns or (first.guard is not None and ragged is None):
+        return None
+    return Product(number, left, right, batch, rows, columns, ragged)
 
 
-def _plain_load(kernel: Kernel, number: ValueId) -> Address | None:
+def _ragged(kernel: Kernel, guard: ValueId, batch: tuple[int, ...]) -> Ragged | None:
+    """What the guard of a `Partition` means."""
+    test = kernel.values[guard]
+    if isinstance(test, Apply) and test.function == "less":
+        match [kernel.values[operand] for operand in test.operands]:
+            case Position(_, index), Literal(_, int() | Symbolic() as size):
+                match index.without(batch).terms:
+                    case ((loop, 1),) if loop in kernel.inner:
+                        return Ragged(loop, index.without([loop]) * -1 + size)
+    return None
+
+
+def _plain_load(kernel: Kernel, number: ValueId) -> Load | None:
     value = kernel.values[number]
     if isinstance(value, Apply) and value.function == "cast":
         value = kernel.values[value.operands[0]]
-    if isinstance(value, Load) and value.guard is None and not value.address.indirect:
-        return value.address
-    return None
+    return value if isinstance(value, Load) and not value.address.indirect else None

@@ -10,6 +10,8 @@ from dslc.ir.origin import Origin
 from dslc.ir.primitives.collective import Collective
 from dslc.kernels.kernel import Kernel
 from dslc.passes.memory_planning import Place
+from dslc.sizes import Size, estimate
+from dslc_runtime.arena import assign_offsets
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Argument:
     """
 
     place: Place
-    slices: tuple[tuple[int, int], ...] = ()
+    slices: tuple[tuple[int, Size], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,11 @@ class Launch:
 class Loop:
     """A scan. Its steps run `length` times, with the counter falling if `reverse`."""
 
-    length: int
+    length: Size
     reverse: bool
     steps: tuple[Instruction, ...]
     origin: Origin
+    shared: frozenset[Place]  # its operands and results; its other temporaries last one step
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,15 @@ Instruction = Launch | Loop | Communicate | Compound
 @dataclass(frozen=True)
 class Program:
     steps: tuple[Instruction, ...]
-    arena_bytes: int
     any_rows: frozenset[str]  # the inputs that are only gathered from
     outputs: tuple[Place, ...] = ()  # no step touches an empty one
+    sizes: tuple[str, ...] = ()  # the symbols whose values it is run with
+
+    @property
+    def arena_bytes(self) -> int:
+        """At typical sizes. An engine plans the arena for those of each call."""
+        spans = lifetimes(self).items()
+        return assign_offsets([(estimate(place.type.nbytes), span) for place, span in spans])[1]
 
     @property
     def launches(self) -> list[Launch]:
@@ -98,3 +107,26 @@ def places_in(steps: Sequence[Instruction]) -> Iterator[Place]:
     for step in flatten(steps):
         used = (step.source, step.result) if isinstance(step, Communicate) else step.arguments
         yield from (argument.place for argument in used)
+
+
+def lifetimes(program: Program) -> dict[Place, tuple[int, int]]:
+    """The first and the last launch that need each temporary.
+
+    One that a loop shares with the steps around it, or carries, is needed all through the loop.
+    """
+    spans: dict[Place, tuple[int, int]] = {}
+    for turn, step in enumerate(flatten(program.steps)):
+        for place in places_in([step]):
+            spans[place] = spans.get(place, (turn,))[0], turn
+
+    def widen(steps: Sequence[Instruction], first: int) -> int:
+        for step in steps:
+            end = widen(step.steps, first) if isinstance(step, Loop) else first + 1
+            if isinstance(step, Loop):
+                for place in spans.keys() & step.shared:
+                    spans[place] = min(spans[place][0], first), max(spans[place][1], end - 1)
+            first = end
+        return first
+
+    widen(program.steps, 0)
+    return {place: span for place, span in spans.items() if place.kind == "temporary"}

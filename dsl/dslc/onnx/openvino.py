@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from dslc.ir.primitives.elementwise import Cast
 from dslc.ir.primitives.indexing import Gather, only_gathered
 from dslc.ir.rewrite import map_scan_bodies, rebuild
 from dslc.onnx.export import Export, export_graph
-from dslc_runtime.engine import Array, KernelTime
+from dslc.sizes import specialize
+from dslc_runtime.engine import Array, Call, KernelTime, as_call
 from dslc_runtime.errors import DslcError
 from dslc_runtime.state import HostState
 
@@ -43,7 +45,7 @@ class OpenVinoEngine(HostState):
         super().__init__()
         self._build, self._device = build, (device or "CPU").upper()
         self._core = import_openvino().Core()
-        self._programs: dict[str, _Program] = {}
+        self._programs: dict[Call, _Program] = {}
         present = self._core.available_devices
         if self._device not in {*present, *(name.partition(".")[0] for name in present)}:
             raise DslcError(
@@ -67,14 +69,15 @@ class OpenVinoEngine(HostState):
         if _is_weight(name):
             self._programs.clear()
 
-    def prepare(self, *programs: str) -> None:
-        for name in programs:
-            if name not in self._programs:
-                self._programs[name] = self._compile(name, self._build(name))
+    def prepare(self, *programs: Call | str) -> None:
+        for call in map(as_call, programs):
+            if call not in self._programs:
+                built = specialize(partial(self._build, call.name), dict(call.sizes), fixed=True)
+                self._programs[call] = self._compile(call.name, built.value)
 
-    def run(self, program: str, times: int = 1) -> dict[str, Array]:
+    def run(self, program: Call | str, times: int = 1) -> dict[str, Array]:
         self.prepare(program)
-        ready = self._programs[program]
+        ready = self._programs[as_call(program)]
         outputs: dict[str, Array] = {}
         for _ in range(times):
             fed = ops.evaluate(ready.feeding, self.arrays)
@@ -84,7 +87,7 @@ class OpenVinoEngine(HostState):
                 kept[name] = np.asarray(results[number], node.dtype)
         return outputs
 
-    def profile(self, program: str) -> list[KernelTime]:
+    def profile(self, program: Call | str) -> list[KernelTime]:
         raise DslcError("the openvino backend has no kernels of ours to profile; use --backend cpu")
 
     def _compile(self, program: str, graph: Graph) -> _Program:

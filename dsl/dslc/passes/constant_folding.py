@@ -12,6 +12,7 @@ from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.rewrite import rewrite
 from dslc.passes.canonicalize import drop_identity
 from dslc.passes.views import VIEW_RULES
+from dslc.sizes import Symbolic
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -20,7 +21,8 @@ def fold_constants(graph: Graph) -> Graph:
 
 def _fold_numbers(node: Node) -> Node | None:
     fills = [x.op for x in node.operands if isinstance(x.op, Fill)]
-    if isinstance(node.op, Elementwise | Cast) and len(fills) == len(node.operands):
+    numbers = [fill for fill in fills if not isinstance(fill.value, Symbolic)]
+    if isinstance(node.op, Elementwise | Cast) and len(numbers) == len(node.operands):
         one = node.op(*(ops.full((), fill.value, fill.dtype) for fill in fills))
         return ops.full_like(node, ops.evaluate_constant(one).item())
     return None
@@ -37,6 +39,6 @@ def _fold_arrays(node: Node) -> Node | None:
         if not isinstance(x.op, Constant | Fill):
             return None
         sources.append(x.type.nbytes if isinstance(x.op, Constant) else 0)
-    if node.type.nbytes > max(sum(sources), 64):
+    if Graph({"value": node}).symbols or node.type.nbytes > max(sum(sources), 64):
         return None
     return ops.constant(np.array(ops.evaluate_constant(node), order="C"))

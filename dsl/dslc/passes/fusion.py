@@ -22,6 +22,7 @@ from dslc.ir.rewrite import map_scan_bodies
 from dslc.passes.access import Index, own_loops, reads
 from dslc.passes.materialize import find_roots, is_memory
 from dslc.passes.schedule import storage_of
+from dslc.sizes import estimate
 
 MOST_NODES = 120  # in a group; longer kernels are slow to compile
 SMALL = 4096  # elements; the order in which so few are visited does not matter
@@ -151,7 +152,7 @@ def _match_loops(
     if group.inner:
         return loops if spans_all and reduced == group.inner else None
     along_rows = reduced == tuple(range(len(sizes)))[-len(reduced) :] and len(reduced) < len(sizes)
-    return loops if spans_all and (along_rows or math.prod(sizes) <= SMALL) else None
+    return loops if spans_all and (along_rows or estimate(math.prod(sizes)) <= SMALL) else None
 
 
 def _outline(graph: Graph, grouping: _Grouping, stored: set[Node]) -> Graph:

@@ -23,25 +23,26 @@ from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.rewrite import rebuild, rewrite
 from dslc.passes.common_subexpressions import eliminate_common_subexpressions
 from dslc.passes.dead_code import eliminate_dead_code
-from dslc.passes.long_sums import split_long_sums
+from dslc.passes.long_sums import SumCosts, split_long_sums
 from dslc.passes.views import VIEW_RULES, as_view, is_padded, reorder, splitting_index, strides
+from dslc.sizes import Symbolic, estimate
 from dslc_runtime.state import ALIGNMENT
 
 LANES = 8  # a typical vector's length: enough to rank the choices on any target
 
 
-def assign_layouts(graph: Graph) -> Graph:
+def assign_layouts(graph: Graph, costs: SumCosts) -> Graph:
     ordering = [_orient_product, _follow_memory_order, _merge_in_memory_order, _delay_reshape]
     graph = rewrite(graph, [*VIEW_RULES, *ordering])
     graph = rewrite(graph, [_transpose_fixed_operands, *VIEW_RULES])
-    graph = split_long_sums(graph)
+    graph = split_long_sums(graph, costs)
     return eliminate_dead_code(eliminate_common_subexpressions(graph))
 
 
 def _memory_order(x: Node) -> tuple[int, ...] | None:
     """The axes of `x` from slowest to fastest, or None where it has no say."""
     steps = strides(x)
-    real = [axis for axis, size in enumerate(x.shape) if size > 1]
+    real = [axis for axis, size in enumerate(x.shape) if size != 1]
     moving = sorted((axis for axis in real if steps[axis]), key=lambda axis: -abs(steps[axis]))
     still = [axis for axis in real if not steps[axis]]
     if isinstance(x.op, Fill) or (still and moving == sorted(moving)):
@@ -82,7 +83,9 @@ def _elect(operands: Sequence[Node]) -> tuple[int, ...]:
         for x in voters:
             if (vote := _memory_order(x)) is not None:
                 base = as_view(x)[0]  # an input's order is not ours to choose, so it weighs more
-                votes[vote] += min(base.size, x.size) * (3 if isinstance(base.op, Input) else 2)
+                votes[vote] += min(estimate(base.size), estimate(x.size)) * (
+                    3 if isinstance(base.op, Input) else 2
+                )
         return max([natural, *votes], key=lambda vote: (votes[vote], vote == natural))
 
     order = winner(operands)
@@ -108,7 +111,7 @@ def _merge_in_memory_order(node: Node) -> Node | None:
     runs, steps = splitting_index(node.shape, x.shape), strides(x)
     if runs is None:
         return None
-    pace = [min((abs(steps[a]) for a in run.axes if x.shape[a] > 1), default=0) for run in runs]
+    pace = [min((abs(steps[a]) for a in run.axes if x.shape[a] != 1), default=0) for run in runs]
     ranked = iter(sorted((axis for axis in range(node.ndim) if pace[axis]), key=lambda a: -pace[a]))
     order = [next(ranked) if pace[axis] else axis for axis in range(node.ndim)]
     if order == sorted(order):
@@ -140,13 +143,12 @@ def _orient_product(node: Node) -> Node | None:
     """Puts last the axis along which the product is cheapest to vectorise."""
     if not isinstance(op := node.op, Contract):
         return None
-    real = [c for c, size in zip(op.result, node.shape, strict=True) if size > 1]
+    real = [c for c, size in zip(op.result, node.shape, strict=True) if size != 1]
     free = [letter for letter in real if (letter in op.left) != (letter in op.right)]
     if len({letter in op.left for letter in free}) < 2:
         return None  # a product with a vector: no tile is used
-    sizes = dict(
-        zip(op.left + op.right, node.operands[0].shape + node.operands[1].shape, strict=True)
-    )
+    shapes = node.operands[0].shape + node.operands[1].shape
+    sizes = dict(zip(op.left + op.right, map(estimate, shapes), strict=True))
 
     def cycles(letter: str) -> float:
         x, axis = _column_operand(node, op, letter)
@@ -154,11 +156,11 @@ def _orient_product(node: Node) -> Node | None:
         multiplying = (
             math.prod(sizes.values()) / sizes[letter] * (vectors + 0.3 * (vectors == 1)) / 2
         )
-        packing = x.size * (strides(x)[axis] != 1) / 2
+        packing = estimate(x.size) * (strides(x)[axis] != 1) / 2
         return multiplying + packing
 
     best = min(free, key=cycles)
-    if real[-1] in free and cycles(real[-1]) <= cycles(best) + 2 * node.size:
+    if real[-1] in free and cycles(real[-1]) <= cycles(best) + 2 * estimate(node.size):
         return None
     result = op.result.replace(best, "") + best
     turned = replace(op, result=result)(*node.operands)
@@ -172,12 +174,12 @@ def _column_operand(node: Node, op: Contract, letter: str) -> tuple[Node, int]:
 
 def _with_columns_last(node: Node, copy: Callable[[Node, list[int]], Node | None]) -> Node | None:
     """A product on a transposed copy of its column operand, if it needs one and `copy` gives it."""
-    if not isinstance(op := node.op, Contract) or not op.result or node.shape[-1] < LANES:
+    if not isinstance(op := node.op, Contract) or not op.result or estimate(node.shape[-1]) < LANES:
         return None
     x, axis = _column_operand(node, op, op.result[-1])
     base, index = as_view(x)
     along = [a for a, position in enumerate(index) if position.coefficient(axis) == 1]
-    if not along or strides(x)[axis] == 1 or node.size < 4 * node.shape[-1]:
+    if not along or strides(x)[axis] == 1 or estimate(math.prod(node.shape[:-1])) < 4:
         return None
     order = [a for a in range(base.ndim) if a != along[0]] + along
     if (turned := copy(base, order)) is None:
@@ -189,7 +191,7 @@ def _with_columns_last(node: Node, copy: Callable[[Node, list[int]], Node | None
 def _aligned(x: Node, order: list[int]) -> Node:
     """Permuted, with long rows padded to an odd number of cache lines, so as to use all sets."""
     x, line = ops.permute(x, order), ALIGNMENT // x.dtype.itemsize
-    lines = math.ceil(x.shape[-1] / line)
+    lines = 0 if isinstance(x.shape[-1], Symbolic) else math.ceil(x.shape[-1] / line)
     return ops.pad(x, [(0, (lines | 1) * line - x.shape[-1])]) if lines > 4 else x
 
 

@@ -1,99 +1,103 @@
 """Cuts a long reduction with few results into parts, and combines those.
 
 The parts spread over threads, each fits in cache, and rounding errors grow more slowly. The cut
-depends on shapes alone, so results do not depend on the number of threads. A sum over the steps of
-a scan counts as long however few they are: a model then has the same kernels at any length.
+depends on shapes alone, so results do not depend on the number of threads. Where the axis's size
+is a symbol, the parts keep their length and their number varies.
 """
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from dslc.ir import Graph, Node, ops
 from dslc.ir.affine import Affine
 from dslc.ir.primitives.contract import LETTERS, Contract
-from dslc.ir.primitives.reduce import Reduce
-from dslc.ir.primitives.scan import Scan
-from dslc.ir.rewrite import rebuild, rewrite
+from dslc.ir.primitives.reduce import Reduce, neutral_element
+from dslc.ir.primitives.view import Partition
+from dslc.ir.rewrite import rewrite
+from dslc.ir.types import Scalar
 from dslc.passes.views import VIEW_RULES
+from dslc.sizes import Symbolic, ceil_div, divide_exactly, estimate
 
-PRODUCT_DEPTH = 256  # enough multiply-adds to hide the cost of storing a tile
-DEEPEST_PRODUCT = 2048  # a deeper panel would not stay in cache
-PART_ELEMENTS = 8192  # enough to be worth a thread's while
-MOST_PARTS = 32
-FEW_RESULTS = 65_536
+
+@dataclass(frozen=True)
+class SumCosts:
+    """What makes a good part on a target."""
+
+    product_depth: int  # enough multiply-adds to hide the cost of storing a tile
+    deepest_product: int  # a deeper one is always cut
+    part_elements: int  # enough to be worth a worker's while
+    most_parts: int
 
 
 @dataclass(frozen=True)
 class _Sum:
-    """`axes` are the summed ones of `source`, the node's first operand."""
+    """`axes` are the summed ones of `source`, the node's first operand. Sizes are estimates."""
 
     node: Node
     source: Node
     axes: list[int]
 
     @property
+    def shape(self) -> list[int]:
+        return list(map(estimate, self.source.shape))
+
+    @property
     def depth(self) -> int:
-        return math.prod(self.source.shape[axis] for axis in self.axes)
+        return math.prod(self.shape[axis] for axis in self.axes)
 
     @property
     def cut_axis(self) -> int:
         """The outermost that is long enough, so that a thread keeps to its own rows."""
-        return max(self.axes, key=lambda axis: (min(self.source.shape[axis], 4), -axis))
-
-    def runs_over(self, lengths: set[int]) -> bool:
-        """Whether it sums the rows and the steps of a sequence, into a few results."""
-        summed = [size for size in map(self.source.shape.__getitem__, self.axes) if size > 1]
-        return len(summed) > 1 and not lengths.isdisjoint(summed) and self.node.size <= FEW_RESULTS
+        return max(self.axes, key=lambda axis: (min(self.shape[axis], 4), -axis))
 
 
-def split_long_sums(graph: Graph) -> Graph:
-    lengths = {node.op.length for node in graph.nodes if isinstance(node.op, Scan)}
-    if lengths:
-        graph = rebuild(graph, lambda _, node: _split(node, lengths) or node)
-    return rewrite(graph, [lambda node: _split(node, set()), *VIEW_RULES])
+def split_long_sums(graph: Graph, costs: SumCosts) -> Graph:
+    return rewrite(graph, [partial(_split, costs=costs), *VIEW_RULES])
 
 
-def _split(node: Node, scan_lengths: set[int]) -> Node | None:
+def _split(node: Node, costs: SumCosts) -> Node | None:
     match node.op, node.operands:
         case Reduce(_, axes) as reduction, [x]:
             total = _Sum(node, x, list(axes))
-            if length := _part_length(total, _reduction_share(total), scan_lengths):
+            if length := _part_length(total, _reduction_share(total, costs)):
                 return _split_reduction(total, reduction, length)
         case Contract(left, _, result) as product, [x, _]:
             total = _Sum(node, x, [left.index(c) for c in left if c not in result])
-            if length := _part_length(total, _product_share(total, product), scan_lengths):
+            if length := _part_length(total, _product_share(total, product, costs)):
                 return _split_product(total, product, length)
     return None
 
 
-def _reduction_share(total: _Sum) -> float | None:
+def _reduction_share(total: _Sum, costs: SumCosts) -> float | None:
     """The share of the sum for each part, or None where it is best left whole."""
-    size = total.source.size
-    spreads = math.prod(total.source.shape[: total.cut_axis]) >= 4
-    if spreads or size < 4 * PART_ELEMENTS or total.depth < 8 * MOST_PARTS:
+    size = math.prod(total.shape)
+    spreads = math.prod(total.shape[: total.cut_axis]) >= 4
+    if spreads or size < 4 * costs.part_elements or total.depth < 8 * costs.most_parts:
         return None
-    return max(PART_ELEMENTS / size, 1 / MOST_PARTS, 64 / total.depth)
+    return max(costs.part_elements / size, 1 / costs.most_parts, 64 / total.depth)
 
 
-def _product_share(total: _Sum, op: Contract) -> float | None:
-    (a, b), depth, results = total.node.operands, total.depth, total.node.size
-    rows = math.prod(n for c, n in zip(op.left, a.shape, strict=True) if c not in op.right)
-    columns = math.prod(n for c, n in zip(op.right, b.shape, strict=True) if c not in op.left)
-    if depth < 4 * PRODUCT_DEPTH or (min(rows, columns) < 4 and results > 4 * MOST_PARTS):
+def _product_share(total: _Sum, op: Contract, costs: SumCosts) -> float | None:
+    a, b = (map(estimate, x.shape) for x in total.node.operands)
+    depth, results, parts = total.depth, estimate(total.node.size), 4 * costs.most_parts
+    rows = math.prod(n for c, n in zip(op.left, a, strict=True) if c not in op.right)
+    columns = math.prod(n for c, n in zip(op.right, b, strict=True) if c not in op.left)
+    if depth < 4 * costs.product_depth or (min(rows, columns) < 4 and results > parts):
         return None
     # Each part writes rows × columns results. That should be little beside what it reads.
-    wanted = max(PRODUCT_DEPTH, 4 * rows * columns // (rows + columns), depth // (4 * MOST_PARTS))
-    if depth <= DEEPEST_PRODUCT and (depth < 4 * wanted or results >= 4 * rows * columns):
+    wanted = max(costs.product_depth, 4 * rows * columns // (rows + columns), depth // parts)
+    if depth <= costs.deepest_product and (depth < 4 * wanted or results >= 4 * rows * columns):
         return None
-    return min(wanted, DEEPEST_PRODUCT // 2) / depth
+    return min(wanted, costs.deepest_product // 2) / depth
 
 
-def _part_length(total: _Sum, share: float | None, scan_lengths: set[int]) -> int | None:
+def _part_length(total: _Sum, share: float | None) -> int | None:
     """About `share` of the cut axis: a divisor if one is near, or else one that leaves little."""
-    if share is None and not total.runs_over(scan_lengths):
+    if share is None or any(isinstance(x.op, Partition) for x in total.node.operands):
         return None
-    size = total.source.shape[total.cut_axis]
-    ideal = max(1.0, size * (share or (1 / MOST_PARTS if total.node.size == 1 else 0.5)))
+    size = total.shape[total.cut_axis]
+    ideal = max(1.0, size * share)
     near = [n for n in range(math.ceil(ideal / 1.5), int(ideal * 1.5) + 1) if size % n == 0]
     balanced = [n for n in near if size // n % 2 == 0 or size // n > 8]
     if balanced:
@@ -105,26 +109,31 @@ def _part_length(total: _Sum, share: float | None, scan_lengths: set[int]) -> in
 
 def _split_reduction(total: _Sum, op: Reduce, length: int) -> Node:
     axis = total.cut_axis
-    parts, rest = _cut(total.source, axis, length)
-    partial = ops.reduce(op.function, parts, [a + (a >= axis) for a in op.axes])
-    whole = ops.reduce(op.function, partial, axis - op.axes.index(axis))
+    parts, rest = _cut(total.source, axis, length, neutral_element(op.function, total.node.dtype))
+    of_parts = ops.reduce(op.function, parts, [a + (a >= axis) for a in op.axes])
+    whole = ops.reduce(op.function, of_parts, axis - op.axes.index(axis))
     return whole if rest is None else ops.apply(op.function, whole, op(rest))
 
 
 def _split_product(total: _Sum, op: Contract, length: int) -> Node:
     (a, b), letter = total.node.operands, op.left[total.cut_axis]
     part = next(c for c in LETTERS if c not in op.left + op.right)
-    a_parts, a_rest = _cut(a, op.left.index(letter), length)
-    b_parts, b_rest = _cut(b, op.right.index(letter), length)
+    a_parts, a_rest = _cut(a, op.left.index(letter), length, 0)
+    b_parts, b_rest = _cut(b, op.right.index(letter), length, 0)
     left, right = (s.replace(letter, part + letter) for s in (op.left, op.right))
     whole = ops.sum(Contract(left, right, part + op.result)(a_parts, b_parts), 0)
     return whole if a_rest is None or b_rest is None else whole + op(a_rest, b_rest)
 
 
-def _cut(x: Node, axis: int, length: int) -> tuple[Node, Node | None]:
+def _cut(x: Node, axis: int, length: int, fill: Scalar) -> tuple[Node, Node | None]:
     """`x` with one axis as (part, position in the part), and the elements left over."""
-    parts, left_over = divmod(x.shape[axis], length)
+    size = x.shape[axis]
     index = [Affine.along(a + (a >= axis)) for a in range(x.ndim)]
     index[axis] += Affine.along(axis) * length
-    whole = ops.view(x, [*x.shape[:axis], parts, length, *x.shape[axis + 1 :]], index)
+    is_ragged = isinstance(size, Symbolic) and divide_exactly(size, length) is None
+    parts = ceil_div(size, length) if is_ragged else size // length
+    whole = ops.view(x, [*x.shape[:axis], parts, length, *x.shape[axis + 1 :]], index, fill)
+    if is_ragged:
+        return Partition(**vars(whole.op))(x), None
+    left_over = size - parts * length
     return whole, ops.narrow(x, axis, parts * length, left_over) if left_over else None

@@ -8,8 +8,9 @@ from dslc.ir.primitives.elementwise import CHEAP, FUNCTIONS, Cast, Elementwise
 from dslc.ir.primitives.indexing import Gather, Scatter
 from dslc.ir.primitives.leaves import Constant, Fill, Input, Iota
 from dslc.ir.primitives.reduce import Reduce
-from dslc.ir.primitives.view import Reshape, View
+from dslc.ir.primitives.view import Partition, Reshape, View
 from dslc.passes.views import as_view
+from dslc.sizes import estimate
 
 LONGEST_EXPRESSION = 40  # nodes; longer kernels take more than linear time to compile
 
@@ -46,10 +47,14 @@ def find_roots(graph: Graph) -> tuple[set[Node], set[Node]]:
 def _read_from_memory(node: Node) -> list[Node]:
     match node.op:
         case Contract():
-            return [_widened(as_view(x)[0]) for x in node.operands]
+            return [_widened(as_view(_unpartitioned(x))[0]) for x in node.operands]
         case Gather() | Scatter():
             return [node.operands[0]]
     return list(node.operands) if is_memory(node) else []
+
+
+def _unpartitioned(x: Node) -> Node:
+    return x.operands[0] if isinstance(x.op, Partition) else x
 
 
 def _widened(x: Node) -> Node:
@@ -60,8 +65,8 @@ def _widened(x: Node) -> Node:
 
 def _spread(user: Node) -> float:
     """How many times a user reads each element of an operand, at least once."""
-    if isinstance(user.op, View):
-        return max(1.0, user.size / max(user.operands[0].size, 1))
+    if isinstance(user.op, View) and not isinstance(user.op, Partition):
+        return max(1.0, estimate(user.size) / max(estimate(user.operands[0].size), 1))
     return 1.0
 
 
@@ -69,11 +74,13 @@ def _is_free(node: Node, graph: Graph, roots: set[Node]) -> bool:
     """Whether computing a node again costs no more than loading it would."""
     if isinstance(node.op, View | Fill | Iota) or is_memory(node):
         return True
+    if all(isinstance(x.op, Fill) for x in node.operands):  # arithmetic on sizes
+        return True
     cheap = isinstance(node.op, Cast) or (
         isinstance(node.op, Elementwise) and FUNCTIONS[node.op.function].cost == CHEAP
     )
     bases = {as_view(x)[0] for x in node.operands}
     tensors = [x for x in bases if not isinstance(x.op, Fill | Iota)]
-    large = [x for x in tensors if x.size * 8 > node.size]
+    large = [x for x in tensors if estimate(x.size) * 8 > estimate(node.size)]
     at_hand = all(x in roots or is_memory(x) or len(graph.users[x]) > 1 for x in large)
     return cheap and len(large) <= 1 and at_hand

@@ -1,9 +1,9 @@
-"""Gives every tensor its memory: the state itself where that is safe, or an offset in one arena."""
+"""Orders the kernels, and gives every tensor a place: the state itself where that is safe."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,9 +13,8 @@ from dslc.ir.primitives.call import Call, Fused, Result
 from dslc.ir.primitives.indexing import Scatter
 from dslc.ir.primitives.leaves import Constant, Input
 from dslc.ir.primitives.scan import Scan
-from dslc.ir.types import BYTE, row_major_strides
+from dslc.ir.types import row_major_strides
 from dslc.passes.access import Index, reads
-from dslc.passes.arena import Arena
 from dslc.passes.schedule import is_step, producer_of, schedule, storage_of
 from dslc_runtime.engine import Array
 
@@ -27,7 +26,6 @@ class Place:
     kind: Literal["input", "output", "constant", "temporary"]
     name: str
     type: TensorType
-    offset: int = 0  # of a temporary, in bytes
     values: Array | None = None  # of a constant
 
 
@@ -39,20 +37,18 @@ class Copy:
 
 @dataclass(frozen=True)
 class Step:
-    """A call or a collective. A scan has a plan for its body, whose arena is `workspace`."""
+    """A call or a collective. A scan has a plan for its body."""
 
     node: Node
     operands: list[Place]
     results: dict[str, Place]
     body: Plan | None = None
-    workspace: Place | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
     graph: Graph
     steps: list[Step | Copy]
-    arena_bytes: int
     outputs: list[Place]
 
 
@@ -102,7 +98,7 @@ class _Planner:
                 late.append(Copy(self._place(source), self.targets[name]))
         backwards = [list(self._steps(node)) for node in reversed(order)]
         steps = [*(step for some in reversed(backwards) for step in some), *late]
-        return Plan(self.graph, steps, _allocate(steps), list(self.targets.values()))
+        return Plan(self.graph, steps, list(self.targets.values()))
 
     def _place(self, node: Node) -> Place:
         node = storage_of(node)
@@ -149,9 +145,7 @@ class _Planner:
                     yield Copy(self._place(x), results[name])
         operands = [self._place(x) for x in node.operands]
         if isinstance(node.op, Scan):
-            body = plan_memory(node.op.body, node.op.carries)
-            workspace = Place("temporary", node.origin.words, TensorType((body.arena_bytes,), BYTE))
-            yield Step(node, operands, results, body, workspace)
+            yield Step(node, operands, results, plan_memory(node.op.body, node.op.carries))
         else:
             yield Step(node, operands, results)
 
@@ -187,32 +181,3 @@ def _reads_in_step(op: Fused, inputs: list[str], output: str) -> bool:
         for name, y in op.body.outputs.items()
         for x, at in reads(y, located[name], op.inner, watched)
     )
-
-
-def _allocate(steps: list[Step | Copy]) -> int:
-    """Sets the offsets of temporaries. Returns the arena's size."""
-    touched = []
-    for step in steps:
-        if isinstance(step, Copy):
-            touched.append([step.source, step.target])
-        else:
-            workspace = [step.workspace] if step.workspace else []
-            touched.append([*step.operands, *step.results.values(), *workspace])
-    offsets, arena_bytes = assign_offsets(touched)
-    for place, offset in offsets.items():
-        place.offset = offset
-    return arena_bytes
-
-
-def assign_offsets(touched: Sequence[Iterable[Place]]) -> tuple[dict[Place, int], int]:
-    """An offset for each temporary that these steps touch in turn, and the size of the arena."""
-    steps = [[x for x in dict.fromkeys(places) if x.kind == "temporary"] for places in touched]
-    last_use = {place: turn for turn, places in enumerate(steps) for place in places}
-    arena = Arena()
-    offsets: dict[Place, int] = {}
-    for turn, places in enumerate(steps):
-        offsets |= {x: arena.allocate(x.type.nbytes) for x in places if x not in offsets}
-        for place in places:
-            if last_use[place] == turn:
-                arena.release(offsets[place], place.type.nbytes)
-    return offsets, arena.size

@@ -9,6 +9,7 @@ from dslc.ir import Graph, Node
 from dslc.ir.primitives.call import Call, Result
 from dslc.ir.primitives.collective import Collective
 from dslc.ir.primitives.view import Reshape
+from dslc.sizes import estimate
 
 
 def storage_of(node: Node) -> Node:
@@ -59,6 +60,6 @@ def schedule(graph: Graph, better_after: Mapping[Node, set[Node]]) -> list[Node]
 
 def _frees_memory(step: Node, graph: Graph, outputs: set[Node]) -> bool:
     """Such steps go first: a weight's gradient is best taken while its operands are in cache."""
-    read = sum(x.type.nbytes for x in step.operands if is_step(producer_of(x)))
+    read = sum(estimate(x.type.nbytes) for x in step.operands if is_step(producer_of(x)))
     results = graph.users[step] if isinstance(step.op, Call) else [step]
-    return 2 * sum(x.type.nbytes for x in results if x not in outputs) <= read
+    return 2 * sum(estimate(x.type.nbytes) for x in results if x not in outputs) <= read

@@ -1,4 +1,4 @@
-"""Draws the consequences of the concrete shapes: empty tensors, axes of size 1, free reshapes."""
+"""Draws the consequences of the shapes: empty tensors, axes of size 1, free reshapes."""
 
 from dslc.ir import Graph, Node, ops
 from dslc.ir.primitives.call import Call
@@ -44,7 +44,7 @@ def _nothing_to_sum(node: Node) -> Node | None:
     result = node.op.result
     factors = []
     for subscript, x in zip((node.op.left, node.op.right), node.operands, strict=True):
-        if any(size > 1 for c, size in zip(subscript, x.shape, strict=True) if c not in result):
+        if any(size != 1 for c, size in zip(subscript, x.shape, strict=True) if c not in result):
             return None
         kept = [letter for letter in subscript if letter in result]
         x = x[tuple(slice(None) if letter in result else 0 for letter in subscript)]

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dslc.ir import Node, ops
 from dslc.ir.affine import Affine, identity_index
 from dslc.ir.primitives.leaves import Fill
-from dslc.ir.primitives.view import Reshape, View
+from dslc.ir.primitives.view import Partition, Reshape, View
 from dslc.ir.types import Shape, row_major_strides
+from dslc.sizes import divide_exactly, estimate
 
 
 def is_padded(node: Node) -> bool:
@@ -23,10 +24,10 @@ def as_view(node: Node) -> tuple[Node, tuple[Affine, ...]]:
 
 
 def strides(node: Node) -> list[int]:
-    """How far each axis moves in the node beneath the views, were that in memory."""
+    """About how far each axis moves in the node beneath the views, were that in memory."""
     base, index = as_view(node)
     offset = Affine.dot(index, row_major_strides(base.shape))
-    return [offset.coefficient(axis) for axis in range(node.ndim)]
+    return [estimate(offset.coefficient(axis)) for axis in range(node.ndim)]
 
 
 def splitting_index(source: Shape, target: Shape) -> list[Affine] | None:
@@ -35,11 +36,11 @@ def splitting_index(source: Shape, target: Shape) -> list[Affine] | None:
     remaining = list(enumerate(target))
     for size in source:
         position = Affine()
-        while size > 1:
+        while size not in (0, 1):
             axis, part = remaining.pop(0)
-            if part == 0 or size % part:
+            if (rest := divide_exactly(size, part)) is None:
                 return None
-            size //= part
+            size = rest
             position += Affine.along(axis) * size
         index.append(position)
     return index
@@ -52,7 +53,7 @@ def reorder(x: Node, order: Sequence[int]) -> Node:
 
 def compose_views(node: Node) -> Node | None:
     """Padding stays a view of its own: a product reads padding faster than it tests bounds."""
-    if not isinstance(node.op, View):
+    if not isinstance(node.op, View) or isinstance(node.op, Partition):
         return None
     (inner,) = node.operands
     if not isinstance(inner.op, View) or is_padded(inner):

@@ -5,12 +5,15 @@ from typing import Protocol
 
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.program import Program
+from dslc.passes.long_sums import SumCosts
 
 
 class Target(Protocol):
     """Made with `tf32`: whether products may round their operands to TensorFloat-32."""
 
     engine: str  # the dotted name of its Engine class, made with `(load, threads)`
+    takes_sizes: bool  # at run time; or else a program is compiled for each
+    sum_costs: SumCosts
 
     @property
     def reserved(self) -> frozenset[str]:

@@ -15,7 +15,7 @@ from dslc_runtime.cpu.native.compiler import compile_kernel
 
 
 def _compile(kernel: Kernel) -> bytes:
-    return compile_kernel(kernel.function, kernel.dtypes, kernel.key)
+    return compile_kernel(kernel.function, kernel.dtypes, kernel.key, kernel.size_count)
 
 
 def compile_all(kernels: list[Kernel], workers: int) -> list[bytes]:

@@ -1,10 +1,9 @@
 """The `cpu` backend: records each program once, and replays the record."""
 
-import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -12,11 +11,11 @@ import numpy as np
 
 from dslc_runtime.cluster import Cluster
 from dslc_runtime.cpu.cache import code_cache
-from dslc_runtime.cpu.kernel import Launch, recorder
+from dslc_runtime.cpu.kernel import Launch
 from dslc_runtime.cpu.launcher import Table
 from dslc_runtime.cpu.replay import replay
 from dslc_runtime.cpu.settings import is_checked
-from dslc_runtime.engine import Array, KernelTime, kernel_times
+from dslc_runtime.engine import KEPT_RECORDINGS, Array, Call, KernelTime, as_call, kernel_times
 from dslc_runtime.plan import Shape
 from dslc_runtime.program import Program
 from dslc_runtime.state import HostState, aligned_zeros, dtype_named
@@ -28,11 +27,12 @@ HostCall = Callable[[], None]
 
 @dataclass
 class HostMemory:
-    """A program's buffers. Pass one to a program's function to run it a kernel at a time."""
+    """A program's buffers."""
 
     host: HostState
     arena: Array
     program: Program
+    offsets: Iterator[int]
     outputs: dict[str, Array] = field(default_factory=dict)
     state_names: set[str] = field(default_factory=set)
     record: list[Launch | HostCall] | None = None
@@ -47,9 +47,8 @@ class HostMemory:
     def constant(self, name: str) -> Array:
         return np.require(self.program.constants[name], requirements=["C", "A"])
 
-    def temporary(self, offset: int, dtype: str, shape: Shape) -> Array:
-        size = math.prod(shape) * dtype_named(dtype).itemsize
-        return self.arena[offset : offset + size].view(dtype).reshape(shape)
+    def temporary(self, dtype: str, shape: Shape, live: tuple[int, int]) -> Array:
+        return np.ndarray(shape, dtype_named(dtype), self.arena, next(self.offsets))
 
     def on_host(self, function: Callable[..., None], *arguments: Any) -> None:
         if self.record is None:
@@ -64,35 +63,44 @@ class _Recording:
 
     outputs: dict[str, Array]
     state_names: set[str]
-    stretches: list[Table | HostCall]
+    segments: list[Table | HostCall]
 
 
 class CpuEngine(HostState):
-    def __init__(self, load: Callable[[str], Program], threads: int | None = None) -> None:
+    def __init__(self, load: Callable[[Call], Program], threads: int | None = None) -> None:
         super().__init__()
         self.threads = threads or Cluster().threads()
-        self._program = cache(load)
+        self._program = lru_cache(KEPT_RECORDINGS)(load)
         self._arena = aligned_zeros((0,), np.uint8)  # for all programs: one runs at a time
-        self._recordings: dict[str, _Recording] = {}
+        self._recordings: dict[Call, _Recording] = {}
         self._recorded_generation = 0
 
-    def memory(self, name: str) -> HostMemory:
-        program = self._program(name)
-        self._reserve(program.arena_bytes)
-        return HostMemory(self, self._arena, program)
+    def _memory(self, program: Program) -> HostMemory:
+        offsets, arena_bytes = program.arena
+        self._reserve(arena_bytes)
+        return HostMemory(self, self._arena, program, iter(offsets))
+
+    def run_unrecorded(self, name: str, **sizes: int) -> dict[str, Array]:
+        """Runs a program a kernel at a time, from Python."""
+        program = self._program(Call(name, tuple(sizes.items())))
+        program.launch(memory := self._memory(program))
+        return memory.outputs
 
     def _reserve(self, arena_bytes: int) -> None:
         if arena_bytes > self._arena.size:
             self._arena = aligned_zeros((arena_bytes,), np.uint8)
             self.generation += 1
 
-    def prepare(self, *programs: str) -> None:
-        for name in programs:
-            self._reserve(self._program(name).arena_bytes)
+    def prepare(self, *programs: Call | str) -> None:
+        calls = list(map(as_call, programs))
+        for call in calls:
+            self._reserve(self._program(call).arena[1])
         if self._recorded_generation != self.generation:
             self._recordings.clear()
             self._recorded_generation = self.generation
-        memories = {name: self._record(name) for name in programs if name not in self._recordings}
+        for oldest in list(self._recordings)[:-KEPT_RECORDINGS]:
+            del self._recordings[oldest]
+        memories = {call: self._record(call) for call in calls if call not in self._recordings}
         kernels = {
             x.kernel: None
             for m in memories.values()
@@ -100,44 +108,41 @@ class CpuEngine(HostState):
             if isinstance(x, Launch)
         }
         code_cache().load([*kernels, replay], self.threads)
-        for name, memory in memories.items():
-            stretches: list[Table | HostCall] = []
+        for call, memory in memories.items():
+            segments: list[Table | HostCall] = []
             for is_native, steps in groupby(memory.record or (), lambda x: isinstance(x, Launch)):
                 some: list[Any] = list(steps)
-                stretches += [Table(some, self.threads)] if is_native else some
-            self._recordings[name] = _Recording(memory.outputs, memory.state_names, stretches)
+                segments += [Table(some, self.threads)] if is_native else some
+            self._recordings[call] = _Recording(memory.outputs, memory.state_names, segments)
 
-    def _record(self, name: str) -> HostMemory:
-        memory = self.memory(name)
+    def _record(self, call: Call) -> HostMemory:
+        memory = self._memory(self._program(call))
         memory.record = []
-        token = recorder.set(memory.record.append)
-        try:
-            memory.program.launch(memory)
-        finally:
-            recorder.reset(token)
+        memory.program.record(memory, memory.record.append)
         return memory
 
-    def _recording(self, program: str) -> _Recording:
-        if self._recorded_generation != self.generation or program not in self._recordings:
-            self.prepare(program)
-        return self._recordings[program]
+    def _recording(self, program: Call | str) -> _Recording:
+        call = as_call(program)
+        if self._recorded_generation != self.generation or call not in self._recordings:
+            self.prepare(call)
+        return self._recordings[call]
 
-    def run(self, program: str, times: int = 1) -> dict[str, Array]:
+    def run(self, program: Call | str, times: int = 1) -> dict[str, Array]:
         recording = self._recording(program)
         if is_checked():
             self._arena.fill(0xFF)  # NaN in every float type
-        match recording.stretches:
+        match recording.segments:
             case [Table() as table]:
                 table.run(times)
-            case stretches:
+            case segments:
                 for _ in range(times):
-                    for stretch in stretches:
-                        stretch.run() if isinstance(stretch, Table) else stretch()
+                    for segment in segments:
+                        segment.run() if isinstance(segment, Table) else segment()
         return {name: np.array(values) for name, values in recording.outputs.items()}
 
-    def profile(self, program: str) -> list[KernelTime]:
+    def profile(self, program: Call | str) -> list[KernelTime]:
         recording = self._recording(program)
-        native = [x for x in recording.stretches if isinstance(x, Table)]
+        native = [x for x in recording.segments if isinstance(x, Table)]
         tables = [Table(table.launches, self.threads, timed=True) for table in native]
         used = recording.state_names - self.bound
         saved = {name: self.read(name) for name in used}

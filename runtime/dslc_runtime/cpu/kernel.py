@@ -3,46 +3,66 @@
 import hashlib
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import llvmlite
+import numpy as np
 
 from dslc_runtime.caching import describe_code
 from dslc_runtime.cpu.host import host
 from dslc_runtime.cpu.settings import is_checked
 from dslc_runtime.engine import Array
+from dslc_runtime.program import recorder
+from dslc_runtime.state import dtype_named
 
 CYCLES_PER_PART = 1500  # less is not worth a barrier
 
 
+@dataclass(frozen=True)
+class Work:
+    """Threads share a launch's `tasks`. `cycles` is a rough time on one thread."""
+
+    tasks: int = 1
+    cycles: float = 0
+    flops: int = 0
+    bytes_moved: int = 0
+
+    def parts(self, threads: int) -> int:
+        return max(1, min(threads, self.tasks, int(self.cycles) // CYCLES_PER_PART))
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Threads share its `tasks`. `cycles` is a rough time on one thread."""
+    """Its function takes buffers, then sizes, and last the team."""
 
     function: FunctionType
-    tasks: int
-    cycles: int
-    flops: int
-    bytes_moved: int
+    work: Callable[..., Work]  # of the sizes
 
     @property
     def name(self) -> str:
         return self.function.__name__
 
-    def parts(self, threads: int) -> int:
-        return max(1, min(threads, self.tasks, self.cycles // CYCLES_PER_PART))
+    @cached_property
+    def _annotations(self) -> list[Any]:
+        code = self.function.__code__
+        return [self.function.__annotations__[x] for x in code.co_varnames[: code.co_argcount - 1]]
 
     @cached_property
     def dtypes(self) -> list[str]:
-        code = self.function.__code__
-        buffers = code.co_varnames[: code.co_argcount - 1]
-        return [self.function.__annotations__[name].name for name in buffers]
+        return [each.name for each in self._annotations if each is not int]
+
+    @property
+    def size_count(self) -> int:
+        return len(self._annotations) - len(self.dtypes)
+
+    @cached_property
+    def _numpy_dtypes(self) -> list[np.dtype[Any]]:
+        return list(map(dtype_named, self.dtypes))
 
     @property
     def key(self) -> str:
@@ -51,16 +71,16 @@ class Kernel:
 
     @cached_property
     def _digest(self) -> str:
-        described = _toolchain(), self.dtypes, describe_code(self.function)
+        described = _toolchain(), self.dtypes, self.size_count, describe_code(self.function)
         return hashlib.blake2b(repr(described).encode(), digest_size=16).hexdigest()
 
-    def __call__(self, *buffers: Array, layers: tuple[str, ...] = ()) -> None:
+    def __call__(self, *arguments: Any, layers: tuple[str, ...] = ()) -> None:
         """Runs now, on one thread, unless a program is being recorded."""
-        if [buffer.dtype.name for buffer in buffers] != self.dtypes:
-            raise TypeError(f"{self.name} takes buffers of {', '.join(self.dtypes)}")
-        from dslc_runtime.cpu.launcher import run_now  # the launcher is made of kernels too
-
-        (recorder.get() or run_now)(Launch(self, buffers, layers))
+        buffers, sizes = arguments[: len(self.dtypes)], arguments[len(self.dtypes) :]
+        if [x.dtype for x in buffers] != self._numpy_dtypes or len(sizes) != self.size_count:
+            expected = ", ".join(self.dtypes)
+            raise TypeError(f"{self.name} takes buffers of {expected}, and {self.size_count} sizes")
+        (recorder.get() or _run_now)(Launch(self, buffers, layers, sizes))
 
 
 @dataclass(frozen=True)
@@ -68,15 +88,25 @@ class Launch:
     kernel: Kernel
     buffers: tuple[Array, ...]
     layers: tuple[str, ...]
+    sizes: tuple[int, ...] = ()
+
+    @property
+    def work(self) -> Work:
+        return self.kernel.work(*self.sizes)
 
 
-recorder: ContextVar[Callable[[Launch], None] | None] = ContextVar("recorder", default=None)
+def _run_now(launch: Launch) -> None:
+    from dslc_runtime.cpu.launcher import run_now  # the launcher is made of kernels too
+
+    run_now(launch)
 
 
 def kernel(
-    tasks: int = 1, cycles: int = 0, flops: int = 0, bytes_moved: int = 0
+    counts_of_sizes: Callable[..., dict[str, Any]] | None = None, **counts: Any
 ) -> Callable[[Any], Kernel]:
-    return lambda function: Kernel(function, tasks, cycles, flops, bytes_moved)
+    """Takes the fields of `Work`, or a function from the kernel's sizes to them."""
+    count = counts_of_sizes or (lambda *sizes: counts)
+    return lambda function: Kernel(function, lru_cache(8)(lambda *sizes: Work(**count(*sizes))))
 
 
 @cache

@@ -1,8 +1,8 @@
 """The words that CPU kernels are written in. Their meaning, for Numba, is in `native`.
 
-A kernel's arguments are flat buffers, and last a `team`. Its values are vectors; a single number is
-a vector of one lane, and spreads to fit any other. A Python number takes the type of the vector
-beside it, so float32 stays float32. `+ - * / < <= == != & | ~` work on each lane.
+A kernel's arguments are flat buffers, any sizes, and last a `team`. Its values are vectors; a
+single number is a vector of one lane, and spreads to fit any other. A Python number takes the type
+of the vector beside it, so float32 stays float32. `+ - * / < <= == != & | ~` work on each lane.
 """
 
 import math
@@ -47,6 +47,8 @@ store = Word("store")
 prefetch = Word("prefetch")
 # scratch(dtype, count): a buffer that is private to the thread.
 scratch = Word("scratch")
+# allocate(dtype, count), release(buffer): the same, where the count is known only at run time.
+allocate, release = Word("allocate"), Word("release")
 # constant(dtype, number, width=1)
 constant = Word("constant")
 # ramp(start, step, lanes): int32 start, start + step, …
@@ -65,8 +67,9 @@ lane_sum, lane_product, lane_maximum, lane_minimum = map(
 pack = Word("pack")
 # tile(dtype, rows, lanes): sums that stay in registers, starting from 0.
 tile = Word("tile")
-# multiply(sums, left, offset, step, stride, right, offset, step, lanes, depth): for k in
+# multiply(sums, left, offset, step, stride, right, offset, step, lanes, depth, rows=None): for k in
 # range(depth), adds `left[offset + k * step + row * stride] * right[offset + k * step + lane]`.
+# Given `rows`, it reads only that many.
 multiply = Word("multiply")
 # spill(sums): the tile as a buffer, row after row.
 spill = Word("spill")

@@ -12,6 +12,7 @@ import numpy as np
 from dslc_runtime.cpu import replay
 from dslc_runtime.cpu.cache import code_cache
 from dslc_runtime.cpu.kernel import Launch
+from dslc_runtime.cpu.settings import is_checked
 from dslc_runtime.engine import Array
 from dslc_runtime.state import aligned_zeros
 
@@ -21,8 +22,8 @@ CYCLES_PER_THREAD = 4000
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
-def _words(buffers: Sequence[Array]) -> Array:
-    return np.array([(buffer.ctypes.data, buffer.size) for buffer in buffers], np.int64)
+def _arguments(buffers: Sequence[Array], sizes: Sequence[int] = ()) -> Array:
+    return np.array([*(n for x in buffers for n in (x.ctypes.data, x.size)), *sizes], np.int64)
 
 
 class Table:
@@ -30,14 +31,14 @@ class Table:
 
     def __init__(self, launches: Sequence[Launch], threads: int, timed: bool = False) -> None:
         self.launches, self._timed = launches, timed
-        self._words = [_words(launch.buffers) for launch in launches]
+        self._arguments = [_arguments(launch.buffers, launch.sizes) for launch in launches]
         addresses = (code_cache().address(launch.kernel) for launch in launches)
-        rows = [(f, words.ctypes.data) for f, words in zip(addresses, self._words, strict=True)]
-        typical = sum(launch.kernel.cycles for launch in launches) // len(launches)
+        rows = [(f, x.ctypes.data) for f, x in zip(addresses, self._arguments, strict=True)]
+        typical = int(sum(launch.work.cycles for launch in launches)) // len(launches)
         threads = min(threads, typical // CYCLES_PER_THREAD)
         phases: list[list[int]] = []
         for number, launch in enumerate(launches):
-            parts = launch.kernel.parts(threads)
+            parts = launch.work.parts(threads)
             if parts == 1 and phases and phases[-1][2] == 1 and not timed:
                 phases[-1][1] += 1
             else:
@@ -56,8 +57,8 @@ class Table:
         shared = aligned_zeros((replay.CLAIMS + replay.LINE * self.threads,), np.int64)
         shared[replay.PHASES], shared[replay.THREADS] = len(self._phases), self.threads
         shared[replay.TIMED] = self._timed
-        words = _words([self._phases, self._rows, shared])
-        return shared, words, words.ctypes.data
+        arguments = _arguments([self._phases, self._rows, shared])
+        return shared, arguments, arguments.ctypes.data
 
     def run(self, times: int = 1) -> None:
         # A helper may wake after the work is done, so a team's counters are never used again.
@@ -73,7 +74,10 @@ class Table:
         take_part(0)
         if fault := shared[replay.FAULT]:
             shared[replay.FAULT] = 0
-            raise IndexError(f"{self.launches[fault - 1].kernel.name} went outside a buffer")
+            name = self.launches[fault - 1].kernel.name
+            if is_checked():
+                raise IndexError(f"{name} went outside a buffer")
+            raise MemoryError(f"{name} could not allocate its scratch")
 
 
 @cache

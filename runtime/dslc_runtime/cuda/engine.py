@@ -1,7 +1,7 @@
 """The `cuda` backend: records each program once, and replays the record as CUDA graphs."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import groupby
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from dslc_runtime.cuda.device import Buffer, Device
-from dslc_runtime.cuda.kernel import Launch, recorder
+from dslc_runtime.cuda.kernel import Launch
 from dslc_runtime.cuda.state import DeviceState
-from dslc_runtime.engine import Array, KernelTime, kernel_times
+from dslc_runtime.engine import Array, Call, KernelTime, as_call, kernel_times
 from dslc_runtime.plan import Shape
 from dslc_runtime.program import Program
 from dslc_runtime.state import dtype_named
@@ -37,10 +37,11 @@ def open_device() -> Device:
 
 @dataclass
 class DeviceMemory:
-    """A program's buffers. Pass one to a program's function to run it a kernel at a time."""
+    """A program's buffers."""
 
     held: DeviceState
     arena: Buffer
+    offsets: Iterator[int]
     constant: Callable[[str], Buffer]
     outputs: dict[str, Buffer] = field(default_factory=dict)
     state_names: set[str] = field(default_factory=set)
@@ -55,8 +56,8 @@ class DeviceMemory:
             self.outputs[name] = self.held.zeros(shape, dtype_named(dtype), repr(name))
         return self.outputs[name]
 
-    def temporary(self, offset: int, dtype: str, shape: Shape) -> Buffer:
-        return Buffer(self.arena.allocation, dtype_named(dtype), shape, offset)
+    def temporary(self, dtype: str, shape: Shape, live: tuple[int, int]) -> Buffer:
+        return Buffer(self.arena.allocation, dtype_named(dtype), shape, next(self.offsets))
 
     def on_host(self, function: Callable[..., None], *arguments: Any) -> None:
         if self.record is None:
@@ -81,21 +82,29 @@ class _Recording:
 
 
 class CudaEngine(DeviceState):
-    def __init__(self, load: Callable[[str], Program], threads: int | None = None) -> None:
+    def __init__(self, load: Callable[[Call], Program], threads: int | None = None) -> None:
         """`threads` is for the CPU, and has no effect here."""
         super().__init__(open_device())
         self._program = cache(load)
         self._arena: Buffer | None = None  # one for all programs, as only one runs at a time
         self._constants: dict[int, Buffer] = {}  # by the array's identity
-        self._recordings: dict[str, _Recording] = {}
+        self._recordings: dict[Call, _Recording] = {}
 
     def _drop_recordings(self) -> None:
         self._recordings.clear()
 
-    def memory(self, name: str) -> DeviceMemory:
-        program = self._program(name)
-        arena = self._reserve(program.arena_bytes)
-        return DeviceMemory(self, arena, lambda name: self._constant(program.constants[name]))
+    def _memory(self, program: Program) -> DeviceMemory:
+        offsets, arena_bytes = program.arena
+        arena, constants = self._reserve(arena_bytes), program.constants
+        return DeviceMemory(
+            self, arena, iter(offsets), lambda name: self._constant(constants[name])
+        )
+
+    def run_unrecorded(self, name: str, **sizes: int) -> dict[str, Array]:
+        """Runs a program a kernel at a time, from Python."""
+        program = self._program(Call(name, tuple(sizes.items())))
+        program.launch(memory := self._memory(program))
+        return {name: buffer.read() for name, buffer in memory.outputs.items()}
 
     def _reserve(self, arena_bytes: int) -> Buffer:
         if self._arena is None or arena_bytes > self._arena.nbytes:
@@ -110,37 +119,35 @@ class CudaEngine(DeviceState):
             self._constants[id(values)].write(values)
         return self._constants[id(values)]
 
-    def prepare(self, *programs: str) -> None:
+    def prepare(self, *programs: Call | str) -> None:
         """All memory is allocated first, so that a lack of it is found before any compiling."""
-        self._reserve(max((self._program(name).arena_bytes for name in programs), default=0))
-        memories = {name: self._record(name) for name in programs if name not in self._recordings}
-        for name, memory in memories.items():
+        calls = list(map(as_call, programs))
+        self._reserve(max((self._program(call).arena[1] for call in calls), default=0))
+        memories = {call: self._record(call) for call in calls if call not in self._recordings}
+        for call, memory in memories.items():
             record = memory.record or []
             self.device.load(step.kernel for step in record if isinstance(step, Launch))
             run = _replay(self.device, record)
-            self._recordings[name] = _Recording(memory.outputs, memory.state_names, record, run)
+            self._recordings[call] = _Recording(memory.outputs, memory.state_names, record, run)
 
-    def _record(self, name: str) -> DeviceMemory:
-        memory = self.memory(name)
+    def _record(self, call: Call) -> DeviceMemory:
+        program = self._program(call)
+        memory = self._memory(program)
         memory.record = []
-        token = recorder.set(memory.record.append)
-        try:
-            self._program(name).launch(memory)
-        finally:
-            recorder.reset(token)
+        program.record(memory, memory.record.append)
         return memory
 
-    def _recording(self, program: str) -> _Recording:
-        if program not in self._recordings:
+    def _recording(self, program: Call | str) -> _Recording:
+        if as_call(program) not in self._recordings:
             self.prepare(program)
-        return self._recordings[program]
+        return self._recordings[as_call(program)]
 
-    def run(self, program: str, times: int = 1) -> dict[str, Array]:
+    def run(self, program: Call | str, times: int = 1) -> dict[str, Array]:
         recording = self._recording(program)
         recording.run(times)
         return {name: buffer.read() for name, buffer in recording.outputs.items()}
 
-    def profile(self, program: str) -> list[KernelTime]:
+    def profile(self, program: Call | str) -> list[KernelTime]:
         recording = self._recording(program)
         launches = [step for step in recording.record if isinstance(step, Launch)]
         saved = {name: self.read(name) for name in recording.state_names - self.bound.keys()}
@@ -163,14 +170,14 @@ def _replay(device: Device, record: list[Launch | Action]) -> Callable[[int], No
 
             return repeat
 
-    stretches: list[Action] = []
+    segments: list[Action] = []
     for on_device, steps in groupby(record, lambda step: isinstance(step, Launch)):
         some: list[Any] = list(steps)
-        stretches += [device.capture(some)] if on_device else some
+        segments += [device.capture(some)] if on_device else some
 
     def replay(times: int) -> None:
         for _ in range(times):
-            for stretch in stretches:
-                stretch()
+            for segment in segments:
+                segment()
 
     return replay

@@ -1,7 +1,6 @@
 """A kernel: a Python function in `language`, with the grid that it is launched on."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from types import FunctionType
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dslc_runtime.cuda.device import Buffer
+from dslc_runtime.program import recorder
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +47,9 @@ class Launch:
     buffers: tuple[Buffer, ...]
     layers: tuple[str, ...]
 
-
-recorder: ContextVar[Callable[[Launch], None] | None] = ContextVar("recorder", default=None)
+    @property
+    def work(self) -> Kernel:
+        return self.kernel
 
 
 def kernel(

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from dslc import pipeline
 from dslc.ir import Graph, ops
-from tests.targets.running import assert_matches_interpreter
+from tests.targets.running import assert_matches_interpreter, generated
 
 RANDOM = np.random.default_rng(0)
 
@@ -42,7 +41,7 @@ def test_they_match_the_interpreter(name, threads, monkeypatch):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_their_kernels_read_whole_panels_in_order(name):
-    source = pipeline.generate({"predict": graph_of(name)}, "cpu")["kernels.py"].decode()
+    source = generated(graph_of(name))["kernels.py"].decode()
     *_, step, _, _ = source.partition("= multiply(")[2].partition(")\n")[0].split(", ")
     assert "pack(panels" not in source
     assert (

@@ -13,6 +13,7 @@ from dslc.driver.opening import open_source
 from dslc.emit.importing import import_sources
 from dslc.emit.source import print_sources
 from dslc.kernels.program import flatten
+from dslc.sizes import Variant
 from dslc.targets.cuda import CudaTarget
 from dslc_runtime import names
 from dslc_runtime.cuda.cache import cubin_of, key_of, ptx_of
@@ -54,7 +55,10 @@ def graphs_of(name):
 
 def kernels_of(graphs, tf32=False):
     target = CudaTarget(tf32)
-    programs = {name: target.adapt(pipeline.compile_graph(g)) for name, g in graphs.items()}
+    programs = {
+        name: [Variant(target.adapt(pipeline.compile_graph(g, target)), ())]
+        for name, g in graphs.items()
+    }
     module = import_sources(print_sources(programs, target)).kernels
     return [kernel for kernel in vars(module).values() if isinstance(kernel, Kernel)]
 

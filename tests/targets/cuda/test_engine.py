@@ -92,9 +92,7 @@ def test_a_profile_leaves_the_state_alone(driver, as_if_large):
 
 def test_a_program_can_be_run_a_kernel_at_a_time(driver, as_if_large):
     engine, table = counting()
-    memory = engine.memory("main")
-    engine._program("main").launch(memory)
-    np.testing.assert_array_equal(memory.outputs["row"].read(), table[:1] * 2)
+    np.testing.assert_array_equal(engine.run_unrecorded("main")["row"], table[:1] * 2)
 
 
 def test_state_of_another_type_is_refused(driver):

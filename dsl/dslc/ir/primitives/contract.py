@@ -10,6 +10,7 @@ import numpy as np
 from dslc.ir import ops
 from dslc.ir.graph import Node, Primitive
 from dslc.ir.types import IRError, TensorType, require
+from dslc.sizes import as_size
 from dslc_runtime.engine import Array
 
 LETTERS = string.ascii_letters
@@ -106,7 +107,7 @@ def _convolution(
     dilations: Sequence[int] | None,
 ) -> Convolve:
     ones = [1] * rank
-    pairs = tuple((int(before), int(after)) for before, after in margins or [(0, 0)] * rank)
+    pairs = tuple((as_size(before), as_size(after)) for before, after in margins or [(0, 0)] * rank)
     return Convolve(tuple(strides or ones), pairs, tuple(dilations or ones))
 
 

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from dslc.ir import ops
 from dslc.ir.graph import Node, Operand, Primitive
 from dslc.ir.types import BOOL, FLOAT32, INT32, DType, IRError, Scalar, TensorType, require
+from dslc.sizes import Symbolic
 from dslc_runtime.engine import Array
 from dslc_runtime.hashing import uniform_from_counter
 
@@ -150,7 +151,7 @@ def apply(function: str, *operands: Operand) -> Node:
     def tensor(x: Operand) -> Node:
         if isinstance(x, Node):
             return ops.broadcast_to(x, shape)
-        if dtype.kind != "f" and not float(x).is_integer():
+        if dtype.kind != "f" and not isinstance(x, Symbolic) and not float(x).is_integer():
             raise IRError(f"{x} does not fit a {dtype} tensor")
         return ops.full(shape, x, dtype)
 
@@ -169,7 +170,7 @@ def where(condition: Node, if_true: Operand, if_false: Operand) -> Node:
 
 def power(base: Operand, exponent: Operand) -> Node:
     """Small whole powers are products, which are exact at zero in every derivative."""
-    if isinstance(base, Node) and not isinstance(exponent, Node):
+    if isinstance(base, Node) and not isinstance(exponent, Node | Symbolic):
         if exponent == 0.5:
             return sqrt(base)
         if -16 <= exponent <= 16 and exponent == int(exponent):

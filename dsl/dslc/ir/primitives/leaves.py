@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from dslc.ir.graph import Node, Primitive
-from dslc.ir.types import INT32, DType, Scalar, Shape, TensorType, require
+from dslc.ir.types import INT32, DType, Scalar, Shape, TensorType, as_shape, require
+from dslc.sizes import Size, Symbolic, as_size
 from dslc_runtime.engine import Array
 
 
@@ -28,7 +29,7 @@ class Input(Primitive):
 
 @dataclass(frozen=True)
 class Fill(Primitive):
-    """One number everywhere. It becomes a literal in the kernels that use it."""
+    """One number or size everywhere. It becomes a literal in the kernels that use it."""
 
     value: Scalar
     shape: Shape
@@ -45,7 +46,7 @@ class Fill(Primitive):
 class Iota(Primitive):
     """0, 1, 2, … as int32."""
 
-    size: int
+    size: Size
 
     def infer(self, *operands: TensorType) -> TensorType:
         return _tensor_type((self.size,), INT32)
@@ -61,6 +62,7 @@ class Constant(Primitive):
     values: Array
 
     def infer(self, *operands: TensorType) -> TensorType:
+        require(not self.values.dtype.hasobject, "a constant holds only numbers")
         return TensorType(self.values.shape, self.values.dtype)
 
     def evaluate(self, *operands: Array) -> Array:
@@ -68,13 +70,14 @@ class Constant(Primitive):
 
 
 def input(name: str, shape: Sequence[int], dtype: DTypeLike) -> Node:
-    return Input(name, tuple(map(int, shape)), np.dtype(dtype))()
+    return Input(name, as_shape(shape), np.dtype(dtype))()
 
 
 def full(shape: Sequence[int], value: Scalar, dtype: DTypeLike) -> Node:
-    with np.errstate(over="ignore"):
-        rounded = np.array(value).astype(dtype).item()
-    return Fill(rounded, tuple(map(int, shape)), np.dtype(dtype))()
+    if not isinstance(value, Symbolic):
+        with np.errstate(over="ignore"):
+            value = np.array(value).astype(dtype).item()
+    return Fill(value, as_shape(shape), np.dtype(dtype))()
 
 
 def full_like(x: Node, value: Scalar) -> Node:
@@ -82,7 +85,7 @@ def full_like(x: Node, value: Scalar) -> Node:
 
 
 def iota(size: int) -> Node:
-    return Iota(int(size))()
+    return Iota(as_size(size))()
 
 
 def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Node:

@@ -13,6 +13,7 @@ from dslc.ir.primitives.elementwise import DEAR, FUNCTIONS, Elementwise
 from dslc.ir.primitives.leaves import Fill, Iota
 from dslc.ir.primitives.view import View
 from dslc.ir.types import TensorType, require
+from dslc.sizes import Size
 from dslc_runtime.engine import Array
 
 Step = Callable[[list[Node], list[Node]], tuple[Sequence[Node], Sequence[Node]]]
@@ -27,7 +28,7 @@ class Scan(Call):
     """
 
     sequences: tuple[str, ...]
-    length: int
+    length: Size
     reverse: bool
 
     @property

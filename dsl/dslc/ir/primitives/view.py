@@ -10,7 +10,8 @@ import numpy as np
 from dslc.ir import ops
 from dslc.ir.affine import Affine, identity_index
 from dslc.ir.graph import Node, Primitive
-from dslc.ir.types import Scalar, Shape, TensorType, require
+from dslc.ir.types import Scalar, Shape, TensorType, as_shape, require
+from dslc.sizes import divide_exactly, estimate
 from dslc_runtime.engine import Array
 
 
@@ -69,9 +70,17 @@ class View(Primitive):
         return [_add_back(summed, [p.substitute(renumbered) for p in self.index], source)]
 
 
+@dataclass(frozen=True)
+class Partition(View):
+    """An axis as (part, position in the part), with the last part padded.
+
+    A product reads it in place, and sums only as far as the axis goes.
+    """
+
+
 def _add_back(x: Node, index: list[Affine], shape: Shape) -> Node:
     """The adjoint of a view with no broadcast axes: zeros, then `result[index(i)] += x[i]`."""
-    digits = [sorted(p.terms, key=lambda term: -abs(term[1])) for p in _simplest(index, x.shape)]
+    digits = [sorted(p.terms, key=_largest_first) for p in _simplest(index, x.shape)]
     for terms in digits:
         for (outer, outer_step), (inner, inner_step) in pairwise(terms):
             room, misfit = divmod(abs(outer_step), abs(inner_step))
@@ -99,6 +108,10 @@ def _add_back(x: Node, index: list[Affine], shape: Shape) -> Node:
     spread = view(view(x, sizes, source), radices, [Affine.along(a) for a in range(len(sizes))])
     shifts = [Affine.along(axis) + -p.bounds(x.shape)[0] for axis, p in enumerate(index)]
     return view(reshape(spread, merged), shape, shifts)
+
+
+def _largest_first(term: tuple[int, int]) -> int:
+    return -abs(estimate(term[1]))
 
 
 def _add_back_in_pieces(x: Node, index: list[Affine], shape: Shape, axis: int, length: int) -> Node:
@@ -135,7 +148,7 @@ def _simplest(index: Sequence[Affine], shape: Sequence[int]) -> tuple[Affine, ..
 
 
 def view(x: Node, shape: Sequence[int], index: Sequence[Affine], fill: Scalar = 0) -> Node:
-    op = View(tuple(map(int, shape)), _simplest(index, shape))
+    op = View(as_shape(shape), _simplest(index, shape))
     if op.shape == x.shape and op.index == identity_index(op.shape):
         return x
     return (View(op.shape, op.index, fill) if op.pads(x.shape) else op)(x)
@@ -144,6 +157,6 @@ def view(x: Node, shape: Sequence[int], index: Sequence[Affine], fill: Scalar = 
 def reshape(x: Node, shape: Sequence[int]) -> Node:
     """One size may be -1."""
     known = math.prod(size for size in shape if size != -1)
-    if list(shape).count(-1) == 1 and known and x.size % known == 0:
-        shape = [x.size // known if size == -1 else size for size in shape]
-    return x if tuple(shape) == x.shape else Reshape(tuple(map(int, shape)))(x)
+    if list(shape).count(-1) == 1 and (rest := divide_exactly(x.size, known)) is not None:
+        shape = [rest if size == -1 else size for size in shape]
+    return x if tuple(shape) == x.shape else Reshape(as_shape(shape))(x)

@@ -14,6 +14,7 @@ from dslc.kernels.coalescing import split_loop
 from dslc.kernels.kernel import Address, Load
 from dslc.kernels.product import find_product
 from dslc.kernels.program import Argument, Instruction, Launch
+from dslc.sizes import lowest_estimate, symbols_in
 from dslc.targets.cpu.tiling import BLOCK_BYTES, FEW_ROWS_TO_TRANSPOSE_FOR, choose_tiling
 
 
@@ -24,11 +25,17 @@ def prepack(step: Instruction) -> Instruction:
     place = step.arguments[buffer].place
     if place.values is None or not (tiling := choose_tiling(kernel, product)):
         return step
+    if symbols_in((*product.right.offset.bounds(kernel.sizes), kernel.sizes[tiling.column_loop])):
+        return step
     panels, left_over = divmod(kernel.sizes[tiling.column_loop], tiling.width)
-    is_short = kernel.extent(product.rows) < FEW_ROWS_TO_TRANSPOSE_FOR
+    is_short = lowest_estimate(kernel.extent(product.rows)) < FEW_ROWS_TO_TRANSPOSE_FOR
     is_read_once = sum(address.buffer == buffer for address in kernel.addresses) == 1
     is_large = panels > 1 and place.type.nbytes > BLOCK_BYTES
-    if left_over or not (is_short and is_large and is_read_once):
+    if (
+        symbols_in(kernel.sizes[k] for k in kernel.inner)
+        or left_over
+        or not (is_short and is_large and is_read_once)
+    ):
         return step
 
     kernel, lanes = split_loop(kernel, tiling.column_loop, panels), tiling.column_loop + 1

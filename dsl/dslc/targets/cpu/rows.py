@@ -10,6 +10,8 @@ from dslc.ir.primitives.reduce import neutral_element
 from dslc.ir.types import row_major_strides
 from dslc.kernels.kernel import Reduction, ValueId
 from dslc.kernels.phases import inner_stores, is_scatter, outer_stores, passes_of
+from dslc.kernels.sizing import estimated
+from dslc.sizes import ceil_div, estimate, lowest_estimate
 from dslc.targets.cpu.sharing import Work, digits_of_task, shared_prefix
 from dslc.targets.cpu.stashing import worth_keeping
 from dslc.targets.cpu.vectorising import choose_vector_loop, choose_width, cycles
@@ -33,16 +35,17 @@ def write_rows(writer: Writer) -> Work:
 class _Rows:
     def __init__(self, writer: Writer) -> None:
         self.writer, self.kernel = writer, writer.kernel
-        writer.vector_loop = self.vector = choose_vector_loop(self.kernel)
-        writer.width = self.width = choose_width(self.kernel, self.vector)
+        self.typical = estimated(self.kernel)
+        writer.vector_loop = self.vector = choose_vector_loop(self.typical)
+        writer.width = self.width = choose_width(self.typical, self.vector)
 
     def _count(self, loop: int) -> int:
-        return math.ceil(self.kernel.sizes[loop] / (self.width if loop == self.vector else 1))
+        return ceil_div(self.kernel.sizes[loop], self.width if loop == self.vector else 1)
 
     def _ordered(self, loops: Sequence[int]) -> list[int]:
         if is_scatter(self.kernel):
             return list(loops)
-        offsets = [address.offset for address in self.kernel.addresses]
+        offsets = [address.offset for address in self.typical.addresses]
 
         def pace(loop: int) -> tuple[bool, int]:
             return loop != self.vector, sum(abs(offset.coefficient(loop)) for offset in offsets)
@@ -52,8 +55,9 @@ class _Rows:
     def write(self) -> Work:
         kernel, writer = self.kernel, self.writer
         outer, inner = self._ordered(kernel.outer), self._ordered(kernel.inner)
-        estimate = cycles(kernel, self.vector)
-        is_worth_sharing = estimate >= 2 * CYCLES_PER_PART
+        time = cycles(self.typical, self.vector)
+        may_grow = lowest_estimate(math.prod(kernel.sizes)) < math.prod(self.typical.sizes)
+        is_worth_sharing = time >= 2 * CYCLES_PER_PART or may_grow
         shared = shared_prefix([self._count(loop) for loop in outer]) if is_worth_sharing else 0
 
         stashes = self._reserve_stashes(inner)
@@ -64,7 +68,7 @@ class _Rows:
                 with self._loops(inner):
                     writer.stores(stores)
             writer.stores(outer_stores(kernel))
-        return Work(math.prod(map(self._count, outer[:shared])), estimate)
+        return Work(math.prod(map(self._count, outer[:shared])), time)
 
     def _reserve_stashes(self, inner: Sequence[int]) -> dict[int, dict[ValueId, str]]:
         """For each pass, the values that it keeps, and where."""
@@ -76,9 +80,9 @@ class _Rows:
         stashes: dict[int, dict[ValueId, str]] = defaultdict(dict)
         for value, turn in worth_keeping(kernel).items():
             dtype = kernel.values[value].dtype
-            if count * dtype.itemsize <= LARGEST_STASH:
+            if estimate(count) * dtype.itemsize <= LARGEST_STASH:
                 name = writer.variable()
-                writer.line(f"{name} = scratch({element_name(dtype)}, {count})")
+                writer.scratch(name, dtype, count)
                 stashes[turn][value] = f"{name}, {offset.format(writer.counters)}"
         return stashes
 
@@ -115,15 +119,14 @@ class _Rows:
 
     def _enter(self, loop: int) -> None:
         if loop == self.vector:
-            counter, size = self.writer.counters[loop], self.kernel.sizes[loop]
-            self.writer.line(f"lanes = span({counter}, {size}, {self.width})")
+            self.writer.span(loop)
 
     def _reduce(
         self, reductions: dict[ValueId, Reduction], inner: Sequence[int], stash: dict[ValueId, str]
     ) -> None:
         writer = self.writer
         across_lanes = self.vector in inner
-        is_ragged = any(self.kernel.sizes[k] % self.width for k in inner if k == self.vector)
+        is_ragged = any(self.kernel.sizes[k] % self.width != 0 for k in inner if k == self.vector)
         totals, neutral = {}, {}
         for n, reduction in reductions.items():
             dtype = reduction.dtype

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.product import Product
+from dslc.kernels.sizing import estimated
+from dslc.sizes import estimate, lowest_estimate
 from dslc_runtime.cpu.host import host
 
 BLOCK_BYTES = 200_000  # of packed panels: what stays in a core's second-level cache
@@ -31,8 +33,10 @@ class Tiling:
 
 def choose_tiling(kernel: Kernel, product: Product) -> Tiling | None:
     """None where plain loops are faster."""
+    fewest_rows = lowest_estimate(kernel.extent(product.rows))
+    kernel = estimated(kernel)
     itemsize = kernel.values[product.value].dtype.itemsize
-    left, right = product.left.offset, product.right.offset
+    left, right = (address.offset.map_sizes(estimate) for address in (product.left, product.right))
     row_loop = max(product.rows, key=lambda loop: (min(kernel.sizes[loop], 12), loop))
     column_loop = product.columns[-1]
     depth_loops = tuple(
@@ -55,8 +59,8 @@ def choose_tiling(kernel: Kernel, product: Product) -> Tiling | None:
         return None
     blocks = min(panels, math.ceil(panels * panel_bytes / BLOCK_BYTES))
     # Threads that share the strips keep to their own rows, but each reads and packs every block.
-    is_short = all_rows < (FEW_ROWS if contiguous else FEW_ROWS_TO_TRANSPOSE_FOR)
-    splits_columns = is_short and columns >= all_rows and (packs_right or blocks > 1)
+    is_short = fewest_rows < (FEW_ROWS if contiguous else FEW_ROWS_TO_TRANSPOSE_FOR)
+    splits_columns = is_short and columns >= fewest_rows and (packs_right or blocks > 1)
     if splits_columns and not product.batch:
         blocks = min(panels, blocks + blocks % 2)
     is_prepacked = depth * width in map(right.coefficient, product.columns[-2:-1])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dslc.ir.affine import Affine
+from dslc.ir.types import DType
 from dslc.kernels.kernel import (
     Address,
     Apply,
@@ -13,6 +14,7 @@ from dslc.kernels.kernel import (
     Store,
     ValueId,
 )
+from dslc.sizes import Size, Symbolic, divide_exactly
 from dslc.targets.source import Block
 from dslc.targets.writer import ValueWriter, element_name, grouped, number
 
@@ -43,6 +45,20 @@ class Writer(ValueWriter):
         self.vector_loop: int | None = None  # the loop that `lanes` runs along
         self.width = 1
         self.stashed: dict[ValueId, str] = {}  # how to load what an earlier pass computed
+        self.on_heap: list[str] = []
+
+    def scratch(self, name: str, dtype: DType, count: Size) -> None:
+        """Memory private to the thread: on its stack, if the size is known now."""
+        source = "allocate" if isinstance(count, Symbolic) else "scratch"
+        self.line(f"{name} = {source}({element_name(dtype)}, {count})")
+        self.on_heap += [name] * isinstance(count, Symbolic)
+
+    def span(self, loop: int) -> None:
+        """Names the lanes that are in use at this position of the vector loop."""
+        size, width = self.kernel.sizes[loop], self.width
+        is_even = isinstance(size, Symbolic) and divide_exactly(size, width) is not None
+        whole = f"0, {width}" if is_even else f"{self.counters[loop]}, {size}"
+        self.line(f"lanes = span({whole}, {width})")
 
     def varies_by_lane(self, value: ValueId) -> bool:
         return self.vector_loop in self.kernel.loops_of[value]
@@ -56,7 +72,7 @@ class Writer(ValueWriter):
             case Position(_, index):
                 start = index.format(self.counters)
                 step = self._stride(index)
-                return f"ramp({start}, {step}, lanes)" if step else f"constant(int32, {start})"
+                return f"ramp({start}, {step}, lanes)" if step != 0 else f"constant(int32, {start})"
             case Load(_, address, guard):
                 place, lanes = self._locate(address, home, self.varies_by_lane(value_id))
                 inside = "" if guard is None else f", inside={self.value(guard, home)}"
@@ -78,9 +94,9 @@ class Writer(ValueWriter):
                 sign, bound = ">=", below + 1
             case _:
                 return None
-        if index.terms != ((self.vector_loop, 1),) or (bound - index.offset) % self.width:
+        if index.terms != ((self.vector_loop, 1),) or (bound - index.offset) % self.width != 0:
             return None
-        return f"constant(int32, {index.format(self.counters)}) {sign} {bound}"
+        return f"constant(int32, {index.format(self.counters)}) {sign} {grouped(str(bound))}"
 
     def _operands(self, function: str, operands: Sequence[ValueId], home: int) -> list[str]:
         """A literal is a bare number where a vector beside it gives the type."""

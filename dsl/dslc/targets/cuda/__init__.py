@@ -7,6 +7,7 @@ import numpy as np
 
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.program import Program
+from dslc.passes.long_sums import SumCosts
 from dslc.targets.cuda.function import LOCAL_NAMES, Function
 from dslc.targets.cuda.grouping import merge_launches
 from dslc.targets.cuda.products import write_nest
@@ -28,6 +29,8 @@ class CudaTarget:
 
     engine = "dslc_runtime.cuda.engine.CudaEngine"
     reserved = WORDS | LOCAL_NAMES | {"kernel", "range"}
+    takes_sizes = False
+    sum_costs = SumCosts(product_depth=256, deepest_product=2048, part_elements=8192, most_parts=32)
 
     def adapt(self, program: Program) -> Program:
         return merge_launches(program, self.tf32)

@@ -9,7 +9,6 @@ from dslc.kernels.program import Compound, Instruction, Launch, Loop, Program, p
 from dslc.passes.memory_planning import Place
 from dslc.targets.cuda.merging import Group, weighted
 from dslc.targets.cuda.partition import possible_blocks, size_of, stored_by
-from dslc.targets.cuda.placing import place_again
 from dslc.targets.cuda.tiling import ENOUGH_BLOCKS, SHORTEST
 
 # Of Kernel.cost: about what one block gets through in the time that a launch takes.
@@ -23,7 +22,7 @@ LONGEST_ATTENTION = 5  # launches: two products, and masking, softmax and dropou
 def merge_launches(program: Program, tf32: bool) -> Program:
     whole = _as_one_block(program, tf32)
     steps = (whole,) if whole else tuple(_Grouping(program, tf32).merge(program.steps, 0))
-    return program if steps == program.steps else place_again(program, steps)
+    return replace(program, steps=steps)
 
 
 def _as_one_block(program: Program, tf32: bool) -> Compound | None:

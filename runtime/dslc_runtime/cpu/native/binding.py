@@ -13,7 +13,7 @@ from numba.extending import typeof_impl
 from dslc_runtime.cpu.language import Word
 from dslc_runtime.cpu.native.kinds import BufferKind, ElementKind, LanesKind, VectorKind
 from dslc_runtime.cpu.native.memory import Buffer, Lanes
-from dslc_runtime.cpu.native.vector import Vector
+from dslc_runtime.cpu.native.vector import I64, Vector
 from dslc_runtime.cpu.settings import is_checked
 
 
@@ -33,6 +33,11 @@ class Argument:
     def literal(self, default: int | None = None) -> int:
         """A number that is written out in the kernel."""
         return default if default is not None and not self.given else int(self.kind.literal_value)
+
+    def size(self, default: int | None = None) -> Any:
+        """An int if it is written out in the kernel, and otherwise an i64."""
+        is_known = not self.given or isinstance(self.kind, types.IntegerLiteral)
+        return self.literal(default) if is_known else self.integer()
 
     def integer(self) -> Any:
         return self.context.cast(self.builder, self.value, self.kind, types.int64)
@@ -56,8 +61,11 @@ class Argument:
             return Lanes(self.builder, 1, 0, True)
         assert isinstance(self.kind, LanesKind)
         size, width = self.kind.size, self.kind.width
+        is_full = self.builder.icmp_signed(">=", self.value, I64(width))
+        if size is None:
+            return Lanes(self.builder, width, self.value, is_full)
         varies = size > width and size % width
-        return Lanes(self.builder, width, size % width, self.value if varies else size >= width)
+        return Lanes(self.builder, width, size % width, is_full if varies else size >= width)
 
 
 def from_buffer(buffer: Buffer) -> Any:

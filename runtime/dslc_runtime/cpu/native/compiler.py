@@ -6,6 +6,7 @@ Numba types and lowers the function. The LLVM module is then optimised once, wit
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import count
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -67,21 +68,26 @@ def _machine() -> Any:
     return host().target_machine()
 
 
-def compile_kernel(function: Callable[..., Any], dtypes: Sequence[str], symbol: str) -> bytes:
-    """Object code for `int32 symbol(int64 *words, int64 part, int64 parts)`.
+def compile_kernel(
+    function: Callable[..., Any], dtypes: Sequence[str], symbol: str, sizes: int = 0
+) -> bytes:
+    """Object code for `int32 symbol(int64 *arguments, int64 part, int64 parts)`.
 
-    `words` has each buffer's address and number of elements. The result is 0, or else a fault.
+    `arguments` has each buffer's address and number of elements, and then the sizes. The result is
+    0, or else a fault.
     """
-    module = optimised_module(function, dtypes, symbol)
+    module = optimised_module(function, dtypes, symbol, sizes)
     return bytes(_machine().emit_object(module))
 
 
-def optimised_module(function: Callable[..., Any], dtypes: Sequence[str], symbol: str) -> Any:
+def optimised_module(
+    function: Callable[..., Any], dtypes: Sequence[str], symbol: str, sizes: int = 0
+) -> Any:
     typing, target = registry.cpu_target.typing_context, registry.cpu_target.target_context
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.forceinline, flags.nrt, flags.error_model = True, False, "numpy"
-    kinds = [*map(BufferKind, dtypes), TeamKind()]
+    kinds = [*map(BufferKind, dtypes), *[types.int64] * sizes, TeamKind()]
     with compiler_lock.global_compiler_lock:
         library = _Library(target.codegen(), symbol)
         result = compiler.compile_extra(
@@ -117,9 +123,13 @@ def _entry_point(library: Any, result: Any, kinds: Sequence[Any], symbol: str) -
         return builder.insert_value(builder.insert_value(kind.llvm_type(None), first, 0), second, 1)
 
     arguments = []
-    for number, kind in enumerate(kinds[:-1]):
-        address, count = (builder.load(builder.gep(table, [I64(2 * number + n)])) for n in (0, 1))
-        arguments.append(pair(kind, builder.inttoptr(address, kind.llvm_type.elements[0]), count))
+    fields = (builder.load(builder.gep(table, [I64(number)])) for number in count())
+    for kind in kinds[:-1]:
+        if isinstance(kind, BufferKind):
+            address = builder.inttoptr(next(fields), kind.llvm_type.elements[0])
+            arguments.append(pair(kind, address, next(fields)))
+        else:  # known not to be negative, so that it divides as cheaply as an unsigned number
+            arguments.append(builder.and_(next(fields), I64(2**31 - 1)))
     arguments.append(pair(kinds[-1], part, parts))
     context = result.target_context
     callee = context.declare_function(module, result.fndesc)

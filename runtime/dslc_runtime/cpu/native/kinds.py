@@ -9,7 +9,7 @@ from numba.extending import models, register_model, typeof_impl
 from dslc_runtime.cpu.language import Element
 from dslc_runtime.cpu.native.memory import stored_type
 from dslc_runtime.cpu.native.tiles import register_lanes
-from dslc_runtime.cpu.native.vector import I1, I8, I64, element_type, vector_type
+from dslc_runtime.cpu.native.vector import I8, I64, element_type, vector_type
 
 
 class Kind(types.Type):  # type: ignore[misc]
@@ -42,11 +42,11 @@ class BufferKind(Kind):
 
 
 class LanesKind(Kind):
-    """Its value says whether all lanes are in use. `size` is that of the whole axis."""
+    """Its value is what is left of the axis. `size` is that of the whole, if it is known now."""
 
-    def __init__(self, size: int, width: int) -> None:
+    def __init__(self, size: int | None, width: int) -> None:
         self.size, self.width = size, width
-        super().__init__(I1, size, width)
+        super().__init__(I64, size, width)
 
 
 class TileKind(Kind):

@@ -2,10 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from dslc_runtime.cpu.host import host
-from dslc_runtime.cpu.native.memory import Buffer, Lanes, advance
+from dslc_runtime.cpu.native.memory import (
+    Buffer,
+    Lanes,
+    Number,
+    advance,
+    as_i64,
+    branch,
+    is_one,
+    lane_distances,
+)
 from dslc_runtime.cpu.native.vector import I64, Vector, bits_of
 
 UNROLL = 4
@@ -18,12 +28,11 @@ class Operand:
 
     buffer: Buffer
     offset: Any
-    step: int
-    stride: int = 1
+    step: Number
+    stride: Number = 1
 
     def at(self, k: Any) -> Any:
-        builder = self.buffer.builder
-        return builder.add(self.offset, builder.mul(k, I64(self.step)))
+        return advance(self.buffer.builder, self.offset, (k, self.step))
 
 
 def register_lanes(dtype: str, width: int) -> int:
@@ -33,106 +42,152 @@ def register_lanes(dtype: str, width: int) -> int:
 
 
 def _loop(
-    builder: Any, stop: int, step: int, carried: Sequence[Any], body: Callable[..., Sequence[Any]]
+    builder: Any,
+    bounds: tuple[Number, Number, int],
+    carried: Sequence[Any],
+    body: Callable[..., Sequence[Any]],
 ) -> Sequence[Any]:
-    """`for k in range(0, stop, step): carried = body(k, carried)`, where `step` divides `stop`."""
-    if stop <= step:
-        return body(I64(0), carried) if stop else carried
-    entry, loop = builder.block, builder.append_basic_block("depth")
-    builder.branch(loop)
-    builder.position_at_end(loop)
-    k, *inside = phis = [builder.phi(value.type) for value in (I64(0), *carried)]
-    following = body(k, inside)
-    next_k = builder.add(k, I64(step))
-    for phi, first, later in zip(phis, (I64(0), *carried), (next_k, *following), strict=True):
-        phi.add_incoming(first, entry)
-        phi.add_incoming(later, builder.block)
-    done = builder.append_basic_block("depth.done")
-    builder.cbranch(builder.icmp_signed("<", next_k, I64(stop)), loop, done)
-    builder.position_at_end(done)
-    return following
+    """`for k in range(*bounds): carried = body(k, carried)`. The step divides the distance."""
+    start, stop, step = bounds
+    if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+        return body(I64(start), carried) if stop > start else carried
+
+    def run() -> Sequence[Any]:
+        entry, loop = builder.block, builder.append_basic_block("depth")
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        initial = as_i64(start), *carried
+        k, *inside = phis = [builder.phi(value.type) for value in initial]
+        following = body(k, inside)
+        next_k = builder.add(k, I64(step))
+        for phi, first, later in zip(phis, initial, (next_k, *following), strict=True):
+            phi.add_incoming(first, entry)
+            phi.add_incoming(later, builder.block)
+        done = builder.append_basic_block("depth.done")
+        builder.cbranch(builder.icmp_signed("<", next_k, as_i64(stop)), loop, done)
+        builder.position_at_end(done)
+        return following
+
+    if isinstance(stop, int):
+        return run()
+    return branch(builder, builder.icmp_signed("<", as_i64(start), stop), run, lambda: carried)
+
+
+def _round_down(builder: Any, number: Number, power_of_two: int) -> Number:
+    mask = -power_of_two
+    return number & mask if isinstance(number, int) else builder.and_(number, I64(mask))
+
+
+def _pieces(builder: Any, count: Number, width: int, piece: int) -> list[tuple[int, Number]]:
+    """Where each register of a row starts, and how many of its lanes are in use."""
+    if isinstance(count, int):
+        return [(start, min(piece, count - start)) for start in range(0, count, piece)]
+    return [(start, advance(builder, count, -start)) for start in range(0, width, piece)]
 
 
 def multiply(
-    sums: list[Vector], rows: int, depth: int, left: Operand, right: Operand, lanes: Lanes
+    sums: list[Vector],
+    rows: int,
+    rows_in_use: Number,
+    depth: Number,
+    left: Operand,
+    right: Operand,
+    lanes: Lanes,
 ) -> Sequence[Any]:
-    """`sums` has the registers of each row in turn."""
+    """`sums` has the registers of each row in turn. A row that is not in use repeats the first."""
     builder, dtype, piece = sums[0].builder, sums[0].dtype, sums[0].width
-    pieces = len(sums) // rows
+    per_row, first = len(sums) // rows, [total.value for total in sums]
 
-    def emit(count: int) -> Sequence[Any]:
-        def steps(k: Any, values: Sequence[Any], number: int) -> list[Any]:
+    def emit(count: Number, height: Number) -> Sequence[Any]:
+        pieces = _pieces(builder, count, lanes.width, piece)
+        distances = lane_distances(builder, left.stride, height, rows)
+
+        def steps(k: Any, values: Sequence[Any], number: int = 1) -> list[Any]:
             totals = [Vector(builder, dtype, value) for value in values]
             left_at, right_at = left.at(k), right.at(k)
             for ahead in range(number):
                 columns = [
                     right.buffer.load(
-                        advance(builder, right_at, ahead * right.step + start),
-                        piece,
-                        min(piece, count - start),
+                        advance(builder, right_at, (ahead, right.step), start), piece, in_use
                     ).cast(dtype)
-                    for start in range(0, count, piece)
+                    for start, in_use in pieces
                 ]
-                for row in range(rows):
-                    at = advance(builder, left_at, ahead * left.step + row * left.stride)
+                for row, distance in enumerate(distances):
+                    at = advance(builder, left_at, (ahead, left.step), distance)
                     factor = left.buffer.load(at, 1).cast(dtype).spread(piece)
-                    for n, column in enumerate(columns, start=row * pieces):
+                    for n, column in enumerate(columns, start=row * per_row):
                         totals[n] = factor.fma(column, totals[n])
             return [total.value for total in totals]
 
+        if not all(isinstance(x, int) for x in (count, height, depth)):
+            # Unrolling would need a second loop for the rest, and more time to compile.
+            return _loop(builder, (0, depth, 1), first, steps)
         unroll = next(n for n in range(UNROLL, 0, -1) if depth % n == 0)
-        first = [total.value for total in sums]
-        return _loop(builder, depth, unroll, first, lambda k, values: steps(k, values, unroll))
+        return _loop(builder, (0, depth, unroll), first, partial(steps, number=unroll))
 
-    return lanes.either(emit)
+    def with_rows(count: Number) -> Sequence[Any]:
+        if isinstance(rows_in_use, int) or not isinstance(count, int):
+            return emit(count, rows_in_use)
+        is_whole = builder.icmp_signed(">=", rows_in_use, I64(rows))
+        return branch(
+            builder, is_whole, lambda: emit(count, rows), lambda: emit(count, rows_in_use)
+        )
+
+    return lanes.either(with_rows)
 
 
-def pack(panel: Buffer, at: Any, source: Operand, depth: int, lanes: Lanes) -> None:
+def pack(panel: Buffer, at: Any, source: Operand, depth: Number, lanes: Lanes) -> None:
     builder, width = panel.builder, lanes.width
     target = Operand(panel, at, width)
     group = SHUFFLE_BYTES * 8 // bits_of(panel.dtype)
     piece = register_lanes(panel.dtype, width)
-    transposes = source.step == 1 and source.stride != 1 and piece % group == 0
-    in_blocks = depth - depth % group if transposes else 0
+    contiguous = is_one(source.stride)
+    transposes = is_one(source.step) and not contiguous and piece % group == 0
+    in_blocks = _round_down(builder, depth, group) if transposes else 0
 
-    def emit(count: int) -> Sequence[Any]:
+    def emit(count: Number) -> Sequence[Any]:
+        distances = [] if contiguous else lane_distances(builder, source.stride, count, width)
+
         def block(k: Any, _: Sequence[Any]) -> Sequence[Any]:
-            for start in range(0, count, piece):
-                rows = _transposed(source, k, range(start, start + piece), count, panel.dtype)
+            for start in range(0, len(distances), piece):
+                rows = _transposed(source, k, distances[start : start + piece], piece, panel.dtype)
                 for ahead, row in enumerate(rows):
                     panel.store(advance(builder, target.at(k), ahead * width + start), row)
             return []
 
         def single(k: Any, _: Sequence[Any]) -> Sequence[Any]:
-            k = advance(builder, k, in_blocks)
             first = source.at(k)
-            if source.stride == 1:
+            if contiguous:
                 row = source.buffer.load(first, width, count)
             else:
-                offsets = [advance(builder, first, lane * source.stride) for lane in range(count)]
-                row = source.buffer.gather(offsets, width)
+                row = source.buffer.gather([advance(builder, first, x) for x in distances], width)
             panel.store(target.at(k), row.cast(panel.dtype))
             return []
 
-        _loop(builder, in_blocks, group, [], block)
-        return _loop(builder, depth - in_blocks, 1, [], single)
+        _loop(builder, (0, in_blocks, group), [], block)
+        return _loop(builder, (in_blocks, depth, 1), [], single)
 
     lanes.either(emit)
 
 
-def _transposed(source: Operand, k: Any, lanes: range, count: int, dtype: str) -> list[Vector]:
-    """Vectors over `lanes` for a few steps from `k`, from a source that is contiguous along k."""
+def _transposed(
+    source: Operand, k: Any, distances: Sequence[Number], width: int, dtype: str
+) -> list[Vector]:
+    """Vectors for a few steps from `k`, from a source that is contiguous along k.
+
+    Lanes that have no distance from the first are 0.
+    """
     builder, first = source.buffer.builder, source.at(k)
-    group = SHUFFLE_BYTES * 8 // bits_of(dtype)
+    group, lanes = SHUFFLE_BYTES * 8 // bits_of(dtype), range(width)
 
     def short_row(lane: int) -> Vector:
-        if lane >= count:
+        if lane >= len(distances):
             return Vector.of(builder, dtype, [0] * group)
-        return source.buffer.load(advance(builder, first, lane * source.stride), group).cast(dtype)
+        return source.buffer.load(advance(builder, first, distances[lane]), group).cast(dtype)
 
     # Each group of lanes then holds a square, which rounds of interleaving transpose.
     vectors = [_concatenate([short_row(lane) for lane in lanes[n::group]]) for n in range(group)]
-    width, half = len(lanes), group // 2
+    half = group // 2
     low = [n // group * group + n % group // 2 + n % 2 * width for n in range(width)]
     high = [lane + half for lane in low]
     for _ in range(group.bit_length() - 1):

@@ -121,7 +121,7 @@ def _constant(dtype: Argument, number: Argument, width: Argument) -> Vector:
 @define(language.ramp, lambda start, step, lanes: VectorKind("int32", lanes.width))
 def _ramp(start: Argument, step: Argument, lanes: Argument) -> Vector:
     width = lanes.kind.width
-    steps = Vector.of(start.builder, "int32", [lane * step.literal() for lane in range(width)])
+    steps = Vector.of(start.builder, "int32", range(width)) * step.vector("int32", width)
     return start.vector("int32", width) + steps
 
 
@@ -146,10 +146,11 @@ def _share(team: Argument, count: Argument) -> Any:
 
 
 @define(
-    language.span, lambda start, size, width: LanesKind(size.literal_value, width.literal_value)
+    language.span,
+    lambda start, size, width: LanesKind(getattr(size, "literal_value", None), width.literal_value),
 )
 def _span(start: Argument, size: Argument, width: Argument) -> Any:
-    return start.builder.icmp_signed("<=", start.integer(), I64(size.literal() - width.literal()))
+    return start.builder.sub(size.integer(), start.integer())
 
 
 def _offset(offset: Argument) -> Any:
@@ -170,7 +171,7 @@ def _load(
     buffer: Argument, offset: Argument, lanes: Argument, stride: Argument, inside: Argument
 ) -> Vector:
     mask = inside.vector() if inside.given else None
-    return memory.load(buffer.buffer(), _offset(offset), lanes.lanes(), stride.literal(1), mask)
+    return memory.load(buffer.buffer(), _offset(offset), lanes.lanes(), stride.size(1), mask)
 
 
 @define(language.store, lambda buffer, offset, value, lanes=None, stride=None: types.none)
@@ -179,7 +180,7 @@ def _store(
 ) -> None:
     target, span = buffer.buffer(), lanes.lanes()
     vector = value.vector(target.dtype, span.width)
-    memory.store(target, _offset(offset), vector, span, stride.literal(1))
+    memory.store(target, _offset(offset), vector, span, stride.size(1))
 
 
 @define(language.prefetch, lambda buffer, offset, rows, stride, lanes: types.none)
@@ -189,9 +190,7 @@ def _prefetch(
     source, line = buffer.buffer(), ALIGNMENT * 8 // bits_of(buffer.kind.element)
     for row in range(rows.literal()):
         for lane in range(0, lanes.kind.width, line):
-            source.prefetch(
-                advance(source.builder, offset.integer(), row * stride.literal() + lane)
-            )
+            source.prefetch(advance(source.builder, offset.integer(), (row, stride.size()), lane))
 
 
 @define(language.scratch, lambda dtype, count: BufferKind(dtype.element))
@@ -201,11 +200,23 @@ def _scratch(dtype: Argument, count: Argument) -> Any:
     )
 
 
+@define(language.allocate, lambda dtype, count: BufferKind(dtype.element))
+def _allocate(dtype: Argument, count: Argument) -> Any:
+    return from_buffer(
+        Buffer.on_heap(dtype.builder, dtype.kind.element, count.integer(), is_checked())
+    )
+
+
+@define(language.release, lambda buffer: types.none)
+def _release(buffer: Argument) -> None:
+    buffer.buffer().release()
+
+
 @define(language.pack, lambda panel, at, source, offset, step, stride, lanes, depth: types.none)
 def _pack(*arguments: Argument) -> None:
     panel, at, source, offset, step, stride, lanes, depth = arguments
-    operand = tiles.Operand(source.buffer(), offset.integer(), step.literal(), stride.literal())
-    tiles.pack(panel.buffer(), at.integer(), operand, depth.literal(), lanes.lanes())
+    operand = tiles.Operand(source.buffer(), offset.integer(), step.size(), stride.size())
+    tiles.pack(panel.buffer(), at.integer(), operand, depth.size(), lanes.lanes())
 
 
 @define(
@@ -223,13 +234,15 @@ def _registers(sums: Argument) -> list[Vector]:
 
 @define(
     language.multiply,
-    lambda sums, left, left_at, left_step, stride, right, right_at, right_step, lanes, depth: sums,
+    lambda sums, a, a_at, a_step, stride, b, b_at, b_step, lanes, depth, rows=None: sums,
 )
 def _multiply(*arguments: Argument) -> Any:
-    sums, left, left_at, left_step, stride, right, right_at, right_step, lanes, depth = arguments
-    a = tiles.Operand(left.buffer(), left_at.integer(), left_step.literal(), stride.literal())
-    b = tiles.Operand(right.buffer(), right_at.integer(), right_step.literal())
-    totals = tiles.multiply(_registers(sums), sums.kind.rows, depth.literal(), a, b, lanes.lanes())
+    sums, left, left_at, left_step, stride, right, right_at, right_step, *counts = arguments
+    lanes, depth, rows = counts
+    a = tiles.Operand(left.buffer(), left_at.integer(), left_step.size(), stride.size())
+    b = tiles.Operand(right.buffer(), right_at.integer(), right_step.size())
+    height = sums.kind.rows, rows.size(sums.kind.rows)
+    totals = tiles.multiply(_registers(sums), *height, depth.size(), a, b, lanes.lanes())
     result = sums.value
     for number, total in enumerate(totals):
         result = sums.builder.insert_value(result, total, number)

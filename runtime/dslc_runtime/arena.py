@@ -1,6 +1,8 @@
 """Offsets in one block of memory, for tensors that come and go."""
 
 import bisect
+from collections import defaultdict
+from collections.abc import Sequence
 
 from dslc_runtime.state import ALIGNMENT
 
@@ -34,6 +36,21 @@ class Arena:
             self._gaps.remove(gap)
             start, end = min(start, gap[0]), max(end, gap[1])
         bisect.insort(self._gaps, (start, end))
+
+
+def assign_offsets(tensors: Sequence[tuple[int, tuple[int, int]]]) -> tuple[list[int], int]:
+    """From each tensor's bytes, and its first and last turn: its offset, and the arena's size."""
+    starting, ending = defaultdict(list), defaultdict(list)
+    for number, (_, (first, last)) in enumerate(tensors):
+        starting[first].append(number)
+        ending[last].append(number)
+    arena, offsets = Arena(), [0] * len(tensors)
+    for turn in sorted({*starting, *ending}):
+        for number in starting[turn]:
+            offsets[number] = arena.allocate(tensors[number][0])
+        for number in ending[turn]:
+            arena.release(offsets[number], tensors[number][0])
+    return offsets, arena.size
 
 
 def _padded(nbytes: int) -> int:

@@ -1,0 +1,94 @@
+"""Builds something for as many sizes as it allows, and again for sizes that it does not cover."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from dslc.sizes import guards
+from dslc.sizes import polynomials as poly
+from dslc.sizes.expression import Size, of_terms, symbol
+from dslc.sizes.guards import Assumptions, Guard, NumberNeeded
+from dslc.sizes.polynomials import Symbol
+
+T = TypeVar("T")
+Bindings = dict[str, int | str]  # for a symbol's name: its value, or another that it equals
+
+
+def named(name: str, typical: int, fewest: int = 1, least: int = 1) -> Size:
+    """One of the sizes in hand: a symbol, unless this build needs its value."""
+    assumptions = guards.current.get()
+    assert assumptions is not None, "sizes are named only under `specialize`"
+    stand_in = assumptions.bindings.get(name, name)
+    if isinstance(stand_in, int):
+        return stand_in
+    fresh = symbol(stand_in, typical, fewest, least)
+    return of_terms(assumptions.symbols.setdefault(stand_in, fresh.terms))
+
+
+@dataclass(frozen=True, eq=False)
+class Variant(Generic[T]):
+    """What was built. It is right for all sizes that meet its guards."""
+
+    value: T
+    guards: tuple[Guard, ...]
+
+    def covers(self, sizes: Mapping[str, int]) -> bool:
+        return all(guard.holds(sizes) for guard in self.guards)
+
+
+def specialize(build: Callable[[], T], sizes: Mapping[str, int], fixed: bool = False) -> Variant[T]:
+    """`build` gets its sizes from `named`. If they are `fixed`, none is a symbol.
+
+    A build that fails on symbols is tried on numbers, so an error speaks of the sizes in hand.
+    """
+    bindings: Bindings = dict(sizes) if fixed else {}
+    needed: Bindings = {}
+    fallbacks = _fallbacks(sizes)
+    while True:
+        assumptions = Assumptions(sizes, bindings | needed)
+        token = guards.current.set(assumptions)
+        try:
+            value = build()
+        except NumberNeeded as need:
+            standing_for = {name: assumptions.bindings.get(name, name) for name in sizes}
+            needed |= {name: sizes[name] for name in sizes if standing_for[name] in need.names}
+        except Exception:
+            if not assumptions.symbols:
+                raise
+            bindings = next(fallbacks)
+        else:
+            equalities = (_equality(*each) for each in assumptions.bindings.items())
+            return Variant(value, (*equalities, *assumptions.guards.values()))
+        finally:
+            guards.current.reset(token)
+
+
+def _fallbacks(sizes: Mapping[str, int]) -> Iterator[Bindings]:
+    """From the most general: equal sizes as one symbol, only the first as a symbol, none."""
+    first = {value: name for name, value in reversed(list(sizes.items()))}
+    if len(first) < len(sizes):
+        yield {name: first[value] for name, value in sizes.items() if first[value] != name}
+    if len(sizes) > 1:
+        yield dict(list(sizes.items())[1:])
+    yield dict(sizes)
+
+
+def _equality(name: str, stand_in: int | str) -> Guard:
+    left, right = (
+        poly.constant(side) if isinstance(side, int) else poly.of_atom(Symbol(side, 2, 1, 0))
+        for side in (name, stand_in)
+    )
+    return Guard(poly.add(left, right, -1), "==")
+
+
+class Variants(Generic[T]):
+    """Keeps what `build` has made."""
+
+    def __init__(self, build: Callable[[], T], fixed: bool = False) -> None:
+        self._build, self._fixed = build, fixed
+        self.made: list[Variant[T]] = []
+
+    def covering(self, sizes: Mapping[str, int]) -> Variant[T]:
+        if not (found := next((each for each in self.made if each.covers(sizes)), None)):
+            self.made.append(found := specialize(self._build, sizes, self._fixed))
+        return found
