@@ -89,6 +89,14 @@ def test_far_values_draw_one_warning_that_names_their_column(flats, normalize, a
     assert f"column 'area' ({area:g}," in record.message and "age" not in record.message
 
 
+def test_less_is_far_where_predictions_grow_exponentially(flats, caplog):
+    data = load_data(flats, target_transform="log1p")
+    seen(data, flats.assign(area=np.linspace(0, 170, ROWS)))
+    assert not caplog.text
+    seen(data, flats.assign(area=250))
+    assert "column 'area'" in caplog.text
+
+
 def test_far_values_of_an_array_are_named_by_place(flats, caplog):
     x = flats.to_numpy()
     data = load_data({"x": x, "target": x[:, 0]}, [features(normalize="standard")])

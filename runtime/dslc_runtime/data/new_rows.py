@@ -10,6 +10,7 @@ from dslc_runtime.data import array_files, images, text
 from dslc_runtime.data.expansion import Expansion
 from dslc_runtime.data.messages import warn
 from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
+from dslc_runtime.data.ranges import FAR, FAR_UNDER_LOG1P
 from dslc_runtime.data.request import Settings, Source
 from dslc_runtime.data.shapes import checked_numbers, fit_shape, fitted_shape
 from dslc_runtime.data.sources import as_array, is_path, is_table
@@ -110,11 +111,13 @@ def _entry(prepared: PreparedInput, found: NewRows, sizes: dict[str, int]) -> En
 
 
 def _warn_of_far_values(preprocessing: Preprocessing, entries: Mapping[str, Entry]) -> None:
+    target = preprocessing.target
+    spans = FAR_UNDER_LOG1P if target and target.transform == "log1p" else FAR
     found: list[str] = []
     for name, entry in entries.items():
         usual = preprocessing.inputs[name].usual_range
         if usual and not (entry.expansion and entry.expansion.divisor != 1):
-            found += usual.far_values(entry, name)
+            found += usual.far_values(entry, name, spans)
     if found:
         places = ", ".join(found[:_MOST_NAMED]) + (", …" if found[_MOST_NAMED:] else "")
         warn(f"values lie far outside the training range in {places}; do not trust those rows")

@@ -12,6 +12,7 @@ from dslc_runtime.data.storage import chunks
 from dslc_runtime.engine import Array
 
 FAR = 2.0  # outside the training range, in widths of that range
+FAR_UNDER_LOG1P = 0.5  # as predictions then grow exponentially
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,7 @@ class UsualRange:
 
     low: Array
     high: Array
-    floor: Array  # below which a value is far
-    ceiling: Array
+    span: Array  # between them; infinite where no value has an effect
     columns: Sequence[Column] = ()
     stored_places: Array | None = None
     feature_places: Array | None = None
@@ -33,10 +33,10 @@ class UsualRange:
     @classmethod
     def of_array(cls, limits: Any, scaling: Scaling | None) -> "UsualRange":
         low, high = (np.array(each, np.float64) for each in limits)
-        margin = FAR * (high - low)
+        span = high - low
         if scaling and low.ndim:
-            margin = np.where(scaling.scale == 0, np.inf, margin)  # no value there has an effect
-        return cls(low, high, low - margin, high + margin)
+            span = np.where(scaling.scale == 0, np.inf, span)
+        return cls(low, high, span)
 
     @classmethod
     def of_table(cls, columns: Sequence[Column]) -> "UsualRange | None":
@@ -46,27 +46,19 @@ class UsualRange:
         low, high = np.array([columns[place].limits for place in chosen]).T
         stored = np.cumsum([0, *(column.stored_width for column in columns)])[chosen]
         features = np.cumsum([0, *(column.features for column in columns)])
-        margin, kept = FAR * (high - low), [columns[place] for place in chosen]
-        return cls(
-            low,
-            high,
-            low - margin,
-            high + margin,
-            kept,
-            stored,
-            features[chosen],
-            int(features[-1]),
-        )
+        kept = [columns[place] for place in chosen]
+        return cls(low, high, high - low, kept, stored, features[chosen], int(features[-1]))
 
-    def far_values(self, entry: Entry, name: str) -> Iterator[str]:
-        """A phrase for each column that holds any."""
+    def far_values(self, entry: Entry, name: str, spans: float) -> Iterator[str]:
+        """A phrase for each column that holds a value so many spans outside its range."""
+        floor, ceiling = self.low - spans * self.span, self.high + spans * self.span
         is_coded = entry.expansion and entry.expansion.one_hots
         found: dict[int, float] = {}
         for chunk in chunks(entry.values):
             if self.columns:
                 rows = chunk if is_coded else chunk.reshape(-1, self.width)
                 chunk = rows[:, self.stored_places if is_coded else self.feature_places]
-            if (far := (chunk < self.floor) | (chunk > self.ceiling)).any():
+            if (far := (chunk < floor) | (chunk > ceiling)).any():
                 by_column = self.low.ndim > 0 or chunk.ndim == 2
                 others = tuple(axis for axis in range(chunk.ndim) if axis != 1)
                 for place in np.flatnonzero(far.any(others)).tolist() if by_column else [-1]:
