@@ -77,3 +77,46 @@ def test_a_spec_is_never_replaced(tmp_path):
     with pytest.raises(DslcError, match="exists already"):
         write_starter(table(tmp_path), "price", out)
     assert out.read_text() == "mine"
+
+
+def test_units_are_named_in_the_spec(tmp_path):
+    changed = {
+        "age": lambda row: f"{20 + row % 30} years",
+        "share": lambda row: "?" if row == 7 else f"{row % 4}%",
+        "price": lambda row: f"${row * 1.5}",
+        "way": lambda row: f"{row} {'km' if row % 2 else 'mi'}",
+    }
+    spec, notes = started(table(tmp_path, **changed), "price")
+    assert spec["data"]["units"] == {"age": "years", "share": "%", "price": "$"}
+    assert spec["data"]["column_types"].keys() & changed.keys() == {"way"}
+    assert spec["loss"] == {"kind": "mse"}
+    assert "'share': number in '%'" in notes
+
+
+@pytest.mark.parametrize(
+    ("code", "loss", "is_doubted"),
+    [
+        (lambda row: 110 * (row % 10), "cross_entropy", False),
+        (lambda row: 110 * (row % 11), "mse", True),
+        (lambda row: (row % 20) ** 2, "mse", True),
+        (lambda row: 17 * (row % 50), "mse", False),
+        (lambda row: row % 14 + 0.5, "mse", False),
+    ],
+)
+def test_whole_numbers_that_repeat_may_be_classes(tmp_path, code, loss, is_doubted):
+    spec, notes = started(table(tmp_path, code=code), "code")
+    assert (spec["loss"]["kind"], "may be classes" in notes) == (loss, is_doubted)
+
+
+def test_a_saved_index_is_left_out(tmp_path):
+    spec, notes = started(table(tmp_path, __index_level_0__=lambda row: 3 * row), "price")
+    assert spec["data"]["column_types"]["__index_level_0__"] == "ignore"
+    assert "the index that was saved with a data frame" in notes
+
+
+def test_with_no_header_the_target_goes_by_its_place(tmp_path):
+    path = write(tmp_path, "".join(f"{row / 7:.2f},{'ab'[row % 2]}\n" for row in range(60)))
+    with pytest.raises(DslcError, match=r'header seems to be missing.*--target "column 2"'):
+        started(path, "a")
+    spec, _ = started(path, "column 2")
+    assert spec["data"]["header"] is False

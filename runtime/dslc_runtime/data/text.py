@@ -17,8 +17,11 @@ def find_encoding(path: Path) -> str:
     from bs4.dammit import UnicodeDammit  # slow to import
 
     with reading(path):
-        found = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
-    encoding = found.original_encoding or "utf-8"  # of an empty file
+        data = path.read_bytes()
+    if not data:
+        raise DslcError(f"{path} is empty")
+    found = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    encoding = found.original_encoding or ""
     if found.contains_replacement_characters or not encoding.startswith(("utf", "cp1252")):
         raise DslcError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; {_WAY_OUT}")
     if encoding == "cp1252":  # nearly any bytes fit it, so only the user can tell

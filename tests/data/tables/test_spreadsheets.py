@@ -125,6 +125,7 @@ def test_parquet_and_data_frames(tmp_path, clean):
         (CLEAN.replace("count", "price"), "columns 'price', 'price'"),
         (CLEAN.splitlines()[0], "a header and no rows"),
         ("\n\n", "is empty"),
+        ("", "is empty"),
         ("1.5,2\n3,4\n", "line 1: this looks like data, so the header seems to be missing"),
         (CLEAN.encode("utf-16-le"), "set data.encoding"),
     ],

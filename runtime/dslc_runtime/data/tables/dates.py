@@ -112,14 +112,12 @@ def format_of_numbers(cells: Cells) -> str | None:
     for found, pattern in _NUMBERS_THAT_ARE_DATES.items():
         if all(map(pattern.fullmatch, cells.texts())) and (texts := set(cells.texts())):
             decimals = {text.partition(".")[2] for text in texts}
-            # A count or a measure can stay in one month's numbers, but does not jump as dates do.
-            shows_it = {
-                "%m.%Y": any(len(each) == 4 for each in decimals),
-                "%Y.%m": len(decimals) > 1 and ("10" in decimals or min(map(len, decimals)) == 2),
-                "%Y%m": len({text[:4] for text in texts}) > 1,
-                "%Y%m%d": len({text[:6] for text in texts}) > 1,
-            }
-            return found if shows_it[found] else None
+            if found == "%m.%Y" and not any(len(each) == 4 for each in decimals):
+                return None
+            if found == "%Y.%m":  # 2011.1, 2011.2 and so on may be tenths of a year
+                has_two_digits = "10" in decimals or min(map(len, decimals)) == 2
+                return found if has_two_digits and len(decimals) > 1 else None
+            return found
     return None
 
 

@@ -3,13 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import pairwise, zip_longest
 
 from dslc_runtime.data.tables.records import NO_DELIMITER, Dialect, Record
 from dslc_runtime.data.tables.spelling import folded, marks_fitting
 
 _DELIMITERS = ("\t", ";", "|", ",")  # of two that fit equally, the earlier is rarer inside cells
+_MOST_TITLE_LINES = 8
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+_NUMBERS_APART = re.compile(r"\d  +-?\d")
 _TWO_CELLS = re.compile(r"  |^[-\d.]+ [-\d.]+$")
 
 
@@ -32,9 +35,10 @@ def find_dialect(
         if width > 1 and count > most and not _is_one_column_of_decimals(records):
             best, most = dialect, count
     if most == len(whole):
-        return best
+        is_mixed = best.delimiter == "\t" and _mixes_tabs_in(lines, skipped)
+        return Dialect(" ", runs=True) if is_mixed else best
     spaces = _split_by_spaces(lines, skipped)
-    return spaces if _fits_better(spaces.sample(lines, skipped), best.delimiter, most) else best
+    return spaces if _fits_better(spaces.sample(lines, spaces.top), best.delimiter, most) else best
 
 
 def usual_width(records: list[Record]) -> tuple[int, int]:
@@ -47,6 +51,14 @@ def _is_one_column_of_decimals(records: list[Record]) -> bool:
     """Commas would make `price`, `1,5`, `2,5` a title above two columns with no header."""
     rows = [",".join(record.cells) for record in records[1:] if len(record.cells) > 1]
     return len(records[0].cells) == 1 and all(_NUMBER.fullmatch(row) for row in rows)
+
+
+def _mixes_tabs_in(lines: list[str], skipped: int) -> bool:
+    """Whether runs of spaces part numbers in every row, and a tab is only more white space."""
+    by_runs = Dialect(" ", runs=True).sample(lines, skipped)
+    rows = [record.cells for record in Dialect("\t").sample(lines, skipped)[1:]]
+    is_even = usual_width(by_runs)[1] == len(by_runs) > 1
+    return is_even and all(any(map(_NUMBERS_APART.search, cells)) for cells in rows)
 
 
 def _fits_better(records: list[Record], rival: str, rival_count: int) -> bool:
@@ -71,18 +83,30 @@ def _is_number(text: str) -> bool:
 
 def _split_by_spaces(lines: list[str], skipped: int) -> Dialect:
     """By each space, so that two hold an empty cell; or by runs of them, perhaps lined up."""
-    single, runs = Dialect(" "), Dialect(" ", runs=True)
-    by_single, by_runs = single.sample(lines, skipped), runs.sample(lines, skipped)
+    top = _below_titles(lines, skipped)
+    single, runs = Dialect(" ", top=top), Dialect(" ", runs=True, top=top)
+    by_single, by_runs = single.sample(lines, top), runs.sample(lines, top)
     width, count = usual_width(by_runs)
     is_even = count == len(by_runs)
     if by_single and usual_width(by_single)[1] == len(by_single):
         first = by_single[0].cells
         if all(first[1:]) and len(first) > 1 and (not is_even or len(first) == width):
             return single
-    gutters = _gutters([line.rstrip() for line in lines[skipped:] if line.strip()])
-    lined_up = Dialect(" ", runs=True, gutters=gutters)
-    cells = (cell for record in lined_up.sample(lines, skipped) for cell in record.cells)
+    gutters = _gutters([line.rstrip() for line in lines[top:] if line.strip()])
+    lined_up = replace(runs, gutters=gutters)
+    cells = (cell for record in lined_up.sample(lines, top) for cell in record.cells)
     return runs if any(map(_TWO_CELLS.search, cells)) else lined_up
+
+
+def _below_titles(lines: list[str], skipped: int) -> int:
+    """Past the lines above a blank one, if they are too short for a header, or one follows."""
+    words = [line.split() for line in lines]
+    for start in range(skipped + 2, min(skipped + _MOST_TITLE_LINES, len(lines) - 1)):
+        if words[start] and not words[start - 1]:
+            are_short = 2 * max(map(len, words[skipped:start])) <= len(words[start])
+            first, second = (any(map(_is_number, each)) for each in words[start : start + 2])
+            return start if are_short or (second and not first) else skipped
+    return skipped
 
 
 def _gutters(lines: list[str]) -> tuple[int, ...]:

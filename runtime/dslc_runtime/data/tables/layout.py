@@ -150,7 +150,8 @@ def _top_row(records: list[Record], dialect: Dialect, has_header: bool | None) -
     width, _ = usual_width(records)
     top = next(place for place, record in enumerate(records) if len(record.cells) == width)
     if top and has_header is not False and holds_values(records[top], records[top + 1 :]):
-        return top - 1
+        is_set_apart = records[top - 1].last_line + 1 < records[top].first_line
+        return top if is_set_apart and len(records[top - 1].cells) != width - 1 else top - 1
     return top
 
 

@@ -43,10 +43,14 @@ class Dialect:
     delimiter: str
     runs: bool = False
     gutters: tuple[int, ...] = ()
+    top: int = 0  # the lines of titles, each of which is one cell
 
     def records(self, lines: Iterable[str], skipped: int, strict: bool = False) -> Iterator[Record]:
         """A blank line has no cells. `strict` raises `csv.Error` at a quote that is left open."""
         lines = islice(lines, skipped, None)
+        for line in islice(lines, max(0, self.top - skipped)):
+            skipped += 1
+            yield Record(skipped, skipped, [line.strip()])
         if self.runs:
             lines = map(self._spaced, lines)
         if strict:
