@@ -29,11 +29,13 @@ class Window:
         return ops.windows(extended, self.sizes, self.strides, self.dilations)
 
     def _overhang(self, axis: int, length: int) -> int:
+        if not self.ceil_mode:
+            return 0
         (before, after), stride = self.margins[axis], self.strides[axis]
         room = before + length + after - (self.sizes[axis] - 1) * self.dilations[axis] - 1
         extra = -room % stride
         starts_in_padding = room + extra >= before + length
-        return extra if self.ceil_mode and not starts_in_padding else 0
+        return 0 if starts_in_padding else extra
 
 
 def max_pool(x: Node, window: Window) -> Node:

@@ -25,4 +25,4 @@ from dslc.sizes.expression import (
     value_of,
 )
 from dslc.sizes.polynomials import Symbol
-from dslc.sizes.specializing import Variant, Variants, named, specialize
+from dslc.sizes.specializing import Variant, Variants, fix, if_provable, named, specialize

@@ -34,6 +34,10 @@ class Guard:
         return f"{poly.source(left)} {self.relation} {poly.source(right)}"
 
 
+class NoValue(DslcError):
+    """A symbol's value is needed where no sizes are in hand."""
+
+
 class NumberNeeded(BaseException):
     """Ends an attempt at building, past any handler of errors, for one with these symbols fixed."""
 
@@ -70,7 +74,7 @@ current: ContextVar[Assumptions | None] = ContextVar("assumptions", default=None
 def _in_hand(size: Polynomial) -> tuple[Assumptions, int]:
     assumptions = current.get()
     if assumptions is None or any(s.name not in assumptions.sizes for s in poly.symbols_in(size)):
-        raise DslcError(f"the value of {poly.source(size)} is needed, and no input gives it")
+        raise NoValue(f"the value of {poly.source(size)} is needed, and no input gives it")
     return assumptions, poly.evaluate(size, assumptions.sizes)
 
 

@@ -1,6 +1,6 @@
 """Builds something for as many sizes as it allows, and again for sizes that it does not cover."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -23,6 +23,23 @@ def named(name: str, typical: int, fewest: int = 1, least: int = 1) -> Size:
         return stand_in
     fresh = symbol(stand_in, typical, fewest, least)
     return of_terms(assumptions.symbols.setdefault(stand_in, fresh.terms))
+
+
+def fix(symbols: Iterable[Symbol]) -> None:
+    """If there are any, the build starts again with numbers in their place."""
+    if total := poly.polynomial(((each,), 1) for each in symbols):
+        guards.need_number(total)
+
+
+def if_provable(compute: Callable[[], T]) -> T | None:
+    """None if it would have to guard a symbol, or to fix one."""
+    token = guards.current.set(None)
+    try:
+        return compute()
+    except guards.NoValue:
+        return None
+    finally:
+        guards.current.reset(token)
 
 
 @dataclass(frozen=True, eq=False)
