@@ -1,7 +1,7 @@
 """dslc as an `onnx.backend`: pass this module, or its `Backend`, wherever ONNX takes one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,42 +9,71 @@ import onnx
 from onnx.backend import base
 
 from dslc import pipeline
-from dslc.ir import Graph
-from dslc.nn.network import Mode, placeholders
-from dslc.onnx import OnnxModel, OnnxNetwork
+from dslc.ir import Graph, Node, ops
+from dslc.nn.network import Mode
+from dslc.onnx import OnnxModel
 from dslc.onnx.operators.registry import NEWEST_OPSET
+from dslc.sizes import Variants, named, value_of
 from dslc_runtime import names
 from dslc_runtime.data.split import Entry, Split
-from dslc_runtime.engine import Array, Engine
+from dslc_runtime.engine import Array, Call
 from dslc_runtime.errors import DslcError
 from dslc_runtime.feeding import check_indices
 
 PROGRAM = "predict"
 
 
-@dataclass(frozen=True)
-class _Compiled:
-    network: OnnxNetwork
-    engine: Engine
+class _Program:
+    """A model's program for all sizes but those that are 0, and for some static inputs' values."""
+
+    def __init__(
+        self, model: OnnxModel, arrays: Mapping[str, Array], backend: str, threads: int | None
+    ) -> None:
+        self._model, self._typical = model, model.sizes_of(arrays)
+        self._network = model.bind(self._typical, arrays)
+        self._symbols = {name: f"size{n}" for n, name in enumerate(model.size_names)}
+        self._limits = Variants(lambda: self._network.index_limits_on(self._inputs()))
+        self._engine = pipeline.make_engine(self._graph, backend, threads)
+
+    def _inputs(self) -> dict[str, Node]:
+        sizes = {name: n and named(self._symbols[name], n) for name, n in self._typical.items()}
+        return {
+            x.name: ops.input(
+                x.name, [sizes[n] if isinstance(n, str) else n for n in x.shape], x.dtype
+            )
+            for x in self._model.inputs
+            if x.name not in self._model.static_inputs
+        }
+
+    def _graph(self, _: str) -> Graph:
+        outputs = self._network.forward(self._inputs(), Mode()).outputs
+        return Graph({names.output(name): x for name, x in outputs.items()})
+
+    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        sizes = {self._symbols[name]: n for name, n in self._model.sizes_of(arrays).items()}
+        limits = self._limits.covering(sizes).value
+        entries = {name: Entry(values, values.dtype) for name, values in arrays.items()}
+        check_indices(
+            Split(entries, np.arange(1)),
+            [replace(each, limit=value_of(each.limit, sizes)) for each in limits],
+        )
+        for port in self._network.inputs:
+            self._engine.write(port.name, arrays[port.name])
+        return self._engine.run(Call(PROGRAM, tuple(sizes.items())))
 
 
 class BackendRep(base.BackendRep):
-    """Compiles once for each set of shapes, and of values that decide shapes."""
+    """Compiles once, and again for other values of the inputs that decide shapes."""
 
     def __init__(self, model: OnnxModel, backend: str, threads: int | None) -> None:
         self._model, self._backend, self._threads = model, backend, threads
-        self._compiled: dict[object, _Compiled] = {}
+        self._programs: dict[object, _Program] = {}
         self._results = base.namedtupledict("Outputs", model.outputs)
 
     def run(self, inputs: Any, **unused: Any) -> tuple[Any, ...]:
         """`inputs` are arrays in the model's order, or by name."""
         arrays = self._checked(inputs)
-        compiled = self._compiled_for(arrays)
-        entries = {name: Entry(values, values.dtype) for name, values in arrays.items()}
-        check_indices(Split(entries, np.arange(1)), compiled.network.index_limits)
-        for port in compiled.network.inputs:
-            compiled.engine.write(port.name, arrays[port.name])
-        outputs = compiled.engine.run(PROGRAM)
+        outputs = self._program_for(arrays).run(arrays)
         return self._results(*(outputs[names.output(name)] for name in self._model.outputs))
 
     def _checked(self, inputs: Any) -> dict[str, Array]:
@@ -61,16 +90,13 @@ class BackendRep(base.BackendRep):
                 raise DslcError(f"the input {port.name!r} is {dtype}, and must be {port.dtype}")
         return arrays
 
-    def _compiled_for(self, arrays: Mapping[str, Array]) -> _Compiled:
-        sizes = self._model.sizes_of(arrays)
-        key = (*sizes.values(), *(arrays[name].tobytes() for name in self._model.static_inputs))
-        if key not in self._compiled:
-            network = self._model.bind(sizes, arrays)
-            outputs = network.forward(placeholders(network.inputs, network.rows), Mode()).outputs
-            graph = Graph({names.output(name): x for name, x in outputs.items()})
-            engine = pipeline.make_engine(lambda _: graph, self._backend, self._threads)
-            self._compiled[key] = _Compiled(network, engine)
-        return self._compiled[key]
+    def _program_for(self, arrays: Mapping[str, Array]) -> _Program:
+        static = (arrays[name] for name in self._model.static_inputs)
+        empty = (size == 0 for size in self._model.sizes_of(arrays).values())
+        key = (*empty, *((x.shape, x.tobytes()) for x in static))
+        if key not in self._programs:
+            self._programs[key] = _Program(self._model, arrays, self._backend, self._threads)
+        return self._programs[key]
 
 
 class Backend(base.Backend):

@@ -35,8 +35,8 @@ def smollm2_folder():
     return Path([hf_hub_download(SMOLLM2, name) for name in files][-1]).parent
 
 
-def export_from_pytorch(module, example, path, **options):
-    """With one input, `x`, whose batch is free."""
+def export_from_pytorch(module, example, path, free=None, **options):
+    """With one input, `x`, whose batch is free unless other axes are named."""
     import torch
 
     with warnings.catch_warnings():
@@ -46,7 +46,7 @@ def export_from_pytorch(module, example, path, **options):
             (torch.tensor(example),),
             path,
             input_names=["x"],
-            dynamic_axes={"x": {0: "rows"}},
+            dynamic_axes=free or {"x": {0: "rows"}},
             dynamo=False,
             **options,
         )

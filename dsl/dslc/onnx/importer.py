@@ -4,16 +4,18 @@ from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 
 from dslc.ir import Graph, Node, layer_scope, ops
 from dslc.ir.primitives.elementwise import Cast
-from dslc.ir.primitives.leaves import Constant, Fill
 from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.types import FLOAT32, DType, IRError, require
+from dslc.onnx.index_bounds import bounds
 from dslc.onnx.operation import Operation, operations
-from dslc.onnx.tensors import SMALL, STORAGE_ONLY, array_of, node_of
+from dslc.onnx.partial_evaluation import PartialEvaluator
+from dslc.onnx.tensors import STORAGE_ONLY, array_of, node_of
+from dslc.sizes import Size, fix
+from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 from dslc_runtime.plan import IndexLimit
 
@@ -31,6 +33,8 @@ class Importer:
         self._opset = opset
         self._input_names = {node: name for name, node in inputs.items()}
         self._unrounded: dict[Node, Node] = {}  # the float32 behind each result of 16 bits
+        self._evaluator = PartialEvaluator()
+        self._hint = ""  # the likely cause of an error further on
 
     def translate(self, graph: onnx.GraphProto, scope: Scope, layer: str = "") -> list[Node]:
         """Adds the graph's values to `scope`, and gives its outputs. A subgraph is one layer."""
@@ -41,7 +45,7 @@ class Importer:
                 with layer_scope(own_layer):
                     results = self._apply(operation, scope, own_layer)
             except DslcError as error:
-                raise DslcError(f"{operation}: {error}") from None
+                raise DslcError(f"{operation}: {error}{self._hint}") from None
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 # Operators trust the types and lengths of attributes, which a file can get wrong.
                 shapes = [str(scope[name].type) for name in operation.proto.input if name]
@@ -57,12 +61,13 @@ class Importer:
         keywords = self._attributes(operation, scope, layer)
         for place, keyword in operation.static_inputs.items():
             if place < len(inputs) and (x := inputs[place]):
-                keywords[keyword] = _static_value(x, keyword)
+                keywords[keyword] = self._static_value(x, keyword)
         offered = {
             "opset": self._opset,
             "output_count": len(operation.proto.output),
             "input_dtype": inputs[0].dtype if inputs and inputs[0] else None,
             "guard": lambda indices, size: self._guard(indices, size, str(operation)),
+            "hint": lambda text: setattr(self, "_hint", f"; before it, {operation} {text}"),
         }
         keywords |= {key: offered[key] for key in offered.keys() & operation.operator.keywords}
         operands = [x for place, x in enumerate(inputs) if place not in operation.static_inputs]
@@ -70,8 +75,8 @@ class Importer:
         built = operation.operator.build(*operands, **keywords)
         results = [built] if isinstance(built, Node) else built[: len(operation.proto.output)]
         require(not any(operation.proto.output[len(results) :]), "it has too many outputs")
-        constants = all(x is None or isinstance(x.op, Fill | Constant) for x in given)
-        known = constants and not operation.subgraphs
+        constants = all(x is None or self._evaluator.knows(x) for x in given)
+        known = (constants and not operation.subgraphs) or operation.kind in ("Shape", "Size")
         dtypes = _declared_dtypes(operation, given, results)
         return [self._narrowed(*pair, known) for pair in zip(results, dtypes, strict=True)]
 
@@ -82,12 +87,23 @@ class Importer:
         return self._unrounded.get(x) or ops.cast(x, FLOAT32)
 
     def _narrowed(self, x: Node, dtype: DType, known: bool) -> Node:
-        x = x if x in self._unrounded else _folded(x, known)
+        x = x if x in self._unrounded else self._folded(x, known)
         if dtype == x.dtype or dtype.name not in STORAGE_ONLY:
             return x
-        rounded = _folded(ops.cast(x, dtype), known)
+        rounded = self._folded(ops.cast(x, dtype), known)
         self._unrounded[rounded] = ops.cast(x, FLOAT32)
         return rounded
+
+    def _folded(self, x: Node, known: bool) -> Node:
+        """Shape arithmetic, and whatever is empty, leaves no trace in the graph."""
+        if x.size == 0:
+            return ops.full_like(x, 0)
+        return self._evaluator.folded(x) if known else x
+
+    def _static_value(self, x: Node, keyword: str) -> Any:
+        if Graph({"value": x}).inputs:
+            raise IRError(f"`{keyword}` decides a shape, so it must be known before the model runs")
+        return self._evaluator.value(x).tolist()
 
     def _attributes(self, operation: Operation, scope: Scope, layer: str) -> dict[str, Any]:
         def value(content: Any) -> Any:
@@ -116,19 +132,18 @@ class Importer:
         local.update(zip((x.name for x in graph.input), arguments, strict=True))
         return self.translate(graph, ChainMap(local, outer), layer)
 
-    def _guard(self, indices: Node, size: int, user: str) -> Node:
-        """Constants are checked now, and inputs before each run. The rest can only be clamped."""
+    def _guard(self, indices: Node, size: Size, user: str) -> Node:
+        """Inputs are checked before each run, and what needs none now. The rest is clamped."""
         require(indices.dtype.kind == "i", f"indices cannot be {indices.dtype}")
         require(size > 0 or indices.size == 0, "it indexes an empty axis")
-        source = _rearranged_from(indices)
-        if isinstance(source.op, Fill | Constant):
-            values = ops.evaluate_constant(indices)
-            outside = values[(values < -size) | (values >= size)]
-            if outside.size:
-                raise IRError(f"the index {outside[0]} is outside an axis of {size}")
-        elif source in self._input_names:
+        if (source := _rearranged_from(indices)) in self._input_names:
             limit = IndexLimit(self._input_names[source], size, user, from_end=True)
             self.index_limits.append(limit)
+        elif not (graph := Graph({"indices": indices})).inputs:
+            interval = bounds(indices) if graph.symbols else None
+            if not (interval and -size <= interval[0] and interval[1] < size):
+                fix(graph.symbols)
+                _require_inside(ops.evaluate_constant(indices), size)
         return ops.clamp(ops.where(indices < 0, indices + size, indices), 0, size - 1)
 
 
@@ -138,10 +153,9 @@ def _look_up(scope: Scope, name: str) -> Node:
     return scope[name]
 
 
-def _static_value(x: Node, keyword: str) -> Any:
-    if Graph({"value": x}).inputs:
-        raise DslcError(f"`{keyword}` decides a shape, so it must be known before the model runs")
-    return ops.evaluate_constant(x).tolist()
+def _require_inside(indices: Array, size: Size) -> None:
+    for index in (int(indices.max()), int(indices.min())) if indices.size else ():
+        require(-size <= index < size, f"the index {index} is outside an axis of {size}")
 
 
 def _rearranged_from(x: Node) -> Node:
@@ -171,10 +185,3 @@ def _declared_dtypes(
         types.get(schema.outputs[min(place, len(schema.outputs) - 1)].type_str, x.dtype)
         for place, x in enumerate(results)
     ]
-
-
-def _folded(x: Node, known: bool) -> Node:
-    """Shape arithmetic, and whatever is empty, leaves no trace in the graph."""
-    if x.size == 0:
-        return node_of(np.empty(x.shape, x.dtype))
-    return node_of(np.array(ops.evaluate_constant(x))) if known and x.size <= SMALL else x

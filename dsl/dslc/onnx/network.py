@@ -37,7 +37,11 @@ class OnnxNetwork:
 
     @cached_property
     def index_limits(self) -> list[IndexLimit]:
-        return self._translate(placeholders(self.inputs, self.rows))[1]
+        return self.index_limits_on(placeholders(self.inputs, self.rows))
+
+    def index_limits_on(self, inputs: Mapping[str, Node]) -> list[IndexLimit]:
+        """A limit is symbolic if the axis that is indexed is."""
+        return self._translate(inputs)[1]
 
     def forward(
         self,
@@ -78,6 +82,6 @@ class OnnxNetwork:
     def _translate(self, inputs: Mapping[str, Node]) -> tuple[dict[str, Node], list[IndexLimit]]:
         importer = Importer(self.opset, inputs)
         scope = {name: node_of(values) for name, values in self.constants.items()}
-        scope |= {name: x if x.size else ops.full_like(x, 0) for name, x in inputs.items()}
+        scope |= {name: x if x.size != 0 else ops.full_like(x, 0) for name, x in inputs.items()}
         importer.translate(self.graph, scope)
         return scope, importer.index_limits

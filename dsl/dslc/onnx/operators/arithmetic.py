@@ -90,6 +90,8 @@ def mod(a: Node, b: Node, *, fmod: int = 0) -> Node:
     rest = ops.apply("fmod", a, b)
     if fmod or a.dtype.kind == "u":
         return rest
+    if a.dtype.kind == "i":
+        return ops.where(ops.where(b < 0, -rest, rest) < 0, rest + b, rest)
     floored = ops.where(ops.not_equal(rest < 0, b < 0), rest + b, rest)
     return ops.where(ops.equal(rest, 0), ops.where(b < 0, -0.0, ops.full_like(b, 0)), floored)
 

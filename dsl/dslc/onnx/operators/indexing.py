@@ -19,7 +19,8 @@ _REDUCTIONS = {"none": "set", "add": "add", "mul": "mul", "max": "maximum", "min
 def gather(x: Node, indices: Node, *, guard: Guard, axis: int = 0) -> Node:
     axis = ops.axis_of(x, axis)
     if indices.ndim == 0 and (index := literal(indices)) is not None:
-        return x[(slice(None),) * axis + (int(index),)]
+        require(indices.dtype.kind == "i", f"indices cannot be {indices.dtype}")
+        return x[(slice(None),) * axis + (index,)]
     taken = ops.gather(ops.moveaxis(x, axis, 0), guard(indices, x.shape[axis]))
     axes, new = range(taken.ndim), indices.ndim
     return ops.permute(taken, [*axes[new : new + axis], *axes[:new], *axes[new + axis :]])

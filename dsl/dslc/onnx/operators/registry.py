@@ -2,8 +2,8 @@
 
 Positional parameters take the operator's inputs as nodes, and None for one that is left out.
 Keyword-only parameters take attributes. An input that is named like one of them is *static*: it
-decides a shape, so it arrives as a Python value. One function thus serves both the opsets in which
-`axes` is an attribute and those in which it is an input.
+decides a shape, so it arrives as a Python value, whose numbers may be symbolic sizes. One function
+thus serves both the opsets in which `axes` is an attribute and those in which it is an input.
 """
 
 import inspect
@@ -23,7 +23,7 @@ AnyBuilder = TypeVar("AnyBuilder", bound=Builder)
 
 @dataclass(frozen=True)
 class Operator:
-    """`build` may also ask for `opset`, `output_count`, the first `input_dtype` and `guard`."""
+    """`build` may ask for `opset`, `output_count`, the first `input_dtype`, `guard` and `hint`."""
 
     build: Builder
     since: int

@@ -1,16 +1,21 @@
 """Operators that make, measure or rearrange tensors."""
 
 import math
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from dslc.ir import Node, ops
+from dslc.ir.movement import LARGEST_SIZE
+from dslc.ir.primitives.leaves import Constant
 from dslc.ir.types import DType, require
+from dslc.onnx.operators.arithmetic import mod
 from dslc.onnx.operators.registry import operator
+from dslc.onnx.partial_evaluation import vector_of
 from dslc.onnx.tensors import literal, node_of
+from dslc.sizes import Size, Symbolic, below, ceil_div, maximum, same
 from dslc_runtime.engine import Array
 
 Ints = Sequence[int]
@@ -50,17 +55,21 @@ def constant_of_shape(*, input: Ints, value: Array | None = None) -> Node:
 
 @operator("Range")
 def range_(*, start: Any, limit: Any, delta: Any, input_dtype: DType, stash_type: int = 1) -> Node:
-    first, end, step = (np.asarray(x).item() for x in (start, limit, delta))
-    require(step != 0, "its step is zero")
-    count = max(0, math.ceil((end - first) / step))
-    require(count < 2**31, f"a range of {count} values is too long")
+    first, end, step = (np.asarray(x, object).item() for x in (start, limit, delta))
+    require(bool(step), "its step is zero")
+    if all(isinstance(x, Symbolic) or float(x).is_integer() for x in (first, end, step)):
+        first, end, step = (x if isinstance(x, Symbolic) else int(x) for x in (first, end, step))
+        count = max(0, ceil_div(end - first, step) if step > 0 else ceil_div(first - end, -step))
+    else:
+        count = max(0, math.ceil((end - first) / step))
+    require(not below(LARGEST_SIZE, count), f"a range of {count} values is too long")
     values: Node = ops.cast(ops.iota(count), input_dtype) * step + first
     return values
 
 
 @operator("Shape")
 def shape_(x: Node, *, start: int = 0, end: int | None = None) -> Node:
-    return node_of(np.array(x.shape[start:end], np.int64))
+    return vector_of(x.shape[start:end], np.dtype(np.int64))
 
 
 @operator("Size")
@@ -70,8 +79,11 @@ def size_(x: Node) -> Node:
 
 @operator("Reshape")
 def reshape(x: Node, *, shape: Ints, allowzero: int = 0) -> Node:
-    sizes = [x.shape[axis] if n == 0 and not allowzero else n for axis, n in enumerate(shape)]
-    return ops.reshape(x, sizes)
+    def size(axis: int, given: Size) -> Size:
+        is_given = allowzero or x.shape[axis : axis + 1] == (given,) or given
+        return given if is_given else x.shape[axis]
+
+    return ops.reshape(x, [size(*each) for each in enumerate(shape)])
 
 
 @operator("Flatten")
@@ -82,9 +94,11 @@ def flatten(x: Node, *, axis: int = 1) -> Node:
 
 @operator("Squeeze")
 def squeeze(x: Node, *, axes: Ints | None = None) -> Node:
-    single = {axis for axis, size in enumerate(x.shape) if size == 1}
-    dropped = {ops.axis_of(x, axis) for axis in axes} if axes else single
-    require(dropped <= single, f"the axes {axes} of {list(x.shape)} are not all of size 1")
+    chosen = {ops.axis_of(x, axis) for axis in axes or range(x.ndim)}
+    dropped = {axis for axis in chosen if same(x.shape[axis], 1)}
+    require(
+        not axes or dropped == chosen, f"the axes {axes} of {list(x.shape)} are not all of size 1"
+    )
     return x[tuple(0 if axis in dropped else slice(None) for axis in range(x.ndim))]
 
 
@@ -117,7 +131,7 @@ def tile(x: Node, *, repeats: Ints) -> Node:
 
 @operator("Concat")
 def concat(*parts: Node, axis: int) -> Node:
-    return ops.concat([part for part in parts if part.shape[axis]] or parts[:1], axis)
+    return ops.concat([part for part in parts if part.shape[axis] != 0] or parts[:1], axis)
 
 
 @operator("Split")
@@ -132,22 +146,35 @@ def split_(
     total = x.shape[axis]
     if not split:
         parts = num_outputs or output_count
-        each = math.ceil(total / parts)
-        split = [min(each, max(0, total - part * each)) for part in range(parts)]
-    require(sum(split) == total and min(split) >= 0, f"{total} does not split into {split}")
+        each = ceil_div(total, parts)
+        starts = [min(part * each, total) for part in range(parts)]
+        split = [end - start for start, end in pairwise([*starts, total])]
+    require(
+        sum(split) == total and all(size >= 0 for size in split),
+        f"{total} does not split into {split}",
+    )
     ends = accumulate(split)
     return [ops.narrow(x, axis, end - size, size) for size, end in zip(split, ends, strict=True)]
 
 
 @operator("Slice")
 def slice_(
-    x: Node, *, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+    x: Node,
+    *,
+    starts: Ints,
+    ends: Ints,
+    hint: Callable[[str], None],
+    axes: Ints | None = None,
+    steps: Ints | None = None,
 ) -> Node:
     key = [slice(None)] * x.ndim
     spans = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True)
     for axis, start, end, step in spans:
+        size = x.shape[ops.axis_of(x, axis)]
+        if isinstance(x.op, Constant) and below(size, end) and below(end, LARGEST_SIZE):
+            hint(f"asks for {end} positions of a table that has {size}")
         # Going backwards from before the first element, ONNX takes that one, and Python none.
-        key[ops.axis_of(x, axis)] = slice(max(start, -x.shape[axis]), end, step)
+        key[ops.axis_of(x, axis)] = slice(start if step > 0 else max(start, -size), end, step)
     return x[tuple(key)]
 
 
@@ -167,7 +194,7 @@ def pad(
         return _pad_with_own_values(x, margins, mode)
     if fill is None or fill.size == 0:
         return ops.pad(x, margins)
-    if (value := literal(fill)) is not None:
+    if isinstance(value := literal(fill), int | float):
         return ops.pad(x, margins, value)
     inside = ops.pad(ops.full(x.shape, True, bool), margins)
     return ops.where(inside, ops.pad(x, margins), ops.reshape(fill, ()))
@@ -189,9 +216,20 @@ def _pad_with_own_values(x: Node, margins: Sequence[tuple[int, int]], mode: Any)
     x = ops.pad(x, [(min(before, 0), min(after, 0)) for before, after in margins])
     for axis, (before, after) in enumerate(margins):
         if before > 0 or after > 0:
-            sources = np.pad(np.arange(x.shape[axis]), (max(before, 0), max(after, 0)), mode)
-            x = ops.moveaxis(ops.gather(ops.moveaxis(x, axis, 0), ops.constant(sources)), 0, axis)
+            size, before = x.shape[axis], max(before, 0)
+            require(size > 0, "it pads an empty axis with its own values")
+            sources = _wrapped(ops.iota(before + size + max(after, 0)) - before, size, mode)
+            x = ops.moveaxis(ops.gather(ops.moveaxis(x, axis, 0), sources), 0, axis)
     return x
+
+
+def _wrapped(positions: Node, size: Size, mode: str) -> Node:
+    """Where in an axis the padding finds its values."""
+    if mode == "edge":
+        return ops.clamp(positions, 0, size - 1)
+    period = size if mode == "wrap" else maximum(2 * size - 2, 1)
+    phase = mod(positions, ops.full_like(positions, period))
+    return ops.where(phase < size, phase, period - phase)
 
 
 @operator("Trilu")

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from dslc.ir import Node, ops
+from dslc.ir.movement import LARGEST_SIZE
 from dslc.ir.primitives.reduce import neutral_element
 from dslc.ir.types import require
 from dslc.nn.linear import add_channel_bias
 from dslc.nn.pooling import Window, average_pool
 from dslc.onnx.operators.registry import operator
 from dslc.onnx.operators.shapes import margins_of
+from dslc.sizes import ceil_div
 
 Ints = Sequence[int]
 
@@ -40,7 +42,7 @@ def _window(
     require(min(*kernel_shape, *strides, *dilations) > 0, "sizes and steps must be positive")
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
         totals = [
-            (math.ceil(length / stride) - 1) * stride + (size - 1) * dilation + 1 - length
+            (ceil_div(length, stride) - 1) * stride + (size - 1) * dilation + 1 - length
             for length, size, stride, dilation in zip(
                 spatial, kernel_shape, strides, dilations, strict=True
             )
@@ -125,9 +127,9 @@ def max_pool(x: Node, *, storage_order: int = 0, **sliding: Any) -> list[Node]:
     windows = window.over(x, neutral_element("maximum", x.dtype))
     largest = ops.amax(windows, window.axes)
 
-    places = window.over(ops.reshape(ops.iota(x.size), x.shape), x.size)
+    places = window.over(ops.reshape(ops.iota(x.size), x.shape), LARGEST_SIZE)
     wins = ops.equal(windows, ops.expand_dims(largest, window.axes))
-    first = ops.cast(ops.amin(ops.where(wins, places, x.size), window.axes), np.int64)
+    first = ops.cast(ops.amin(ops.where(wins, places, LARGEST_SIZE), window.axes), np.int64)
     return [largest, _column_major(first, x.shape[2:]) if storage_order else first]
 
 
