@@ -34,6 +34,8 @@ def _shards_of(index: Path) -> dict[Path, list[str]]:
         files = {n: Path(file) for n, file in json.loads(index.read_bytes())["weight_map"].items()}
     except OSError as error:
         raise DslcError(f"cannot read {index}: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        raise DslcError(f"{index} is not valid JSON: {error}") from None
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         raise DslcError(
             f"{index} is not an index of shards, whose `weight_map` gives each tensor's file; "

@@ -55,6 +55,13 @@ def test_a_faulty_index(index, message, tmp_path):
         load(SPEC, weights=sharded(tmp_path, index)).predict(np.ones((1, 3)))
 
 
+def test_an_index_that_is_cut_short(tmp_path):
+    index = sharded(tmp_path, {"weight_map": SHARDS})
+    index.write_text(index.read_text()[:-1])
+    with pytest.raises(DslcError, match=r"not valid JSON: .* line 1"):
+        load(SPEC, weights=index).predict(np.ones((1, 3)))
+
+
 @pytest.mark.parametrize(
     "kind", ["64", "16", "8_e4m3fn", "8_e4m3fnuz", "8_e5m2", "8_e5m2fnuz", "8_e8m0fnu"]
 )
