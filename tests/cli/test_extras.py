@@ -73,7 +73,8 @@ def use_mpi(programs):
 def use_onnx(programs):
     from dslc.onnx.operators.registry import NEWEST_OPSET
 
-    spec = mlp(dtype="float32", data=generated())
+    # Older versions of ONNX Runtime fuse a SiLU into an operator that has no float64.
+    spec = mlp(between=[{"kind": "silu"}], data=generated())
     process(programs / "dslc", "--export", save(spec, Path()), "--out", "m.onnx").succeeded()
     np.testing.assert_allclose(predicted(programs, "m.onnx"), load(spec).predict(ROWS), atol=1e-5)
     # The importer takes each operator's inputs and attributes from the library.
