@@ -75,6 +75,9 @@ GENERAL = {
     "sliced table": "t = Slice(table, zero, N) y = MatMul(x, t)",
     "gathered table": "i = Range(zero_, n, one_) t = Gather(table, i) y = MatMul(x, t)",
     "sliced positions": "i = Slice(places, zero, N) t = Gather(table, i) y = MatMul(x, t)",
+    "coordinates": """b = Gather(S, zero_) r = Range(zero_, b, one_) c = Range(zero_, n, one_)
+        R = Unsqueeze(r, one) i = Expand(R, S) j = Expand(c, S)
+        I = Unsqueeze(i, two) J = Unsqueeze(j, two) k = Concat<axis=2>(I, J) y = GatherND(x, k)""",
     "pool": """u = Unsqueeze(x, one)
         v, y = MaxPool<kernel_shape=[3], strides=[2], pads=[1, 1]>(u)""",
 }

@@ -14,8 +14,7 @@ from dslc.onnx.index_bounds import bounds
 from dslc.onnx.operation import Operation, operations
 from dslc.onnx.partial_evaluation import PartialEvaluator
 from dslc.onnx.tensors import STORAGE_ONLY, array_of, node_of
-from dslc.sizes import Size, fix
-from dslc_runtime.engine import Array
+from dslc.sizes import Size, Symbolic
 from dslc_runtime.errors import DslcError
 from dslc_runtime.plan import IndexLimit
 
@@ -139,23 +138,21 @@ class Importer:
         if (source := _rearranged_from(indices)) in self._input_names:
             limit = IndexLimit(self._input_names[source], size, user, from_end=True)
             self.index_limits.append(limit)
-        elif not (graph := Graph({"indices": indices})).inputs:
-            interval = bounds(indices) if graph.symbols else None
-            if not (interval and -size <= interval[0] and interval[1] < size):
-                fix(graph.symbols)
-                _require_inside(ops.evaluate_constant(indices), size)
+        elif not Graph({"indices": indices}).inputs:
+            self._require_inside(indices, size)
         return ops.clamp(ops.where(indices < 0, indices + size, indices), 0, size - 1)
+
+    def _require_inside(self, indices: Node, size: Size) -> None:
+        interval = bounds(indices) if isinstance(indices.size, Symbolic) else None
+        if not (interval and -size <= interval[0] and interval[1] < size):
+            for index in dict.fromkeys(self._evaluator.value(indices).ravel().tolist()):
+                require(-size <= index < size, f"the index {index} is outside an axis of {size}")
 
 
 def _look_up(scope: Scope, name: str) -> Node:
     if name not in scope:
         raise DslcError(f"{name!r} is used before anything defines it")
     return scope[name]
-
-
-def _require_inside(indices: Array, size: Size) -> None:
-    for index in (int(indices.max()), int(indices.min())) if indices.size else ():
-        require(-size <= index < size, f"the index {index} is outside an axis of {size}")
 
 
 def _rearranged_from(x: Node) -> Node:

@@ -1,58 +1,92 @@
 """Interval analysis of integer tensors that depend on sizes and on no input."""
 
+from functools import cache
+
 import numpy as np
 
 from dslc.ir import Node
-from dslc.ir.graph import postorder
+from dslc.ir.affine import Affine
 from dslc.ir.primitives.elementwise import Cast, Elementwise
 from dslc.ir.primitives.leaves import Constant, Fill, Iota
 from dslc.ir.primitives.view import Reshape, View
-from dslc.sizes import Size, Symbolic, maximum, minimum
+from dslc.sizes import Size, Symbolic, at_most, below, maximum, minimum
 
-Interval = tuple[Size, Size]
+Interval = tuple[Size, Size]  # with both ends
+Region = tuple[Interval, ...]  # of positions, along each axis
 
 
 def bounds(x: Node) -> Interval | None:
     """No element is below the first, or above the second. None if that is not known."""
-    found: dict[Node, Interval] = {}
-    for node in postorder([x]):
-        is_wide = node.dtype.name in ("int32", "int64")
-        if node.dtype.kind == "b":
-            found[node] = (0, 1)
-        elif is_wide and (interval := _bounds(node, [found[y] for y in node.operands])):
-            found[node] = interval
-        else:
+
+    @cache
+    def within(node: Node, region: Region) -> Interval | None:
+        if node.dtype.name not in ("bool", "int32", "int64"):
             return None
-    return found[x]
+        match node.op:
+            case Fill(value):
+                return (value, value) if isinstance(value, Symbolic) else (int(value), int(value))
+            case Iota():
+                return region[0]
+            case Constant(values):
+                return int(np.min(values)), int(np.max(values))
+            case View(_, index, fill):
+                (source,) = node.operands
+                reached = [_reach(position, region) for position in index]
+                if all(map(_contains, _whole(source), reached)):
+                    return within(source, tuple(reached))
+                return _union(within(source, _whole(source)), (int(fill), int(fill)))
+            case Reshape():
+                return within(node.operands[0], _whole(node.operands[0]))
+            case Cast() if node.dtype.kind == "i":
+                return within(node.operands[0], region)
+            case Elementwise(function):
+                if found := _applied(function, [within(y, region) for y in node.operands]):
+                    return found
+        return (0, 1) if node.dtype.kind == "b" else None
+
+    return within(x, _whole(x))
 
 
-def _bounds(node: Node, operands: list[Interval]) -> Interval | None:
-    match node.op, operands:
-        case Fill(value), _:
-            return (value, value) if isinstance(value, Symbolic) else (int(value), int(value))
-        case Iota(size), _:
-            return 0, size - 1
-        case Constant(values), _:
-            return int(np.min(values)), int(np.max(values))
-        case View(fill=fill) as view, [(low, high)] if view.pads(node.operands[0].shape):
-            return minimum(low, int(fill)), maximum(high, int(fill))
-        case View() | Reshape() | Cast(), [interval]:
-            return interval
-        case Elementwise("add"), [(a, b), (c, d)]:
+def _whole(x: Node) -> Region:
+    return tuple((0, size - 1) for size in x.shape)
+
+
+def _reach(position: Affine, region: Region) -> Interval:
+    low = high = position.offset
+    for axis, step in position.terms:
+        ends = [end * step for end in region[axis]]
+        low, high = low + ends[step < 0], high + ends[step > 0]
+    return low, high
+
+
+def _contains(outer: Interval, inner: Interval) -> bool:
+    return at_most(outer[0], inner[0]) and at_most(inner[1], outer[1])
+
+
+def _union(a: Interval | None, b: Interval | None) -> Interval | None:
+    return a and b and (minimum(a[0], b[0]), maximum(a[1], b[1]))
+
+
+def _applied(function: str, operands: list[Interval | None]) -> Interval | None:
+    match function, operands:
+        case "add", [(a, b), (c, d)]:
             return a + c, b + d
-        case Elementwise("sub"), [(a, b), (c, d)]:
+        case "sub", [(a, b), (c, d)]:
             return a - d, b - c
-        case Elementwise("neg"), [(a, b)]:
+        case "neg", [(a, b)]:
             return -b, -a
-        case Elementwise("abs"), [(a, b)]:
+        case "abs", [(a, b)]:
             return 0, maximum(-a, b)
-        case Elementwise("mul"), [(a, b), (c, d)]:
+        case "mul", [(a, b), (c, d)]:
             low = minimum(minimum(a * c, a * d), minimum(b * c, b * d))
             return low, maximum(maximum(a * c, a * d), maximum(b * c, b * d))
-        case Elementwise("minimum"), [(a, b), (c, d)]:
+        case "minimum", [(a, b), (c, d)]:
             return minimum(a, c), minimum(b, d)
-        case Elementwise("maximum"), [(a, b), (c, d)]:
+        case "maximum", [(a, b), (c, d)]:
             return maximum(a, c), maximum(b, d)
-        case Elementwise("where"), [_, (a, b), (c, d)]:
-            return minimum(a, c), maximum(b, d)
+        case "less", [(a, b), (c, d)]:
+            return int(below(b, c)), int(not at_most(d, a))
+        case "where", [condition, if_true, if_false]:
+            chosen: dict[Interval | None, Interval | None] = {(1, 1): if_true, (0, 0): if_false}
+            return chosen[condition] if condition in chosen else _union(if_true, if_false)
     return None
