@@ -29,7 +29,7 @@ def spec(shape, layers, **more):
 
 def step(spec, *overrides):
     job = Job(open_source(spec, overrides))
-    return job.graph(job.step_program())
+    return job.graph(job.step_program(), fixed=True)
 
 
 def kernels(spec):

@@ -60,7 +60,7 @@ class Model:
         self._source, self._backend = source, backend
         self._run: Run | None = None
         self._generator: Generator | None = None
-        self._engines: dict[object, tuple[Inference, Engine]] = {}  # by the shapes of a row
+        self._engines: dict[object, list[tuple[Inference, Engine]]] = {}  # by static inputs
         # An engine serves one call at a time. Training has its own, so predictions go on meanwhile.
         self._fitting, self._serving = Lock(), Lock()
 
@@ -129,13 +129,14 @@ class Model:
             source, engines = self._source, self._engines
         sources = data.sources_of(inputs, source.preprocessing)
         given = data.read_inputs(source.preprocessing, sources, source.inputs, keep=())
-        shapes = tuple(entry.shape[entry.batched :] for entry in given.entries.values())
-        key = (shapes, *(given.stored(name).tobytes() for name in source.static_inputs))
+        static = (given.stored(name) for name in source.static_inputs)
+        key = tuple((values.shape, values.tobytes()) for values in static)
         with self._serving.held():
-            if key not in engines:
+            bound = engines.setdefault(key, [])
+            if not (found := next((each for each in bound if each[0].covers(given)), None)):
                 model = source.bind(given)
-                engines[key] = model, model.engine(self._backend)
-            model, engine = engines[key]
+                bound.append(found := (model, model.engine(self._backend)))
+            model, engine = found
             return predictor.predict(engine, model.plan, given), model, given
 
     def generate(

@@ -15,6 +15,8 @@ from dslc_runtime.state import HostState
 
 
 class ReferenceEngine(HostState):
+    takes_sizes = True
+
     def __init__(self, build: Callable[[str], Graph]) -> None:
         super().__init__()
         self._graph = lru_cache(KEPT_RECORDINGS)(

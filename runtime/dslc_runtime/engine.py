@@ -56,6 +56,8 @@ def kernel_times(timed: Iterable[tuple[Any, float]]) -> list[KernelTime]:
 class Engine(Protocol):
     """Programs read their inputs from the state by name. What was never set starts as zeros."""
 
+    takes_sizes: bool  # at no cost; or else each new size compiles
+
     def write(self, name: str, values: Array) -> None:
         """Copy `values` into the state. Dtype and shape must be those that programs declare."""
 

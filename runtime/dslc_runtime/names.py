@@ -4,6 +4,10 @@ Weights go by their names in the weights file. Every other name starts with "@".
 """
 
 import json
+from collections.abc import Mapping
+
+from dslc_runtime.cluster import part_of
+from dslc_runtime.engine import Call
 
 STEP = "@step"  # steps taken so far
 SEED = "@seed"
@@ -26,6 +30,10 @@ PREDICTION = "@prediction"  # what the metrics score
 COUNTED = "@counted"  # the mask of the metrics
 
 GIVEN = "given"  # stands for a split: the rows to predict on
+
+# The sizes that programs take.
+ROWS = "n_rows"  # of this process
+TOTAL_ROWS = "n_total"  # of all ranks together
 
 
 def data(split: str, entry: str) -> str:
@@ -86,28 +94,22 @@ def term_count(term: int) -> str:
     return f"@count:{term}"
 
 
-def step_program(phase: int, rows: int, share: int) -> str:
-    """A step on a batch of `rows`, of which this process takes `share`."""
-    return _of_a_phase("step", phase, rows, share)
-
-
-def gradient_program(phase: int, rows: int, share: int) -> str:
-    return _of_a_phase("gradient", phase, rows, share)
-
-
-def _of_a_phase(kind: str, phase: int, rows: int, share: int) -> str:
+def step_program(kind: str, phase: int, rows: int, rank: int = 0, ranks: int = 1) -> Call:
+    """A "step" or a "gradient" on a batch of `rows`, or on one rank's part of it."""
     name = kind if phase == 0 else f"{kind}{phase + 1}"
-    return f"{name}_{rows}" if share == rows else f"{name}_{share}_of_{rows}"
+    if ranks == 1:
+        return Call(name, ((ROWS, rows),))
+    return Call(f"{name}_on_ranks", ((ROWS, len(part_of(rows, rank, ranks))), (TOTAL_ROWS, rows)))
 
 
-def evaluate_program(split: str, rows: int) -> str:
-    return f"evaluate_{split}_{rows}"
+def evaluate_program(split: str, rows: int) -> Call:
+    return Call(f"evaluate_{split}", ((ROWS, rows),))
 
 
-def predict_program(rows: int) -> str:
-    return f"predict_{rows}"
+def predict_program(rows: int, open_sizes: Mapping[str, int]) -> Call:
+    return Call("predict", ((ROWS, rows), *open_sizes.items()))
 
 
-def rows_of(program: str) -> int:
-    """Every program's name ends with the size of its batch."""
-    return int(program.rpartition("_")[2])
+def with_rows(call: Call) -> str:
+    """Such as `step_32`."""
+    return f"{call.name}_{dict(call.sizes)[ROWS]}"

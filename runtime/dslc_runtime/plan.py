@@ -55,7 +55,9 @@ class ModelPlan:
     inputs: Sequence[str]  # those that reach the outputs
     outputs: Sequence[str]
     batch: int | None  # None takes all rows at once
-    row_axes: Mapping[str, int | None] | None  # of each output; None if rows affect each other
+    # Of each output: its axis of rows, and how many times they come round along that axis.
+    row_axes: Mapping[str, tuple[int, int] | None] | None  # None if rows affect each other
+    open_sizes: Mapping[str, Sequence[tuple[str, int]]]  # the inputs and axes that have each
     index_limits: Sequence[IndexLimit]
     aliases: Mapping[str, str]  # the other names of shared weights
 

@@ -1,60 +1,64 @@
 """Predicting on any number of rows."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from dslc_runtime import names
 from dslc_runtime.data import Split
-from dslc_runtime.engine import Array, Engine, KernelTime
+from dslc_runtime.engine import Array, Call, Engine, KernelTime
 from dslc_runtime.feeding import batch_sizes, check_indices, hand_over, hand_over_scaling
 from dslc_runtime.plan import ModelPlan
 
 
 def predict(engine: Engine, plan: ModelPlan, given: Split) -> dict[str, Array]:
     """Each output by name. The engine must hold the weights."""
-    rows = _padded(plan, len(given))
-    batches = (engine.run(program) for program in _fed_programs(engine, plan, given))
-    if plan.row_axes is None:
-        results = list(batches)
-        parts = {name: [each[names.output(name)] for each in results] for name in plan.outputs}
-        return {
-            name: np.concatenate(np.atleast_1d(*each)) if each[1:] else each[0]
-            for name, each in parts.items()
-        }
-
-    count = rows // batch_sizes(rows, plan.batch)[0]
     outputs: dict[str, Array] = {}
-    for number, batch in enumerate(batches):
+    if plan.row_axes is None:
+        results = [engine.run(call) for call, _, _ in _fed_calls(engine, plan, given)]
         for name in plan.outputs:
-            part, axis = batch[names.output(name)], plan.row_axes[name]
-            if axis is None:
+            parts = [each[names.output(name)] for each in results]
+            outputs[name] = np.concatenate(np.atleast_1d(*parts)) if parts[1:] else parts[0]
+        return outputs
+
+    for call, start, size in _fed_calls(engine, plan, given):
+        batch = engine.run(call)
+        for name in plan.outputs:
+            part, place = batch[names.output(name)], plan.row_axes[name]
+            if place is None or size == len(given):
                 outputs.setdefault(name, part)
                 continue
-            before, size = (slice(None),) * axis, part.shape[axis]
-            if number == 0:
-                real = size * count * len(given) // rows
-                shape = (*part.shape[:axis], real, *part.shape[axis + 1 :])
+            if start == 0:
+                shape = list(part.shape)
+                shape[place[0]] = shape[place[0]] // size * len(given)
                 outputs[name] = np.empty(shape, part.dtype)
-            place = outputs[name][(*before, slice(number * size, (number + 1) * size))]
-            place[...] = part[(*before, slice(place.shape[axis]))]
+            target = _rows_first(outputs[name], *place, len(given))[start : start + size]
+            target[...] = _rows_first(part, *place, size)[: len(target)]
     return outputs
 
 
-def programs(plan: ModelPlan, rows: int) -> list[str]:
-    """Those that predict on this many rows."""
-    return [names.predict_program(size) for size in batch_sizes(_padded(plan, rows), plan.batch)]
+def _rows_first(values: Array, axis: int, outer: int, rows: int) -> Array:
+    """A view whose first axis is the row."""
+    before = math.prod(values.shape[:axis]) * outer
+    return values.reshape(before, rows, values.size // max(before * rows, 1)).swapaxes(0, 1)
 
 
 def profile_prediction(engine: Engine, plan: ModelPlan, given: Split) -> list[KernelTime]:
-    return engine.profile(next(_fed_programs(engine, plan, given)))
+    return engine.profile(next(_fed_calls(engine, plan, given))[0])
 
 
-def _fed_programs(engine: Engine, plan: ModelPlan, given: Split) -> Iterator[str]:
-    """Hands each batch over in turn, and names its program. No other rows are ever expanded."""
+def _fed_calls(engine: Engine, plan: ModelPlan, given: Split) -> Iterator[tuple[Call, int, int]]:
+    """Hands each batch over in turn: its call, first row and size. No other rows are expanded."""
     check_indices(given, plan.index_limits)
-    rows = _padded(plan, len(given))
+    rows = len(given)
+    if plan.row_axes is not None and plan.batch and rows > 1 and not engine.takes_sizes:
+        rows += -rows % plan.batch  # so that one program serves every input
     size = batch_sizes(rows, plan.batch)[0]
+    open_sizes = {
+        name: given.entries[entry].shape[axis]
+        for name, ((entry, axis), *_) in plan.open_sizes.items()
+    }
     places = np.arange(size)
     engine.write(names.rows(names.GIVEN), places)
     engine.write(names.FIRST_ROW, np.array(0, np.int64))
@@ -65,9 +69,5 @@ def _fed_programs(engine: Engine, plan: ModelPlan, given: Split) -> Iterator[str
         for name, entry in given.entries.items():
             if entry.batched or start == 0:
                 hand_over(engine, names.data(names.GIVEN, name), entry.take(batch))
-        yield names.predict_program(min(size, rows - start))
-
-
-def _padded(plan: ModelPlan, rows: int) -> int:
-    """Independent rows are padded to whole batches, so that one program serves every input."""
-    return rows + -rows % plan.batch if plan.row_axes is not None and plan.batch else rows
+        count = min(size, rows - start)
+        yield names.predict_program(count, open_sizes), start, count

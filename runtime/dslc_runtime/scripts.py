@@ -6,9 +6,10 @@ import json
 import logging
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,25 +20,23 @@ from dslc_runtime.data import Preprocessing, Request, Split
 from dslc_runtime.engine import Array, Engine
 from dslc_runtime.errors import DslcError
 from dslc_runtime.feeding import check_indices, declared_rows
-from dslc_runtime.plan import ModelPlan, Tensor, TrainingPlan
+from dslc_runtime.plan import ModelPlan, Shape, Tensor, TrainingPlan
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.training.run import Run
 from dslc_runtime.weights import fit_weights, read_weights
 
 INITIAL_WEIGHTS = "initial.safetensors"
 PREPROCESSING = "preprocessing.json"
-RANKS = "ranks"  # the folder of the programs for MPI jobs
 
 
 @dataclass(frozen=True)
 class Project:
-    """What was compiled. Kernels have fixed sizes, so data must come as it did then."""
+    """What was compiled. Data may have any number of rows, but must come as it did then."""
 
     model: ModelPlan
     training: TrainingPlan | None
     data: Request | None
-    programs: Sequence[str]
-    ranks: Sequence[int]  # the sizes of MPI job that it has programs for
+    why_not_parallel: str | None
     entries: Mapping[str, Mapping[str, Tensor]]  # of each split; of a row, where batched
     scaled: Sequence[str]  # the entries that the programs normalize
     metrics: Sequence[str]  # all that fit the target
@@ -48,7 +47,10 @@ class Project:
     def require_entries(self, split_name: str, split: Split) -> None:
         for name, entry in split.entries.items():
             for key, found in declared_rows(split_name, name, entry).items():
-                if found != (compiled := self.entries.get(split_name, {}).get(key)):
+                compiled = self.entries.get(split_name, {}).get(key)
+                if compiled and split_name == names.GIVEN:
+                    compiled = self._opened(name, compiled, entry.shape)
+                if found != compiled:
                     raise DslcError(
                         f"{name!r} of the {split_name} rows is {found}, but this project was "
                         f"emitted for {compiled}; emit it again for this data"
@@ -59,6 +61,14 @@ class Project:
                     "emit it again for this data"
                 )
 
+    def _opened(self, name: str, compiled: Tensor, given: Shape) -> Tensor:
+        """With the given input's value for each open size."""
+        shape = list(compiled.shape)
+        for entry, axis in chain.from_iterable(self.model.open_sizes.values()):
+            if entry == name:
+                shape[axis - len(given)] = given[axis]
+        return replace(compiled, shape=tuple(shape))
+
     def edited(self, spec: editing.Spec) -> "Project":
         """With the settings that plan.py has now."""
         if not (self.training and self.data):
@@ -66,13 +76,6 @@ class Project:
             return self
         training, request = editing.edited(self.training, self.data, spec, self.metrics)
         return replace(self, training=training, data=request)
-
-    def require_programs(self, programs: Iterable[str]) -> None:
-        if missing := [program for program in programs if program not in self.programs]:
-            raise DslcError(
-                f"this number of rows needs {', '.join(missing)}, and the project has only "
-                f"{', '.join(self.programs)}; emit it again for this data, or use dslc itself"
-            )
 
 
 def train(project: Project, spec: editing.Spec, folder: Path) -> NoReturn:
@@ -115,7 +118,6 @@ def predict(project: Project, spec: editing.Spec, folder: Path) -> NoReturn:
         commands.check_predictions_file(arguments.out, sources.values(), arguments.keep)
         given = data.read_inputs(preprocessing, sources, project.model.inputs, arguments.keep)
         project.require_entries(names.GIVEN, given)
-        project.require_programs(predictor.programs(project.model, len(given)))
         engine = engine_in(folder, arguments.threads)
         for name, values in project.read_weights(weights).items():
             engine.bind(name, values)
@@ -166,10 +168,10 @@ def _as_used(
 def _start(project: Project, folder: Path, arguments: argparse.Namespace, console: Console) -> Run:
     plan, request, ranks = project.training, project.data, world().size
     assert plan and request
-    if ranks > 1 and ranks not in project.ranks:
+    if ranks > 1 and project.why_not_parallel:
         raise DslcError(
-            f"this project has no programs for {ranks} processes; "
-            f"emit it again with --ranks {ranks}"
+            f"this model cannot be split by rows among {ranks} processes: "
+            f"{project.why_not_parallel}; run it without a launcher"
         )
 
     began = time.perf_counter()
@@ -183,10 +185,10 @@ def _start(project: Project, folder: Path, arguments: argparse.Namespace, consol
         check_indices(split, plan.index_limits)
     seconds = time.perf_counter() - began
 
-    engine = engine_in(folder / RANKS if ranks > 1 else folder, arguments.threads)
+    engine = engine_in(folder, arguments.threads)
     read_weights = partial(project.read_weights, arguments.weights or folder / INITIAL_WEIGHTS)
     run = Run(engine, project.model.name, plan, dataset, read_weights, console)
-    project.require_programs([*run.trainer.programs(), *run.final_programs()])
+    engine.prepare(*run.trainer.programs(), *run.final_programs())  # a lack shows before training
     run.seconds["data"] = seconds
     return run
 

@@ -6,8 +6,9 @@ from typing import NoReturn
 
 import numpy as np
 
+from dslc_runtime import names
 from dslc_runtime.console import Console, run_command
-from dslc_runtime.engine import Array, Engine
+from dslc_runtime.engine import Array, Call, Engine
 from dslc_runtime.errors import DslcError
 from dslc_runtime.files import read_tensors
 from dslc_runtime.scripts import Project, carried_weights, engine_in
@@ -18,17 +19,22 @@ MOST_VALUES = 1000  # kept of each output
 TOLERANCE = 2e-3  # of an output's largest value
 
 
-def observe(engine: Engine, program: str, state: Mapping[str, Array]) -> dict[str, Array]:
+def observe(engine: Engine, program: Call, state: Mapping[str, Array]) -> dict[str, Array]:
     """What a program returns from this state."""
     for name, values in state.items():
         engine.write(name, values)
-    runs = [engine.run(program) for _ in range(1 if program.startswith("predict") else RUNS)]
+    runs = [engine.run(program) for _ in range(1 if program.name == "predict" else RUNS)]
     return {name: np.stack([run[name].ravel()[:MOST_VALUES] for run in runs]) for name in runs[0]}
 
 
-def key(program: str, role: str, name: str) -> str:
-    """Where the record keeps a program's "input" or "output"."""
-    return f"{program}/{role}/{name}"
+def key(program: Call, role: str, name: str) -> str:
+    """Where the record keeps a program's "size", "input" or "output"."""
+    return f"{program.name}/{role}/{name}"
+
+
+def _recorded(record: Mapping[str, Array], program: str, role: str) -> dict[str, Array]:
+    start = key(Call(program), role, "")
+    return {name.removeprefix(start): x for name, x in record.items() if name.startswith(start)}
 
 
 def main(project: Project, folder: Path) -> NoReturn:
@@ -36,11 +42,12 @@ def main(project: Project, folder: Path) -> NoReturn:
         record = read_tensors(folder / RECORD, "emit the project again")
         engine, weights = engine_in(folder, None), project.read_weights(carried_weights(folder))
         for program in dict.fromkeys(name.partition("/")[0] for name in sorted(record)):
-            inputs = key(program, "input", "")
-            state = {n.removeprefix(inputs): x for n, x in record.items() if n.startswith(inputs)}
-            for name, found in observe(engine, program, weights | state).items():
-                _compare(found, record[key(program, "output", name)], f"{name} of {program}")
-            console.line(f"OK {program}")
+            sizes = _recorded(record, program, "size")
+            call = Call(program, tuple((name, int(value)) for name, value in sizes.items()))
+            state, title = weights | _recorded(record, program, "input"), names.with_rows(call)
+            for name, found in observe(engine, call, state).items():
+                _compare(found, record[key(call, "output", name)], f"{name} of {title}")
+            console.line(f"OK {title}")
 
     run_command(command, as_json=False, debug=False)
 

@@ -27,7 +27,9 @@ def problem_of(spec):
         sizes=job.dataset.preprocessing.sizes,
         weights={name: np.array(x) for name, x in job.inference.read_weights().items()},
         batches={name: np.stack([batch[name] for batch in batches]) for name in train.entries},
-        flops=product_flops(eliminate_common_subexpressions(job.graph(job.step_program()))),
+        flops=product_flops(
+            eliminate_common_subexpressions(job.graph(job.step_program(), fixed=True))
+        ),
     )
 
 

@@ -10,7 +10,7 @@ from tests.training.support import TESTDATA, generated, mlp
 
 def step_of(spec):
     job = Job(open_source(spec))
-    return pipeline.generate(job.graph, [job.step_program()], "cpu")["model.py"].decode()
+    return pipeline.generate(job.build, [job.step_program()], "cpu")["model.py"].decode()
 
 
 def test_the_layers_come_forward_and_then_backward():
@@ -26,7 +26,7 @@ def test_the_layers_come_forward_and_then_backward():
 def test_buffers_name_their_part_and_kernels_what_their_uses_share():
     step = step_of(TESTDATA / "bench/transformer.json")
     for block in ("block1", "block2"):
-        declared = rf"{block}_scores = memory.temporary\(\d+, 'float32', \(16, 4, 1, 64, 64\)\)"
+        declared = rf"{block}_scores = memory.temporary\('float32', \(n_rows, 4, 1, 64, 64\), .*\)"
         assert re.search(rf"{declared}\n +kernels.block_scores_product\({block}_in_proj", step)
 
 

@@ -17,19 +17,21 @@ def check(arguments: Arguments, console: Console) -> None:
     source = source_of(arguments)
     job = job_of(source)
     model = job.inference if job else bind_example(source)
-    graphs = [job.graph(name) for name in job.builders(1)] if job else []
     backend = backend_of(arguments)
     if job:
+        for call in job.calls():
+            job.graph(call)
         job.require_backend(backend)
     model.read_weights()
     if backend.name != "cpu":
-        backend.engine(model.graph)
+        backend.engine(model.build)
 
     fields, lines = {"name": model.network.name, "ok": True}, [f"OK {model.network.name}"]
     if arguments.summary:
         from dslc.driver.summary import summarise
 
-        summary = summarise(model, job.sizes[0] if job else model.typical_rows, *graphs[:1])
+        step = job.graph(job.step_program(), fixed=True) if job else None
+        summary = summarise(model, job.sizes[0] if job else model.typical_rows, step)
         fields, lines = fields | summary.fields(), [*lines, *summary.lines()]
     console.result(fields, lines)
 

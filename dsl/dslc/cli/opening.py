@@ -36,12 +36,15 @@ def job_of(source: Source) -> Job | None:
 
 
 def graph_of(source: Source, program: str | None) -> Graph:
-    """The first program whose name starts with `program`."""
-    job = None if (program or "").startswith("predict") else job_of(source)
+    """The first program whose name starts with `program`. As in `step_32`, it may fix the rows."""
+    program = program or ""
+    job = None if program.startswith("predict") else job_of(source)
     model = job.inference if job else bind_example(source)
-    predicting = names.predict_program(model.typical_rows)
-    known = [*(job.builders(1) if job else ()), predicting]
-    for name in known:
-        if name.startswith(program or ""):
-            return job.graph(name) if job and name != predicting else model.graph(name)
-    raise DslcError(f"--program: there is no {program!r}; choose from {listed(known)}")
+    predicting = model.call(model.typical_rows)
+    known = [*(job.calls() if job else ()), predicting]
+    for call in known:
+        if names.with_rows(call).startswith(program):
+            owner = job if job and call != predicting else model
+            return owner.graph(call, fixed=not call.name.startswith(program))
+    choices = dict.fromkeys(call.name for call in known)
+    raise DslcError(f"--program: there is no {program!r}; choose from {listed(choices)}")

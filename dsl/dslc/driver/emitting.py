@@ -11,12 +11,13 @@ from dslc import pipeline
 from dslc.driver.inference import Inference
 from dslc.driver.job import Job
 from dslc.driver.memory import require_room_for
+from dslc.driver.open_sizes import bind_example
 from dslc.driver.sources import Source, SpecSource
 from dslc.emit.project import project_files
 from dslc.ir import Graph, Node
 from dslc.training.feeds import ANY_ROWS, Feed
 from dslc_runtime import names, run_folder, scripts, selftest
-from dslc_runtime.engine import Array
+from dslc_runtime.engine import Array, Call
 from dslc_runtime.errors import DslcError
 from dslc_runtime.files import json_text, tensor_bytes, write_generated
 from dslc_runtime.plan import Tensor, TrainingPlan
@@ -28,43 +29,37 @@ def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int
     if backend not in ("cpu", "cuda"):
         raise DslcError(f"--backend {backend} has no kernels to emit; use cpu or cuda")
     job = _training(source)
-    model = job.inference if job and job.source is source else source.bind()
+    model = job.inference if job and job.source is source else _bound(source, backend)
     if ranks and not job:
         raise DslcError("--ranks has no effect on a project that only predicts")
-    on_all_rows = model.takes_rows and model.plan.batch is None
-    if on_all_rows and not job:
-        raise DslcError(
-            "this model combines the rows of a batch, so a project needs their number; "
-            "give it with --set model.batch=N, or for ONNX with --dim NAME=N"
-        )
     if ranks is None:
         ranks = USUAL_RANKS if job and not job.why_not_parallel else ()
 
-    rows = job.sizes[0] if job and on_all_rows else model.typical_rows
-    predicting = names.predict_program(rows)
-    programs = {name: job.graph(name) for name in job.builders(1)} if job else {}
-    programs[predicting] = model.graph(predicting)
-    parallel = {n: job.graph(n) for size in ranks for n in job.builders(size)} if job else {}
+    on_all_rows = model.takes_rows and model.plan.batch is None
+    predicting = model.call(job.sizes[0] if job and on_all_rows else model.typical_rows)
+    calls = [call for size in (1, *ranks) for call in job.calls(size)] if job else []
+    if job and ranks:  # more ranks than rows leave some with none
+        calls += job.idle_calls()
+    calls += [predicting, *[model.call(1)] * (model.plan.row_axes is not None)]
     feeds = {**(job.feeds if job else {}), names.GIVEN: model.feeds}
     project = scripts.Project(
         model=model.plan,
         training=job.plan if job else None,
         data=job.source.request if job else None,
-        programs=list(programs | parallel),
-        ranks=list(ranks),
+        why_not_parallel=job.why_not_parallel if job else None,
         entries={split: _tensors(entries) for split, entries in feeds.items()},
         scaled=sorted({name for each in feeds.values() for name in each if each[name].scaling}),
         metrics=job.fitting_metrics if job else [],
     )
 
-    tested = [predicting, *([job.step_program()] if job else [])]
-    require_room_for(programs[tested[-1]], "the project's self-test")
-    files = project_files(project, backend) | pipeline.generate(
-        programs.__getitem__, programs, backend, model.tf32
-    )
-    if parallel:
-        generated = pipeline.generate(parallel.__getitem__, parallel, backend, model.tf32)
-        files |= {f"{scripts.RANKS}/{name}": content for name, content in generated.items()}
+    def build(name: str) -> Graph:
+        return job.build(name) if job and name != predicting.name else model.build(name)
+
+    tested = {predicting: model.graph(predicting, fixed=True)}
+    if job:
+        tested[job.step_program()] = job.graph(job.step_program(), fixed=True)
+    require_room_for([*tested.values()][-1], "the project's self-test")
+    files = project_files(project, backend) | pipeline.generate(build, calls, backend, model.tf32)
     files[scripts.PREPROCESSING] = json_text(model.preprocessing.to_json()).encode()
     weights = model.read_weights()
     if job:
@@ -72,8 +67,23 @@ def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int
     if not (job and job.source.is_untrained and job.source is source):
         files[run_folder.WEIGHTS] = tensor_bytes(weights)
     settings = _settings(job.plan) if job else {}
-    files[selftest.RECORD] = _record({name: programs[name] for name in tested}, weights, settings)
+    files[selftest.RECORD] = _record(tested, weights, settings)
     write_generated(folder, files, ".generated.json")
+
+
+def _bound(source: Source, backend: str) -> Inference:
+    """Open sizes stay open, unless a program would be for one value that nobody has chosen."""
+    model = bind_example(source)
+    if (
+        model.takes_rows
+        and model.plan.batch is None
+        and not (backend == "cpu" and model.is_general)
+    ):
+        raise DslcError(
+            "this model combines the rows of a batch, so a project needs their number; "
+            "give it with --set model.batch=N, or for ONNX with --dim NAME=N"
+        )
+    return model if backend == "cpu" and model.is_general else source.bind()
 
 
 def _training(source: Source) -> Job | None:
@@ -112,14 +122,15 @@ def _settings(plan: TrainingPlan) -> dict[str, ArrayLike]:
 
 
 def _record(
-    programs: Mapping[str, Graph], weights: Mapping[str, Array], settings: Mapping[str, ArrayLike]
+    programs: Mapping[Call, Graph], weights: Mapping[str, Array], settings: Mapping[str, ArrayLike]
 ) -> bytes:
     """Run the programs in the interpreter, on made-up rows, so that no real one is given away."""
-    engine = pipeline.make_engine(programs.__getitem__, "reference")
+    graphs = {call.name: graph for call, graph in programs.items()}
+    engine = pipeline.make_engine(graphs.__getitem__, "reference")
     record: dict[str, Array] = {}
     random = np.random.default_rng(0)
     for program, graph in programs.items():
-        rows = names.rows_of(program)
+        rows = dict(program.sizes)[names.ROWS]
         state = {
             name: np.array(settings[name], node.dtype)
             if name in settings
@@ -128,7 +139,8 @@ def _record(
             if name not in weights and not name.startswith(names.MOMENT)
         }
         outputs = selftest.observe(engine, program, {**weights, **state})
-        for role, arrays in (("input", state), ("output", outputs)):
+        sizes = {name: np.array(value) for name, value in program.sizes}
+        for role, arrays in (("size", sizes), ("input", state), ("output", outputs)):
             record |= {selftest.key(program, role, name): x for name, x in arrays.items()}
     return tensor_bytes(record)
 

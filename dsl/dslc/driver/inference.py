@@ -1,24 +1,28 @@
-"""A network with all its sizes bound, ready to predict."""
+"""A network that is ready to predict, on any rows and any values of its open sizes."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 from dslc import pipeline
 from dslc.driver.memory import require_room_for
+from dslc.emit.identifiers import Identifiers
 from dslc.ir import Graph
 from dslc.nn.network import Network, Port
+from dslc.sizes import Size, Variant, named, specialize
 from dslc.training.feeds import Feed, shapes_of
-from dslc.training.inference import layers_by_rows, predict_graph
-from dslc.training.rows import Mixing, row_axes
+from dslc.training.inference import find_rows, layers_graph, predict_graph
 from dslc_runtime import names
 from dslc_runtime.cluster import world
-from dslc_runtime.data import Preprocessing
-from dslc_runtime.engine import Array, Engine
+from dslc_runtime.data import Preprocessing, Split
+from dslc_runtime.data.request import BATCH
+from dslc_runtime.engine import Array, Call, Engine
 from dslc_runtime.errors import DslcError, did_you_mean
 from dslc_runtime.plan import IndexLimit, ModelPlan, Tensor
 
 BACKENDS = (*pipeline.TARGETS, "reference", "openvino")
+TYPICAL_LENGTH, SHORT_LENGTH = 256, 64  # what kernels are tuned for, where a size is open
 ROWS_AT_ONCE = 256  # for a model that trains on all rows at once, but need not predict so
 
 
@@ -38,9 +42,13 @@ class Backend:
         if self.name == "openvino":
             raise DslcError("the openvino backend only predicts; train with --backend cpu or cuda")
 
-    def require_room(self, graph: Graph, what: str, beside: int = 0) -> None:
+    def require_room(
+        self, build: Callable[[str], Graph], program: str, what: str, beside: int = 0
+    ) -> Graph:
+        graph = build(program)
         if self.name != "cuda":  # whose engine asks the device
             require_room_for(graph, what, beside)
+        return graph
 
     def engine(self, build: Callable[[str], Graph], tf32: bool = False) -> Engine:
         threads = self.threads or world().threads()
@@ -63,7 +71,10 @@ class Inference:
     aliases: Mapping[str, str] = field(default_factory=dict)  # the other names of shared weights
     constants: Mapping[str, Array] = field(default_factory=dict)  # weights that are compiled in
     known_rows: int = ROWS_AT_ONCE  # a size of batch that it takes, where `batch` names none
+    tuned_rows: int = ROWS_AT_ONCE  # how many it then takes at a time, if they are apart
     tf32: bool = False
+    # The sizes that inputs give: the axes that have each. `network` has one example of them.
+    open_axes: Mapping[str, Sequence[tuple[str, int]]] = field(default_factory=dict)
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -78,16 +89,80 @@ class Inference:
         return any(port.batched for port in self.ports)
 
     @cached_property
+    def symbols(self) -> dict[str, str]:
+        """What programs call each open size. A user's name need not be an identifier."""
+        identifiers = Identifiers([names.ROWS])
+        return {name: identifiers.fresh(f"n {name}", "size") for name in self.open_axes}
+
+    def sizes_of(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+        """The open sizes of inputs of these shapes, as programs call them."""
+        firsts = {self.symbols[name]: axes[0] for name, axes in self.open_axes.items()}
+        return {name: shapes[entry][axis] for name, (entry, axis) in firsts.items()}
+
+    def symbolic_ports(self) -> list[Port]:
+        """Under `specialize`: with a symbol for each open size."""
+        shapes = {port.name: list(port.shape) for port in self.ports}
+        for name, axes in self.open_axes.items():
+            for entry, axis in axes:
+                shapes[entry][axis] = named(self.symbols[name], TYPICAL_LENGTH, SHORT_LENGTH)
+        return [replace(port, shape=tuple(shapes[port.name])) for port in self.ports]
+
+    def symbolic_rows(self) -> Size:
+        return named(names.ROWS, typical=self.batch or self.tuned_rows)
+
+    def call(self, rows: int) -> Call:
+        """The prediction of this many rows of the example."""
+        shapes = {port.name: port.shape_for(rows) for port in self.ports}
+        return names.predict_program(rows, self.sizes_of(shapes))
+
+    @cached_property
+    def _analysis(self) -> Variant[dict[str, tuple[int, int] | None] | None]:
+        """Where the outputs have their rows, and the sizes for which this model stands."""
+
+        def analyse() -> dict[str, tuple[int, int] | None] | None:
+            rows, ports = self.symbolic_rows(), self.symbolic_ports()
+            axes = find_rows(layers_graph(self.network, ports, self.outputs, rows), rows)
+            if isinstance(axes, str) or not self.takes_rows:
+                return None
+            return {name: (x.axis, int(x.outer)) if x else None for name, x in axes.items()}
+
+        return specialize(analyse, dict(self.call(self._analysed_rows).sizes))
+
+    @property
+    def _analysed_rows(self) -> int:
+        return self.batch or self.known_rows
+
+    @property
+    def _limits_name_places(self) -> bool:
+        """Those were found in the example, and move with its sizes."""
+        return any(each.columns is not None or each.row is not None for each in self.index_limits)
+
+    @property
+    def is_general(self) -> bool:
+        """Whether no size had to be fixed at the example's."""
+        is_fixed = any(guard.fixes_a_size for guard in self._analysis.guards)
+        return not (is_fixed or (self._limits_name_places and self.open_axes))
+
+    def covers(self, given: Split) -> bool:
+        """Whether inputs of other sizes than the example's would bind the same model."""
+        if not self.open_axes:
+            return True
+        sizes = self.sizes_of({name: entry.shape for name, entry in given.entries.items()})
+        if self._limits_name_places:
+            return sizes.items() <= set(self.call(1).sizes)
+        return self._analysis.covers({names.ROWS: self._analysed_rows, **sizes})
+
+    @cached_property
     def plan(self) -> ModelPlan:
-        axes = row_axes(layers_by_rows(self.network, self.ports, self.outputs))
-        apart = not isinstance(axes, Mixing) and self.takes_rows
+        axes = self._analysis.value
         return ModelPlan(
             name=self.network.name,
             weights=self.tensors,
             inputs=list(self.inputs),
             outputs=list(self.outputs),
-            batch=self.batch or (ROWS_AT_ONCE if apart else None),
-            row_axes=axes if apart and not isinstance(axes, Mixing) else None,
+            batch=self.batch or (None if axes is None else self.tuned_rows),
+            row_axes=axes,
+            open_sizes={self.symbols[name]: list(each) for name, each in self.open_axes.items()},
             index_limits=list(self.index_limits),
             aliases=dict(self.aliases),
         )
@@ -97,8 +172,7 @@ class Inference:
         """The batch to draw, list or emit a program for, when no input says."""
         return (self.plan.batch or self.known_rows) if self.takes_rows else 1
 
-    @property
-    def feeds(self) -> dict[str, Feed]:
+    def feeds_of(self, ports: Sequence[Port]) -> dict[str, Feed]:
         """How `read_inputs` hands the inputs over."""
         return {
             port.name: Feed(
@@ -108,21 +182,38 @@ class Inference:
                 dtype=port.dtype,
                 scaling=shapes_of(self.preprocessing.scaling(port.name)),
             )
-            for port in self.ports
+            for port in ports
         }
 
-    def graph(self, program: str) -> Graph:
-        rows = names.rows_of(program)
-        return predict_graph(self.network, self.feeds, self.outputs, rows)
+    @property
+    def feeds(self) -> dict[str, Feed]:
+        return self.feeds_of(self.ports)
+
+    def build(self, program: str) -> Graph:
+        """The program for an engine, which gives it its sizes."""
+        feeds = self.feeds_of(self.symbolic_ports())
+        return predict_graph(self.network, feeds, self.outputs, self.symbolic_rows())
+
+    def graph(self, call: Call, fixed: bool = False) -> Graph:
+        """The program to look at. Its sizes are symbols, unless they are `fixed`."""
+        return specialize(partial(self.build, call.name), dict(call.sizes), fixed).value
 
     def engine(self, backend: Backend) -> Engine:
         """An engine that holds the weights."""
-
-        def build(program: str) -> Graph:
-            backend.require_room(graph := self.graph(program), "a batch of predictions")
-            return graph
-
+        build = partial(backend.require_room, self.build, what="a batch of predictions")
         return holding(backend.engine(build, self.tf32), self.read_weights())
+
+
+def open_axes(
+    preprocessing: Preprocessing, inputs: Sequence[str]
+) -> dict[str, list[tuple[str, int]]]:
+    """The named sizes that neither the model nor its training data fix, and where they are."""
+    axes = defaultdict(list)
+    for name in inputs:
+        for axis, size in enumerate(preprocessing.inputs[name].declared.shape):
+            if isinstance(size, str) and size not in (BATCH, *preprocessing.sizes):
+                axes[size].append((name, axis))
+    return dict(axes)
 
 
 def holding(engine: Engine, weights: Mapping[str, Array]) -> Engine:

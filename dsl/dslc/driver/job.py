@@ -1,27 +1,29 @@
 """A spec and its data, checked against each other and ready to train."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
+from itertools import product
 
 from dslc.driver.inference import Backend
 from dslc.driver.sources import SpecSource
 from dslc.driver.targets import fit_targets
 from dslc.ir import Graph
 from dslc.nn.hyperparameters import Hyperparameters
+from dslc.sizes import Size, named, remembered, specialize
 from dslc.training import Training
 from dslc.training.feeds import Feed
-from dslc.training.inference import layers_by_rows
+from dslc.training.inference import find_rows, layers_graph
 from dslc.training.objective import METRICS_OF
 from dslc.training.optimizers import Lbfgs, Optimizer
 from dslc.training.programs import Programs
-from dslc.training.rows import Mixing, row_axes
 from dslc.training.schedules import Plateau
 from dslc_runtime import names, plan
-from dslc_runtime.cluster import part_of, world
+from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
 from dslc_runtime.data import Dataset
 from dslc_runtime.data.request import TARGET
+from dslc_runtime.engine import Call
 from dslc_runtime.errors import DslcError
 from dslc_runtime.feeding import batch_sizes
 from dslc_runtime.problems import Findings, OptionError, within
@@ -31,8 +33,6 @@ from dslc_runtime.training.run import Run
 from dslc_runtime.training.trainer import Trainer
 
 SEARCH_VECTORS = 8  # that L-BFGS holds beside its history: points, gradients and a direction
-
-Builders = dict[str, Callable[[], Graph]]
 
 
 class Job:
@@ -70,10 +70,8 @@ class Job:
             hyperparameters=Hyperparameters(self.spec.dtype),
             dtype=self.spec.dtype,
         )
-        self._graphs: dict[str, Graph] = {}
-        self._builders: Builders = {}
-        self.builders(1)
-        self.builders(world().size)
+        self._builders = {name: remembered(build) for name, build in self._all_programs()}
+        self.calls(world().size)
         self.plan = self._plan()
         self._compile_seconds = time.perf_counter() - began - self._data_seconds
 
@@ -87,7 +85,7 @@ class Job:
         from dslc.driver.diagnosis import find_fault
 
         try:
-            return find_fault(trainer, lambda rows: self._programs.backward(0, rows, rows))
+            return find_fault(trainer, lambda rows: self._programs.backward(0, rows))
         except MemoryError:  # the interpreter needs more than the kernels do
             return None
 
@@ -95,8 +93,11 @@ class Job:
         backend.require_training()
         with self.spec.locating(), within("model", "batch"):
             for index, phase in enumerate(self.plan.phases):
-                step = self.graph(self.step_program(index))
-                backend.require_room(step, "a training step", self._bytes_on_host(phase))
+                step, beside = self.step_program(index), self._bytes_on_host(phase)
+                check = partial(
+                    backend.require_room, self.build, step.name, "a training step", beside
+                )
+                specialize(check, dict(step.sizes))
 
     def _bytes_on_host(self, phase: plan.Phase) -> int:
         """What the trainer keeps beside the state. Saving takes no more."""
@@ -111,7 +112,7 @@ class Job:
         with world().agreeing():
             self.require_backend(backend)
             run = Run(
-                backend.engine(self.graph, self.spec.tf32),
+                backend.engine(self.build, self.spec.tf32),
                 self.inference.network.name,
                 self.plan,
                 self.dataset,
@@ -123,35 +124,68 @@ class Job:
         run.seconds |= {"data": self._data_seconds, "compile": self._compile_seconds}
         return run
 
-    def step_program(self, phase: int = 0) -> str:
+    def step_program(self, phase: int = 0) -> Call:
         """What one process on its own runs for a full batch."""
-        return self._name(phase, self.sizes[0], self.sizes[0])
+        return names.step_program(self._kind(phase), phase, self.sizes[0])
 
-    def graph(self, program: str) -> Graph:
-        if program not in self._graphs:
-            with self.spec.locating():
-                self._graphs[program] = self._builders[program]()
-        return self._graphs[program]
+    def build(self, program: str) -> Graph:
+        """A program for an engine, which gives it its sizes."""
+        with self.spec.locating():
+            return self._builders[program]()
 
-    def builders(self, ranks: int) -> Builders:
-        """Every program of a run on this many ranks. From now on, `graph` knows them too."""
+    def graph(self, call: Call, fixed: bool = False) -> Graph:
+        """A program to look at. Its rows are a symbol, unless they are `fixed`."""
+        return specialize(partial(self.build, call.name), dict(call.sizes), fixed).value
+
+    def calls(self, ranks: int = 1) -> list[Call]:
+        """All that a run on this many ranks makes."""
         if ranks > 1 and self.why_not_parallel:
             raise DslcError(
                 f"this model cannot be split by rows among {ranks} processes: "
                 f"{self.why_not_parallel}; run it without a launcher"
             )
-        builders: Builders = {}
-        for phase, optimizer in enumerate(self.spec.optimizers):
-            build = self._programs.gradient if isinstance(optimizer, Lbfgs) else self._programs.step
-            for rows in self.sizes:
-                for share in (len(part_of(rows, rank, ranks)) for rank in range(ranks)):
-                    builders[self._name(phase, rows, share)] = partial(build, phase, rows, share)
-        for name, split in self.dataset.splits.items():
-            for rows in batch_sizes(len(split), self.inference.batch):
-                build_one = partial(self._programs.evaluate, name, rows)
-                builders[names.evaluate_program(name, rows)] = build_one
-        self._builders |= builders
-        return builders
+        steps = (
+            names.step_program(self._kind(phase), phase, rows, rank, ranks)
+            for phase in range(len(self.spec.optimizers))
+            for rows in self.sizes
+            for rank in range(ranks)
+        )
+        scorings = (
+            names.evaluate_program(name, rows)
+            for name, split in self.dataset.splits.items()
+            for rows in batch_sizes(len(split), self.inference.batch)
+        )
+        return list(dict.fromkeys([*steps, *scorings]))
+
+    def idle_calls(self) -> list[Call]:
+        """What a rank runs that has no row of a batch."""
+        phases = range(len(self.spec.optimizers))
+        calls = (
+            names.step_program(self._kind(n), n, 1, rank, 2) for n in phases for rank in (0, 1)
+        )
+        return [call for call in calls if (names.ROWS, 0) in call.sizes]
+
+    def _all_programs(self) -> Iterator[tuple[str, Callable[[], Graph]]]:
+        def step(phase: int, ranks: int) -> Graph:
+            programs = self._programs
+            build = programs.step if self._kind(phase) == "step" else programs.gradient
+            return build(phase, self._rows(), self._rows(names.TOTAL_ROWS) if ranks > 1 else None)
+
+        def evaluate(split: str) -> Graph:
+            return self._programs.evaluate(split, self._rows())
+
+        for phase, ranks in product(range(len(self.spec.optimizers)), (1, 2)):
+            call = names.step_program(self._kind(phase), phase, 1, ranks=ranks)
+            yield call.name, partial(step, phase, ranks)
+        for split in self.dataset.splits:
+            yield names.evaluate_program(split, 1).name, partial(evaluate, split)
+
+    def _rows(self, name: str = names.ROWS) -> Size:
+        """All programs are tuned for a full batch, so that they share kernels."""
+        return named(name, typical=self.sizes[0], fewest=self.sizes[0])
+
+    def _kind(self, phase: int) -> str:
+        return "gradient" if isinstance(self.spec.optimizers[phase], Lbfgs) else "step"
 
     @property
     def fitting_metrics(self) -> list[str]:
@@ -166,14 +200,13 @@ class Job:
         network = self.inference.network
         if not any(port.batched for port in network.inputs):
             return 'no input starts with "batch", so every step needs all of the data'
-        layers = self.source.objective.layers
-        found = row_axes(layers_by_rows(network, network.inputs, layers))
-        return found.reason if isinstance(found, Mixing) else None
 
-    def _name(self, phase: int, rows: int, share: int) -> str:
-        if isinstance(self.spec.optimizers[phase], Lbfgs):
-            return names.gradient_program(phase, rows, share)
-        return names.step_program(phase, rows, share)
+        def analyse() -> object:
+            layers, rows = self.source.objective.layers, self._rows()
+            return find_rows(layers_graph(network, network.inputs, layers, rows), rows)
+
+        found = specialize(analyse, {names.ROWS: self.sizes[0]}).value
+        return found if isinstance(found, str) else None
 
     def _plan(self) -> plan.TrainingPlan:
         settings, stopping = self._settings, self._settings.early_stopping

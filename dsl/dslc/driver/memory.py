@@ -25,6 +25,7 @@ def machine_bytes() -> int:
 
 def require_room(needed: int, what: str) -> None:
     if needed > machine_bytes():
+        needed = int(needed)
         raise DslcError(
             f"{what} would take {spelled(needed)}, and this machine has {spelled(machine_bytes())} "
             "of memory; lower model.batch, or the sizes of the layers"
@@ -34,7 +35,8 @@ def require_room(needed: int, what: str) -> None:
 def require_room_for(graph: Graph, what: str, beside: int = 0) -> None:
     """Planning takes time, so it is left out where the state or all nodes together decide."""
     require_room(_bytes_of(graph.inputs.values()) + beside, f"the state of {what} alone")
-    if _bytes_of(graph.nodes) + beside > machine_bytes():
+    if (at_most := _bytes_of(graph.nodes) + beside) > machine_bytes():
+        int(at_most)  # the plan needs numbers, so a program this large is built for its sizes
         require_room(planned_bytes(graph) + beside, what)
 
 

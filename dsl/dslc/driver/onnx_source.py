@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dslc.driver.inference import Inference
+from dslc.driver.inference import Inference, open_axes
 from dslc.driver.weights import read_weights_file
 from dslc.nn.network import Port
 from dslc.onnx import OnnxModel, load_onnx
@@ -91,22 +91,20 @@ class OnnxSource:
             arrays |= {name: given.stored(name) for name in self.static_inputs if name in arrays}
         sizes = self.model.sizes_of(arrays) | dict(self.dims)
         network = self.model.bind(sizes, arrays)
-        whole = Inference(
+        inputs = [port.name for port in network.inputs]
+        return Inference(
             network=network,
             preprocessing=self.preprocessing,
-            inputs=[port.name for port in network.inputs],
+            inputs=inputs,
             outputs=network.outputs,
-            batch=network.rows,
+            batch=self.dims.get(self.model.batch_name or ""),
             index_limits=network.index_limits,
             read_weights=dict,
             constants=self.model.weights,
             known_rows=network.rows,
+            tuned_rows=MOST_ROWS_AT_ONCE,
+            open_axes=open_axes(self.preprocessing, inputs),
         )
-        if self.model.batch_name in self.dims:
-            return whole
-        if whole.plan.row_axes is None:
-            return replace(whole, batch=None)
-        return replace(whole, batch=min(network.rows, MOST_ROWS_AT_ONCE))
 
     def _declared(self, port: Port) -> Input:
         def declared(size: int | str) -> int | str:

@@ -15,7 +15,6 @@ from dslc.ir.primitives.indexing import Scatter
 from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.scan import Scan
 from dslc.nn.network import LayerSummary, Mode, placeholders
-from dslc_runtime import names
 from dslc_runtime.console import table
 
 
@@ -63,7 +62,7 @@ def summarise(model: Inference, rows: int, step: Graph | None = None) -> Summary
     return Summary(
         layers=network.summary(rows),
         operations=operations,
-        memory_bytes=planned_bytes(step or model.graph(names.predict_program(rows))),
+        memory_bytes=planned_bytes(step or model.graph(model.call(rows), fixed=True)),
         purpose="train" if step else "predict",
     )
 

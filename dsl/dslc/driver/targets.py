@@ -8,7 +8,7 @@ from dslc.driver.inference import Inference
 from dslc.ir import Node, Shape
 from dslc.options import OptionError
 from dslc.training.answers import holds_probabilities
-from dslc.training.inference import layers_by_rows
+from dslc.training.inference import layers_graph
 from dslc.training.losses import Comparison, CrossEntropy, Loss
 from dslc.training.objective import Objective, target_shape
 from dslc.training.programs import Scoring
@@ -29,7 +29,7 @@ class Targets:
 
 def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: int) -> Targets:
     ports = model.network.inputs
-    layers = layers_by_rows(model.network, ports, [*objective.layers, objective.first_output])(rows)
+    layers = layers_graph(model.network, ports, [*objective.layers, objective.first_output], rows)
     sizes = {name: node.shape for name, node in layers.outputs.items()}
     batched = any(port.batched for port in ports)
 

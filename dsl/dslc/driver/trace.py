@@ -40,8 +40,8 @@ def trace(model: Inference, backend: Backend, given: Split, folder: Path) -> Tra
     wanted = None if len(ports) == len(model.network.inputs) else model.outputs
     forward = model.network.forward(placeholders(ports, len(rows)), Mode(), wanted=wanted)
     layers = list(forward.values)
-    whole = replace(model, inputs=[port.name for port in ports], outputs=layers)
-    plan = replace(model.plan, outputs=layers, batch=None, row_axes=None)
+    whole = replace(model, inputs=[port.name for port in ports], outputs=layers, open_axes={})
+    plan = replace(model.plan, outputs=layers, batch=None, row_axes=None, open_sizes={})
     values = predict(whole.engine(backend), plan, Split(given.entries, rows))
 
     files = _file_names(layers)

@@ -40,7 +40,7 @@ def format_graph(graph: Graph) -> str:
     printer = _Printer()
     printer.define(graph, "main")
     symbols = "".join(
-        f"{each.name} = symbol({each.typical}, {each.fewest}, {each.least})\n"
+        f"{each.name} = symbol({each.typical}, {each.fewest})\n"
         for each in sorted(graph.symbols, key=lambda each: each.name)
     )
     return "\n\n".join([symbols] * bool(symbols) + printer.definitions)
@@ -133,7 +133,7 @@ class _Parser:
         self._symbols: dict[str, Size] = {}
 
     def declares(self, statement: ast.stmt) -> bool:
-        """Takes in `name = symbol(typical, fewest, least)`."""
+        """Takes in `name = symbol(typical, fewest)`."""
         self.line = statement.lineno
         match statement:
             case ast.Assign([ast.Name(name)], ast.Call(ast.Name("symbol"), arguments)):

@@ -169,7 +169,7 @@ class Builder:
 
 
 def check_size(shape: Sequence[int], what: str, *key: str) -> None:
-    if not 0 < math.prod(shape) <= MOST_ELEMENTS:
+    if not 0 < math.prod(shape) <= MOST_ELEMENTS:  # a symbol is guarded by this too
         message = f"{what} is {list(shape)}, but must have 1 to {MOST_ELEMENTS:,} values"
         raise OptionError(message, *key)
 

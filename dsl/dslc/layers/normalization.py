@@ -13,6 +13,7 @@ from dslc.layers.scope import Scope
 from dslc.nn import normalization
 from dslc.nn.linear import per_channel
 from dslc.options import NonNegative, OptionError, Probability
+from dslc.sizes import at_most
 
 
 def layer_norm(scope: Scope, x: Node, eps: float, bias: bool, redrawn: bool = False) -> Node:
@@ -112,9 +113,13 @@ class BatchNorm(Layer):
         variance = scope.buffer("running_var", x.shape[1:2], 1)
         batches = scope.buffer("num_batches_tracked", (), 0, np.dtype(np.int64))
         count = (mode.total_rows or x.shape[0]) * math.prod(x.shape[2:])
-        if not (mode.training and scope.trainable and count > 1):
+
+        def by_running_statistics() -> Node:
             running = per_channel(mean, x), per_channel(variance, x)
             return normalization.normalize_with(x, *running, self.eps)
+
+        if not (mode.training and scope.trainable) or count == 1:
+            return by_running_statistics()
 
         def average(y: Node) -> Node:
             total = ops.sum(y, [0, *range(2, x.ndim)], keepdims=True)
@@ -123,8 +128,14 @@ class BatchNorm(Layer):
         def blend(old: Node, new: Node) -> Node:
             return old + self.momentum * (ops.reshape(new, old.shape) - old)
 
+        def unless_single(usual: Node, otherwise: Node) -> Node:
+            """A single value has no variance, and a last batch may turn out to have one row."""
+            return usual if at_most(2, count) else ops.where(values > 1, usual, otherwise)
+
+        values = ops.full((), count, x.dtype)
         batch = normalization.standardize(x, average, self.eps)
-        scope.update("running_mean", blend(mean, batch.mean))
-        scope.update("running_var", blend(variance, batch.variance * (count / (count - 1))))
-        scope.update("num_batches_tracked", batches + 1)
-        return batch.values
+        unbiased = batch.variance * (values / (count - 1))
+        scope.update("running_mean", unless_single(blend(mean, batch.mean), mean))
+        scope.update("running_var", unless_single(blend(variance, unbiased), variance))
+        scope.update("num_batches_tracked", unless_single(batches + 1, batches))
+        return unless_single(batch.values, by_running_statistics())

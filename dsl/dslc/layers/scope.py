@@ -141,5 +141,6 @@ class Scope:
         self, name: str, shape: Shape, dtype: DType, start: Initializer, buffer: bool
     ) -> Node:
         trainable = self.trainable and not buffer
+        shape = tuple(map(int, shape))  # a size that weights depend on is no symbol
         wanted = Parameter(f"{self.owner}.{name}", shape, dtype, self.layer, trainable, buffer)
         return self.builder.declare(wanted, start, used_as=f"{self.path}.{name}")

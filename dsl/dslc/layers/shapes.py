@@ -25,8 +25,8 @@ def promoted(scope: Scope, nodes: Sequence[Node]) -> list[Node]:
 def reshape(x: Node, shape: Sequence[int], *key: str) -> Node:
     """One size may be -1, and takes what is left."""
     known = math.prod(size for size in shape if size != -1)
-    sizes = [x.size // max(known, 1) if size == -1 else size for size in shape]
-    if shape.count(-1) > 1 or min(sizes, default=1) < 1 or math.prod(sizes) != x.size:
+    sizes = [x.size // (known or 1) if size == -1 else size for size in shape]
+    if shape.count(-1) > 1 or any(size < 1 for size in sizes) or math.prod(sizes) != x.size:
         raise OptionError(f"cannot reshape {list(x.shape)} to {list(shape)}", *key)
     if len(shape) > MOST_AXES:
         raise OptionError(f"a shape has at most {MOST_AXES} axes", *key)

@@ -94,7 +94,7 @@ class Network(Protocol):
         raw: Mapping[str, Node] | None = None,
         wanted: Sequence[str] | None = None,
     ) -> Forward:
-        """Build the graph on these nodes, for as many rows as they have.
+        """Build the graph on these nodes, whose shapes give the rows and other named sizes.
 
         `raw` has the nodes that normalized inputs are computed from, for `d()` and masks. Layers
         that no `wanted` one needs may be left out; by default, all that the inputs allow are built.

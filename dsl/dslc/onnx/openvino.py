@@ -37,6 +37,8 @@ class _Program:
 
 
 class OpenVinoEngine(HostState):
+    takes_sizes = False
+
     """Weights are compiled in as constants, so a program may change any state but them."""
 
     def __init__(

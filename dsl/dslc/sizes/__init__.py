@@ -25,4 +25,13 @@ from dslc.sizes.expression import (
     value_of,
 )
 from dslc.sizes.polynomials import Symbol
-from dslc.sizes.specializing import Variant, Variants, fix, if_provable, named, specialize
+from dslc.sizes.specializing import (
+    Variant,
+    Variants,
+    fix,
+    holds_down_to_one,
+    if_provable,
+    named,
+    remembered,
+    specialize,
+)

@@ -211,8 +211,8 @@ def _exceeds(a: Any, b: Any, margin: int) -> bool:
     return guards.is_nonnegative(excess.terms) if isinstance(excess, Symbolic) else excess >= 0
 
 
-def symbol(name: str, typical: int, fewest: int = 1, least: int = 1) -> Symbolic:
-    size = of_terms(poly.of_atom(Symbol(name, max(typical, 2), fewest, least)))
+def symbol(name: str, typical: int, fewest: int = 1) -> Symbolic:
+    size = of_terms(poly.of_atom(Symbol(name, max(typical, 2), fewest)))
     assert isinstance(size, Symbolic)
     return size
 

@@ -22,6 +22,16 @@ class Guard:
         return value >= 0 if self.relation == ">=" else (value == 0) == (self.relation == "==")
 
     @property
+    def is_bound(self) -> bool:
+        """Whether it rises or falls steadily with each symbol."""
+        varying = [coefficient > 0 for monomial, coefficient in self.size if monomial]
+        return self.relation == ">=" and len(set(varying)) == 1
+
+    @property
+    def fixes_a_size(self) -> bool:
+        return self.relation == "==" and len(self.names) == 1
+
+    @property
     def names(self) -> set[str]:
         return {symbol.name for symbol in poly.symbols_in(self.size)}
 

@@ -10,12 +10,11 @@ from functools import lru_cache
 
 @dataclass(frozen=True, slots=True)
 class Symbol:
-    """A whole number from `least` up. Kernels are tuned for values from `fewest` to `typical`."""
+    """A whole number from 1 up. Kernels are tuned for values from `fewest` to `typical`."""
 
     name: str  # a Python identifier
     typical: int
     fewest: int
-    least: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,8 +173,8 @@ def is_nonnegative(p: Polynomial) -> bool:
     """Whether that holds for all values of the symbols. False may also mean "not proved"."""
     compound = [atom for monomial, _ in p for atom in monomial if not isinstance(atom, Symbol)]
     if not compound:
-        # With each symbol counted from its least value, no term may be negative.
-        shifts = {s.name: add(of_atom(s), constant(s.least)) for s in symbols_in(p)}
+        # With each symbol counted from 1, no term may be negative.
+        shifts = {s.name: add(of_atom(s), constant(1)) for s in symbols_in(p)}
         return all(coefficient >= 0 for _, coefficient in substitute(p, shifts))
 
     # The outermost atom gives way to a bound on it: p = factor * atom + rest.

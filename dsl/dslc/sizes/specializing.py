@@ -1,12 +1,12 @@
 """Builds something for as many sizes as it allows, and again for sizes that it does not cover."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from dslc.sizes import guards
 from dslc.sizes import polynomials as poly
-from dslc.sizes.expression import Size, of_terms, symbol
+from dslc.sizes.expression import Size, of_terms, symbol, symbols_in, terms_of
 from dslc.sizes.guards import Assumptions, Guard, NumberNeeded
 from dslc.sizes.polynomials import Symbol
 
@@ -14,14 +14,15 @@ T = TypeVar("T")
 Bindings = dict[str, int | str]  # for a symbol's name: its value, or another that it equals
 
 
-def named(name: str, typical: int, fewest: int = 1, least: int = 1) -> Size:
+def named(name: str, typical: int, fewest: int = 1) -> Size:
     """One of the sizes in hand: a symbol, unless this build needs its value."""
     assumptions = guards.current.get()
     assert assumptions is not None, "sizes are named only under `specialize`"
     stand_in = assumptions.bindings.get(name, name)
     if isinstance(stand_in, int):
         return stand_in
-    fresh = symbol(stand_in, typical, fewest, least)
+    fresh = symbol(stand_in, typical, fewest)
+    assumptions.add(Guard(terms_of(fresh - 1), ">="))
     return of_terms(assumptions.symbols.setdefault(stand_in, fresh.terms))
 
 
@@ -42,6 +43,38 @@ def if_provable(compute: Callable[[], T]) -> T | None:
         guards.current.reset(token)
 
 
+def holds_down_to_one(size: Size) -> bool:
+    """Whether all that this build has assumed of a symbol holds for its smaller values too."""
+    assumptions, (name,) = guards.current.get(), (each.name for each in symbols_in([size]))
+    assert assumptions is not None
+    at_one = {**assumptions.sizes, name: 1}
+    about = (guard for guard in assumptions.guards.values() if name in guard.names)
+    is_alone = name not in assumptions.bindings.values()
+    return is_alone and all(guard.is_bound and guard.holds(at_one) for guard in about)
+
+
+def remembered(build: Callable[[], T]) -> Callable[[], T]:
+    """Runs `build` once for all the calls of `specialize` that could have made the same."""
+    made: list[tuple[Assumptions, T]] = []
+
+    def recall() -> T:
+        now = guards.current.get()
+        assert now is not None, "sizes are named only under `specialize`"
+        for then, value in made:
+            if then.bindings == now.bindings and all(
+                x.holds(now.sizes) for x in then.guards.values()
+            ):
+                now.symbols |= then.symbols
+                for guard in then.guards.values():
+                    now.add(guard)
+                return value
+        value = build()
+        made.append((replace(now, symbols=dict(now.symbols), guards=dict(now.guards)), value))
+        return value
+
+    return recall
+
+
 @dataclass(frozen=True, eq=False)
 class Variant(Generic[T]):
     """What was built. It is right for all sizes that meet its guards."""
@@ -59,7 +92,7 @@ def specialize(build: Callable[[], T], sizes: Mapping[str, int], fixed: bool = F
     A build that fails on symbols is tried on numbers, so an error speaks of the sizes in hand.
     """
     bindings: Bindings = dict(sizes) if fixed else {}
-    needed: Bindings = {}
+    needed: Bindings = {name: 0 for name, value in sizes.items() if value == 0}
     fallbacks = _fallbacks(sizes)
     while True:
         assumptions = Assumptions(sizes, bindings | needed)
@@ -92,7 +125,7 @@ def _fallbacks(sizes: Mapping[str, int]) -> Iterator[Bindings]:
 
 def _equality(name: str, stand_in: int | str) -> Guard:
     left, right = (
-        poly.constant(side) if isinstance(side, int) else poly.of_atom(Symbol(side, 2, 1, 0))
+        poly.constant(side) if isinstance(side, int) else poly.of_atom(Symbol(side, 2, 1))
         for side in (name, stand_in)
     )
     return Guard(poly.add(left, right, -1), "==")

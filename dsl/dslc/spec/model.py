@@ -75,8 +75,12 @@ class Model:
         raw: Mapping[str, Node] | None = None,
         wanted: Sequence[str] | None = None,
     ) -> Forward:
-        rows = [inputs[p.name].shape[0] for p in self.inputs if p.batched and p.name in inputs]
-        builder = self._builder(rows[0] if rows else self._rows, mode, self._found.parameters)
+        sizes = {BATCH: self._rows}
+        for declared in reversed(self.spec.inputs):
+            if declared.name in inputs:
+                found = zip(declared.shape, inputs[declared.name].shape, strict=True)
+                sizes |= {name: size for name, size in found if isinstance(name, str)}
+        builder = self._builder(sizes, mode, self._found.parameters)
         builder.unscaled = {inputs[name]: x for name, x in (raw or {}).items() if name in inputs}
         with self.spec.locating():
             builder.run(inputs, self._needed_for(self.values if wanted is None else wanted))
@@ -100,12 +104,14 @@ class Model:
         outermost = self._found.outermost
         return self.spec.wiring.needed_for([outermost.get(name, name) for name in names])
 
-    def _builder(self, rows: int, mode: Mode, settled: Mapping[str, Parameter] | None) -> Builder:
-        sizes = {**self.sizes, BATCH: rows}
+    def _builder(
+        self, sizes: Mapping[str, int], mode: Mode, settled: Mapping[str, Parameter] | None
+    ) -> Builder:
+        sizes = {**self.sizes, **sizes}
         return Builder(self.spec.wiring, sizes, self.spec.dtype, mode, settled=settled)
 
     def _survey(self, rows: int) -> Builder:
-        builder = self._builder(rows, Mode(), settled=None)
+        builder = self._builder({BATCH: rows}, Mode(), settled=None)
         with self.spec.locating():
             builder.run(placeholders(self.inputs, rows))
         return builder

@@ -14,6 +14,7 @@ from dslc.ir.primitives.leaves import Fill
 from dslc.nn.hyperparameters import Hyperparameters
 from dslc.nn.network import Mode, Network, Parameter
 from dslc.options import OptionError
+from dslc.sizes import Size, maximum
 from dslc.training.buckets import sum_over_ranks
 from dslc.training.feeds import Batch, Feed, counter, shuffled_batch, stored_batch
 from dslc.training.noise import drawing_layers, target_noise
@@ -54,9 +55,9 @@ class Programs:
     hyperparameters: Hyperparameters
     dtype: np.dtype[Any]
 
-    def step(self, phase: int, rows: int, share: int) -> Graph:
-        """A whole step on a batch of `rows`, of which this rank takes `share`."""
-        optimizer, backward = self.optimizers[phase], self.backward(phase, rows, share)
+    def step(self, phase: int, rows: Size, total: Size | None = None) -> Graph:
+        """A whole step on a batch of `rows`. Where ranks share a batch, they have a `total`."""
+        optimizer, backward = self.optimizers[phase], self.backward(phase, rows, total)
         assert isinstance(optimizer, FirstOrder)
         outputs = {**backward.buffers}
         with layer_scope("optimizer"):
@@ -68,18 +69,22 @@ class Programs:
                 memory = Memory(parameter.name, weight, outputs)
                 outputs[parameter.name] = update(weight, backward.gradients[parameter], memory)
         with layer_scope("loss"):
-            outputs |= self._bookkeeping(backward.loss, rows)
+            outputs |= self._bookkeeping(backward.loss, total or rows)
         return Graph(outputs)
 
-    def gradient(self, phase: int, rows: int, share: int) -> Graph:
+    def gradient(self, phase: int, rows: Size, total: Size | None = None) -> Graph:
         """The loss, its gradients and the rate at the cursor, for an optimizer on the host."""
-        backward = self.backward(phase, rows, share)
+        backward = self.backward(phase, rows, total)
         with layer_scope("optimizer"):
             rate = self._rate(phase)
-        slopes = {names.gradient(each.name): slope for each, slope in backward.gradients.items()}
-        return Graph({names.LOSS: backward.loss, names.RATE: rate, **slopes, **backward.buffers})
+        by_parameter = {
+            names.gradient(each.name): gradient for each, gradient in backward.gradients.items()
+        }
+        return Graph(
+            {names.LOSS: backward.loss, names.RATE: rate, **by_parameter, **backward.buffers}
+        )
 
-    def evaluate(self, split: str, rows: int) -> Graph:
+    def evaluate(self, split: str, rows: Size) -> Graph:
         """Each term's sums, and what the metrics need, on rows of a split."""
         scoring = self.scoring if TARGET in self.feeds[split] else None
         batch = stored_batch(split, self.feeds[split], rows)
@@ -99,26 +104,26 @@ class Programs:
                 outputs[names.COUNTED] = mask_over(mask, shape[: mask.ndim])
         return Graph(outputs)
 
-    def backward(self, phase: int, rows: int, share: int) -> Backward:
+    def backward(self, phase: int, rows: Size, total: Size | None = None) -> Backward:
         start, numbers = counter(names.CURSOR), self.hyperparameters
         key = _random_key(counter(names.STEP))
         mode = Mode(training=True, key=key, hyperparameters=numbers)
-        if share != rows:
+        if total is not None:
             first_row = counter(names.FIRST_ROW)
             start += first_row
             mode = replace(
                 mode,
                 first_row=first_row,
-                total_rows=rows,
+                total_rows=total,
                 sum_over_ranks=partial(ops.all_reduce, "add"),
             )
-        batch = shuffled_batch(self.feeds["train"], start, share)
+        batch = shuffled_batch(self.feeds["train"], start, rows)
         values, buffers = self._run(batch, mode, [])
 
         sums = self.objective.sums(values, batch.seen, numbers)
         with layer_scope("loss"):
             first, *others = (
-                numbers.at("loss", n).input("weight", term.weight) * _mean(sums[n], rows, share)
+                numbers.at("loss", n).input("weight", term.weight) * _mean(sums[n], rows, total)
                 for n, term in enumerate(self.objective.terms)
             )
             loss = sum(others, first)
@@ -127,18 +132,20 @@ class Programs:
         weights = {each: read[each.name] for each in trainable if each.name in read}
         found = zip(weights, gradients(loss, list(weights.values())), strict=True)
         # PyTorch leaves a parameter with no gradient alone: it does not even decay.
-        slopes = {parameter: slope for parameter, slope in found if not _is_zero(slope)}
-        if not slopes:
+        by_parameter = {
+            parameter: gradient for parameter, gradient in found if not _is_zero(gradient)
+        }
+        if not by_parameter:
             raise OptionError("depends on no trainable parameter, so nothing would learn", "loss")
-        if share != rows:
-            loss, *totals = sum_over_ranks([loss, *slopes.values()])
-            slopes = dict(zip(slopes, totals, strict=True))
+        if total is not None:
+            loss, *totals = sum_over_ranks([loss, *by_parameter.values()])
+            by_parameter = dict(zip(by_parameter, totals, strict=True))
         if norm := self.optimizers[phase].clip_grad_norm:
             with layer_scope("optimizer"):
                 most = numbers.at("optimizer", phase).input("clip_grad_norm", norm)
-                shorter = clipped(list(slopes.values()), most)
-            slopes = dict(zip(slopes, shorter, strict=True))
-        return Backward(loss, slopes, {p: weights[p] for p in slopes}, buffers)
+                shorter = clipped(list(by_parameter.values()), most)
+            by_parameter = dict(zip(by_parameter, shorter, strict=True))
+        return Backward(loss, by_parameter, {p: weights[p] for p in by_parameter}, buffers)
 
     def _scored(self, split: str, batch: Batch, also: list[str]) -> dict[str, Node]:
         """The layers as they predict, but for noise that is a target: zero would be too easy."""
@@ -167,7 +174,7 @@ class Programs:
         clock = Clock(*(ops.cast(x, self.dtype) for x in times))
         return schedule.rate(rate, clock, self.hyperparameters.at("optimizer", phase, "schedule"))
 
-    def _bookkeeping(self, loss: Node, rows: int) -> dict[str, Node]:
+    def _bookkeeping(self, loss: Node, rows: Size) -> dict[str, Node]:
         taken, diverged = counter(names.STEP) + 1, counter(names.DIVERGED)
         finite = ops.abs(loss) <= float(np.finfo(self.dtype).max)
         return {
@@ -184,12 +191,13 @@ def _random_key(step: Node | int) -> Node:
         return counter(names.SEED) * SEED_SPACING + step
 
 
-def _mean(term: Sum, rows: int, share: int) -> Node:
+def _mean(term: Sum, rows: Size, total: Size | None) -> Node:
     """This rank's part of a term's mean over the whole batch. The ranks' parts add up to it."""
     if not isinstance(term.count, Node):
-        return term.total * (share / (rows * max(term.count, 1)))
+        mine, whole = (1, 1) if total is None else (rows, total)
+        return term.total * (ops.full_like(term.total, mine) / (whole * maximum(term.count, 1)))
     count = ops.detach(term.count)
-    if share != rows:
+    if total is not None:
         count = ops.all_reduce("add", count)
     return term.total / ops.where(count > 0, count, 1)
 

@@ -67,6 +67,8 @@ class _Recording:
 
 
 class CpuEngine(HostState):
+    takes_sizes = True
+
     def __init__(self, load: Callable[[Call], Program], threads: int | None = None) -> None:
         super().__init__()
         self.threads = threads or Cluster().threads()

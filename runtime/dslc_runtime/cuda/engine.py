@@ -82,6 +82,8 @@ class _Recording:
 
 
 class CudaEngine(DeviceState):
+    takes_sizes = False
+
     def __init__(self, load: Callable[[Call], Program], threads: int | None = None) -> None:
         """`threads` is for the CPU, and has no effect here."""
         super().__init__(open_device())

@@ -10,7 +10,7 @@ from dslc_runtime import names
 from dslc_runtime.cluster import Cluster
 from dslc_runtime.data import Dataset
 from dslc_runtime.data.request import TARGET
-from dslc_runtime.engine import Array, Engine
+from dslc_runtime.engine import Array, Call, Engine
 from dslc_runtime.feeding import batch_sizes
 from dslc_runtime.plan import TrainingPlan
 from dslc_runtime.training.metrics import ClassTally, Tally, ValueTally
@@ -32,7 +32,7 @@ class Evaluator:
     ) -> None:
         self._engine, self._plan, self._dataset, self._cluster = engine, plan, dataset, cluster
 
-    def programs(self, split: str) -> list[str]:
+    def programs(self, split: str) -> list[Call]:
         sizes = batch_sizes(len(self._dataset.splits[split]), self._plan.batch)
         return [names.evaluate_program(split, rows) for rows in sizes]
 

@@ -17,7 +17,7 @@ from dslc_runtime.cluster import world
 from dslc_runtime.console import Console, Stopped
 from dslc_runtime.data import Dataset
 from dslc_runtime.data.request import SPLITS
-from dslc_runtime.engine import Array, Engine
+from dslc_runtime.engine import Array, Call, Engine
 from dslc_runtime.errors import DslcError
 from dslc_runtime.files import json_text
 from dslc_runtime.plan import TrainingPlan
@@ -128,7 +128,7 @@ class Run:
             Checkpoints(folder).write_last(trainer.state(), trainer.progress, self._identity)
             self._write_outcome(folder)
 
-    def final_programs(self) -> list[str]:
+    def final_programs(self) -> list[Call]:
         """Those that score the trained model."""
         evaluator = self.trainer.evaluator
         return [program for split in self._dataset.splits for program in evaluator.programs(split)]
@@ -158,7 +158,7 @@ class Run:
             self._console.note(f"{folder.path} has no checkpoint yet; starting from step 0")
         return None
 
-    def _prepare(self, programs: list[str]) -> None:
+    def _prepare(self, programs: list[Call]) -> None:
         began = time.perf_counter()
         self.trainer.engine.prepare(*programs)
         self.seconds["compile"] += time.perf_counter() - began

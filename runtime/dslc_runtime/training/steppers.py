@@ -8,7 +8,7 @@ import numpy as np
 
 from dslc_runtime import names
 from dslc_runtime.cluster import Cluster
-from dslc_runtime.engine import Array, Engine
+from dslc_runtime.engine import Array, Call, Engine
 from dslc_runtime.plan import Phase
 from dslc_runtime.tensor_writing import Tensors
 from dslc_runtime.training.lbfgs import Lbfgs
@@ -17,7 +17,7 @@ from dslc_runtime.training.lbfgs import Lbfgs
 class Stepper(Protocol):
     """Either kind keeps the step count and the sum of the losses in the engine's state."""
 
-    def program(self, rows: int) -> str: ...
+    def program(self, rows: int) -> Call: ...
 
     def take(self, rows: int, steps: int) -> float:
         """Take steps on batches of this size, from the cursor on. Returns the last one's loss."""
@@ -33,8 +33,8 @@ class CompiledStepper:
         self._engine, self._cluster = engine, cluster
         self._index, self._moments = index, phase.moments
 
-    def program(self, rows: int) -> str:
-        return names.step_program(self._index, rows, len(self._cluster.part_of(rows)))
+    def program(self, rows: int) -> Call:
+        return names.step_program("step", self._index, rows, self._cluster.rank, self._cluster.size)
 
     def take(self, rows: int, steps: int) -> float:
         return float(self._engine.run(self.program(rows), steps)[names.LOSS])
@@ -65,8 +65,10 @@ class SearchingStepper:
         self._carried: tuple[float, Array] | None = None
         self._rate = math.nan  # as the program last gave it
 
-    def program(self, rows: int) -> str:
-        return names.gradient_program(self._index, rows, len(self._cluster.part_of(rows)))
+    def program(self, rows: int) -> Call:
+        return names.step_program(
+            "gradient", self._index, rows, self._cluster.rank, self._cluster.size
+        )
 
     def take(self, rows: int, steps: int) -> float:
         engine = self._engine

@@ -10,7 +10,7 @@ import numpy as np
 from dslc_runtime import names
 from dslc_runtime.cluster import Cluster
 from dslc_runtime.data import Dataset
-from dslc_runtime.engine import Array, Engine, KernelTime
+from dslc_runtime.engine import Array, Call, Engine, KernelTime
 from dslc_runtime.errors import DslcError
 from dslc_runtime.feeding import bind_split
 from dslc_runtime.plan import TrainingPlan
@@ -81,7 +81,7 @@ class Trainer:
     def done(self) -> bool:
         return self.progress.step >= self.total_steps or self.progress.stopped_early
 
-    def programs(self) -> list[str]:
+    def programs(self) -> list[Call]:
         """Those that the remaining steps run."""
         if self.done:
             return []

@@ -48,9 +48,9 @@ def graphs_of(name):
         if name.startswith(("bench/", "examples/")):
             raise
         pytest.skip(f"needs data or weights from elsewhere: {error}")
-    training = {program: job.graph(program) for program in job.builders(1)} if job else {}
-    predicting = names.predict_program(model.typical_rows)
-    return training | {predicting: model.graph(predicting)}
+    training = {names.with_rows(x): job.graph(x, fixed=True) for x in job.calls()} if job else {}
+    predicting = model.call(model.typical_rows)
+    return training | {"predict": model.graph(predicting, fixed=True)}
 
 
 def kernels_of(graphs, tf32=False):

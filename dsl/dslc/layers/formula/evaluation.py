@@ -13,6 +13,7 @@ from dslc.layers.formula.values import Value
 from dslc.layers.scope import Scope
 from dslc.layers.shapes import MOST_AXES
 from dslc.options import OptionError
+from dslc.sizes import Symbolic
 from dslc_runtime.errors import did_you_mean
 
 
@@ -22,7 +23,7 @@ class Evaluator:
 
     def run(self, tree: ast.expr) -> Node:
         result = self._evaluate(tree)
-        if not isinstance(result, Node | int | float):
+        if not isinstance(result, Node | int | float | Symbolic):
             raise refusal(f"must give a tensor or a number, not {values.described(result)}")
         return result if isinstance(result, Node) else values.floats(self._scope, result)
 
@@ -32,7 +33,7 @@ class Evaluator:
             return None
         try:
             value = self._value(node)
-            if isinstance(value, Node) and (value.ndim > MOST_AXES or not value.size):
+            if isinstance(value, Node) and (value.ndim > MOST_AXES or value.size < 1):
                 raise OptionError(f"the result would be {list(value.shape)}")
         except ArithmeticError:
             raise refusal(f"{quoted(node)} divides by zero, or is too large") from None

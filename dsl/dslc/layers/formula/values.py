@@ -13,6 +13,7 @@ from dslc.ir import Node, ops
 from dslc.layers.scope import Scope
 from dslc.layers.shapes import promoted
 from dslc.options import OptionError
+from dslc.sizes import Symbolic
 
 Value = Node | bool | int | float | str | slice | EllipsisType | tuple[Any, ...] | None
 
@@ -33,8 +34,8 @@ _ON_NUMBERS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
+    ast.Eq: lambda a, b: a <= b <= a,  # `==` would compare how symbols are spelled
+    ast.NotEq: lambda a, b: not a <= b <= a,
 }
 _ON_TENSORS = _ON_NUMBERS | {
     ast.Pow: ops.power,
@@ -49,13 +50,13 @@ def described(value: Value) -> str:
 
 
 def number(value: Value) -> float:
-    if not isinstance(value, int | float):
+    if not isinstance(value, int | float | Symbolic):
         raise OptionError(f"expected a number, not {described(value)}")
     return value
 
 
 def whole(value: Value) -> int:
-    if type(value) is not int:
+    if type(value) is not int and not isinstance(value, Symbolic):
         raise OptionError(f"expected a whole number, not {described(value)}")
     return value
 
@@ -85,7 +86,8 @@ def tensors(scope: Scope, *values: Value, floating: bool = False) -> list[Node]:
         dtype = scope.dtype
     else:
         dtype = promoted(scope, nodes)[0].dtype
-        if dtype.kind == "b" or (dtype.kind == "i" and any(abs(n) >= 2**31 for n in numbers)):
+        is_wide = any(abs(n) >= 2**31 for n in numbers if not isinstance(n, Symbolic))
+        if dtype.kind == "b" or (dtype.kind == "i" and is_wide):
             dtype = np.dtype(np.int64)
     return [
         ops.cast(value, dtype) if isinstance(value, Node) else ops.full((), number(value), dtype)
