@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from dslc_runtime.cluster import Cluster
-from dslc_runtime.locking import Lock
+from dslc_runtime.execution.locking import Lock
 from tests.training.support import load, mlp, process, regression
 
 SEARCH = """

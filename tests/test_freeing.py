@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from dslc import DslcError
-from dslc_runtime.state import HostState
+from dslc_runtime.execution.state import HostState
 from tests.training.support import load, mlp, regression
 
 STOPPING = {"epochs": 3, "early_stopping": {"patience": 1}}

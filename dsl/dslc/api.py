@@ -18,12 +18,12 @@ from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
 from dslc_runtime.engine import Array, Engine
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import json_text
-from dslc_runtime.locking import Lock
+from dslc_runtime.execution.locking import Lock
 from dslc_runtime.run_folder import RunFolder
+from dslc_runtime.storage.files import json_text
+from dslc_runtime.storage.weights import as_state_dict
 from dslc_runtime.training.result import Result
 from dslc_runtime.training.run import Run
-from dslc_runtime.weights import as_state_dict
 
 __all__ = ["Model", "Result", "load"]
 

@@ -15,10 +15,10 @@ from dslc.onnx import OnnxModel
 from dslc.onnx.operators.registry import NEWEST_OPSET
 from dslc.sizes import Variants, named, value_of
 from dslc_runtime import names
+from dslc_runtime.data.feeding import check_indices
 from dslc_runtime.data.split import Entry, Split
 from dslc_runtime.engine import Array, Call
 from dslc_runtime.errors import DslcError
-from dslc_runtime.feeding import check_indices
 
 PROGRAM = "predict"
 

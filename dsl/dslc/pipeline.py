@@ -29,9 +29,9 @@ from dslc.targets.cpu import CpuTarget
 from dslc.targets.target import Target
 from dslc_runtime.engine import Call, Engine, as_call
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import tensor_bytes
-from dslc_runtime.program import Program as Runnable
-from dslc_runtime.program import loader
+from dslc_runtime.execution.program import Program as Runnable
+from dslc_runtime.execution.program import loader
+from dslc_runtime.storage.files import tensor_bytes
 
 Pass = Callable[[Graph], Graph]
 

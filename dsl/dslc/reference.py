@@ -11,7 +11,7 @@ from dslc.ir.primitives.indexing import only_gathered
 from dslc.sizes import specialize
 from dslc_runtime.engine import KEPT_RECORDINGS, Array, Call, KernelTime, as_call
 from dslc_runtime.errors import DslcError
-from dslc_runtime.state import HostState
+from dslc_runtime.execution.state import HostState
 
 
 class ReferenceEngine(HostState):

@@ -27,8 +27,8 @@ from dslc_runtime.data.tables.spelling import GAP_WORD
 from dslc_runtime.data.tables.table import Cells, Table, open_table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed
-from dslc_runtime.files import write_atomically, writing
 from dslc_runtime.problems import SpecError
+from dslc_runtime.storage.files import write_atomically, writing
 
 _MOST_NUMBERED_CLASSES = 10
 _MOST_CODES = 50

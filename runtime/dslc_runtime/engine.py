@@ -2,13 +2,22 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
 KEPT_RECORDINGS = 32  # an engine forgets the calls that it made longest ago
+
+
+@cache
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401  (teaches NumPy the name)
+    return np.dtype(name)
 
 
 class Call(NamedTuple):

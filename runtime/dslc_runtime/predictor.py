@@ -7,8 +7,8 @@ import numpy as np
 
 from dslc_runtime import names
 from dslc_runtime.data import Split
+from dslc_runtime.data.feeding import batch_sizes, check_indices, hand_over, hand_over_scaling
 from dslc_runtime.engine import Array, Call, Engine, KernelTime
-from dslc_runtime.feeding import batch_sizes, check_indices, hand_over, hand_over_scaling
 from dslc_runtime.plan import ModelPlan
 
 

@@ -16,9 +16,9 @@ from dslc_runtime.cluster import world
 from dslc_runtime.console import finite_or_null
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import Content, json_text, write_atomically, writing
-from dslc_runtime.tensor_reading import StoredTensors
-from dslc_runtime.tensor_writing import Tensors, safetensors_chunks
+from dslc_runtime.storage.files import Content, json_text, write_atomically, writing
+from dslc_runtime.storage.tensor_reading import StoredTensors
+from dslc_runtime.storage.tensor_writing import Tensors, safetensors_chunks
 
 if TYPE_CHECKING:
     from dslc_runtime.data import Preprocessing

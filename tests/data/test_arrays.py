@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from dslc_runtime.data import Input, Need, Preprocessing, load
+from dslc_runtime.data.feeding import check_indices
 from dslc_runtime.data.shapes import fit_shape
 from dslc_runtime.errors import DslcError
-from dslc_runtime.feeding import check_indices
 from dslc_runtime.plan import IndexLimit
 from tests.data.helpers import features, load_data, write
 

@@ -10,7 +10,7 @@ import pytest
 from dslc import DslcError
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
-from dslc_runtime.editing import edited
+from dslc_runtime.scripts.editing import edited
 from tests.training.support import REFERENCE, TESTDATA, command, generated, mlp, process, save
 from tests.training.test_hyperparameters import dropouts, losses, optimizers
 

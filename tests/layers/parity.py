@@ -5,7 +5,7 @@ import numpy as np
 from dslc.autodiff import gradients
 from dslc.ir import Graph, ops
 from dslc.nn.network import Mode
-from dslc_runtime.weights import as_state_dict
+from dslc_runtime.storage.weights import as_state_dict
 
 
 def state_of(case, model, dtype):

@@ -16,7 +16,7 @@ from dslc.kernels.program import places_in
 from dslc.nn.activations import softmax
 from dslc.nn.linear import linear
 from dslc.nn.normalization import layer_norm
-from dslc_runtime.arena import Arena
+from dslc_runtime.execution.arena import Arena
 from tests.ir.random_graphs import RandomGraph
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from dslc_runtime.files import write_atomically
-from dslc_runtime.tensor_reading import StoredTensors
-from dslc_runtime.tensor_writing import DTYPE_CODES, safetensors_chunks
+from dslc_runtime.storage.files import write_atomically
+from dslc_runtime.storage.tensor_reading import StoredTensors
+from dslc_runtime.storage.tensor_writing import DTYPE_CODES, safetensors_chunks
 
 GRID = np.arange(15).reshape(3, 5)
 TENSORS = {name: GRID.astype(name) for name in DTYPE_CODES} | {

@@ -12,12 +12,12 @@ from dslc.cli.opening import backend_of, warn_if_untrained
 from dslc.driver.generation import Generator, capacity_for
 from dslc.driver.sources import Source
 from dslc_runtime import data
+from dslc_runtime.commands.profile import profile_fields, profile_lines
 from dslc_runtime.console import Console
 from dslc_runtime.data.array_files import read_array
 from dslc_runtime.data.text import encode_text
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import write_atomically
-from dslc_runtime.profile import profile_fields, profile_lines
+from dslc_runtime.storage.files import write_atomically
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from dslc.driver.opening import job_for
 from dslc.driver.sources import Source, SpecSource
 from dslc_runtime import commands, data, predictor
 from dslc_runtime.cluster import world
+from dslc_runtime.commands.profile import profile_fields, profile_lines
 from dslc_runtime.console import Console
 from dslc_runtime.errors import DslcError
-from dslc_runtime.profile import profile_fields, profile_lines
 from dslc_runtime.training.trainer import DivergedError
 
 

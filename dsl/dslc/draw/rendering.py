@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import write_atomically
+from dslc_runtime.storage.files import write_atomically
 
 SUFFIXES = (".dot", ".svg", ".png")
 MOST_SECONDS = 120

@@ -16,11 +16,12 @@ from dslc.driver.sources import Source, SpecSource
 from dslc.emit.project import project_files
 from dslc.ir import Graph, Node
 from dslc.training.feeds import ANY_ROWS, Feed
-from dslc_runtime import names, run_folder, scripts, selftest
+from dslc_runtime import names, run_folder, scripts
 from dslc_runtime.engine import Array, Call
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import json_text, tensor_bytes, write_generated
 from dslc_runtime.plan import Tensor, TrainingPlan
+from dslc_runtime.scripts import selftest
+from dslc_runtime.storage.files import json_text, tensor_bytes, write_generated
 
 USUAL_RANKS = (2, 3, 4)
 

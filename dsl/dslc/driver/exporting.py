@@ -19,7 +19,7 @@ from dslc_runtime.data.column import Column
 from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed
-from dslc_runtime.files import write_atomically
+from dslc_runtime.storage.files import write_atomically
 
 CHECKED_ROWS = (1, 3)
 MOST_TRIALS = 3

@@ -14,9 +14,9 @@ from dslc.ir.rewrite import rebuild
 from dslc.nn.network import Mode
 from dslc.passes.decoding import POSITION, decoding_step, new_tokens
 from dslc_runtime.data import Entry, Split
+from dslc_runtime.data.feeding import batch_sizes, check_indices
 from dslc_runtime.engine import Array, KernelTime
 from dslc_runtime.errors import DslcError
-from dslc_runtime.feeding import batch_sizes, check_indices
 
 TOKENS, LOGITS = "@tokens", "@logits"
 PROMPT_CHUNK = 64  # tokens of a prompt that are read at once

@@ -22,10 +22,10 @@ from dslc_runtime import names, plan
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
 from dslc_runtime.data import Dataset
+from dslc_runtime.data.feeding import batch_sizes
 from dslc_runtime.data.request import TARGET
 from dslc_runtime.engine import Call
 from dslc_runtime.errors import DslcError
-from dslc_runtime.feeding import batch_sizes
 from dslc_runtime.problems import Findings, OptionError, within
 from dslc_runtime.training.divergence import Fault
 from dslc_runtime.training.resuming import unstated

@@ -19,7 +19,7 @@ from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, did_you_mean
 from dslc_runtime.plan import Tensor
-from dslc_runtime.weights import fit_weights
+from dslc_runtime.storage.weights import fit_weights
 
 MOST_ROWS_AT_ONCE = 32  # unless --dim sets the batch
 

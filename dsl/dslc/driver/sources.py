@@ -22,7 +22,7 @@ from dslc_runtime.engine import Array
 from dslc_runtime.plan import Tensor
 from dslc_runtime.problems import Problem, SpecError, within
 from dslc_runtime.run_folder import RunFolder
-from dslc_runtime.weights import fit_weights
+from dslc_runtime.storage.weights import fit_weights
 
 
 class Source(Protocol):

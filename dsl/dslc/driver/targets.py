@@ -13,8 +13,8 @@ from dslc.training.losses import Comparison, CrossEntropy, Loss
 from dslc.training.objective import Objective, target_shape
 from dslc.training.programs import Scoring
 from dslc_runtime.data import Dataset
+from dslc_runtime.data.feeding import check_indices
 from dslc_runtime.data.request import BATCH, TARGET
-from dslc_runtime.feeding import check_indices
 from dslc_runtime.plan import IndexLimit
 from dslc_runtime.problems import Findings, within
 

@@ -13,8 +13,8 @@ from dslc.nn.network import Mode, placeholders
 from dslc_runtime.console import Console
 from dslc_runtime.data import Split
 from dslc_runtime.engine import Array
-from dslc_runtime.files import write_generated
 from dslc_runtime.predictor import predict
+from dslc_runtime.storage.files import write_generated
 
 
 @dataclass(frozen=True)

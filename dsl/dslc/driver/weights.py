@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from dslc_runtime import weights
 from dslc_runtime.engine import Array
+from dslc_runtime.storage import weights
 
 
 def read_weights_file(path: Path) -> dict[str, Array]:

@@ -47,7 +47,7 @@ from pathlib import Path
 import kernels
 from {engine_module} import {engine_class}
 from dslc_runtime import cluster
-from dslc_runtime.program import loader, read_constants
+from dslc_runtime.execution.program import loader, read_constants
 
 
 {functions}

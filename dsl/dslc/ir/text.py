@@ -23,7 +23,7 @@ from dslc.ir.primitives.leaves import Input
 from dslc.ir.types import IRError, TensorType, require
 from dslc.ir.verify import verify
 from dslc.sizes import Size, as_size, minimum, symbol
-from dslc_runtime.state import dtype_named
+from dslc_runtime.engine import dtype_named
 
 _AXIS_NAMES = [f"i{axis}" for axis in range(64)]
 _ARITHMETIC: dict[type, Callable[[Size, Size], Size]] = {

@@ -11,7 +11,7 @@ from dslc.ir.primitives.collective import Collective
 from dslc.kernels.kernel import Kernel
 from dslc.passes.memory_planning import Place
 from dslc.sizes import Size, estimate
-from dslc_runtime.arena import assign_offsets
+from dslc_runtime.execution.arena import assign_offsets
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from dslc.onnx.export import Export, export_graph
 from dslc.sizes import specialize
 from dslc_runtime.engine import Array, Call, KernelTime, as_call
 from dslc_runtime.errors import DslcError
-from dslc_runtime.state import HostState
+from dslc_runtime.execution.state import HostState
 
 
 def import_openvino() -> Any:

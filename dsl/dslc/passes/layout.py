@@ -26,7 +26,7 @@ from dslc.passes.dead_code import eliminate_dead_code
 from dslc.passes.long_sums import SumCosts, split_long_sums
 from dslc.passes.views import VIEW_RULES, as_view, is_padded, reorder, splitting_index, strides
 from dslc.sizes import Symbolic, estimate
-from dslc_runtime.state import ALIGNMENT
+from dslc_runtime.execution.state import ALIGNMENT
 
 LANES = 8  # a typical vector's length: enough to rank the choices on any target
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from dslc_runtime.caching import StoredCode
 from dslc_runtime.cpu.host import host
 from dslc_runtime.cpu.kernel import Kernel
-from dslc_runtime.locking import Lock
+from dslc_runtime.execution.caching import StoredCode
+from dslc_runtime.execution.locking import Lock
 
 _lock = Lock()  # LLVM's linker and its target machines serve one thread at a time
 

@@ -15,10 +15,18 @@ from dslc_runtime.cpu.kernel import Launch
 from dslc_runtime.cpu.launcher import Table
 from dslc_runtime.cpu.replay import replay
 from dslc_runtime.cpu.settings import is_checked
-from dslc_runtime.engine import KEPT_RECORDINGS, Array, Call, KernelTime, as_call, kernel_times
+from dslc_runtime.engine import (
+    KEPT_RECORDINGS,
+    Array,
+    Call,
+    KernelTime,
+    as_call,
+    dtype_named,
+    kernel_times,
+)
+from dslc_runtime.execution.program import Program
+from dslc_runtime.execution.state import HostState, aligned_zeros
 from dslc_runtime.plan import Shape
-from dslc_runtime.program import Program
-from dslc_runtime.state import HostState, aligned_zeros, dtype_named
 
 PROFILE_SECONDS = 0.3
 

@@ -13,12 +13,11 @@ from typing import Any
 import llvmlite
 import numpy as np
 
-from dslc_runtime.caching import describe_code
 from dslc_runtime.cpu.host import host
 from dslc_runtime.cpu.settings import is_checked
-from dslc_runtime.engine import Array
-from dslc_runtime.program import recorder
-from dslc_runtime.state import dtype_named
+from dslc_runtime.engine import Array, dtype_named
+from dslc_runtime.execution.caching import describe_code
+from dslc_runtime.execution.program import recorder
 
 CYCLES_PER_PART = 1500  # less is not worth a barrier
 
@@ -116,7 +115,7 @@ def _toolchain() -> str:
     sources = [
         *sorted(package.glob("native/*.py")),
         package / "replay.py",
-        package.parent / "hashing.py",
+        package.parent / "execution/hashing.py",
     ]
     digest = hashlib.blake2b(b"".join(source.read_bytes() for source in sources)).hexdigest()
     versions = sys.implementation.cache_tag, version("numba"), llvmlite.__version__

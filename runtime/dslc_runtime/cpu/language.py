@@ -83,5 +83,5 @@ exp, expm1, log, log1p = map(Word, ["exp", "expm1", "log", "log1p"])
 tanh, sigmoid, erf = map(Word, ["tanh", "sigmoid", "erf"])
 sin, cos, tan, asin, acos, atan = map(Word, ["sin", "cos", "tan", "asin", "acos", "atan"])
 sinh, cosh, asinh, acosh, atanh = map(Word, ["sinh", "cosh", "asinh", "acosh", "atanh"])
-# uniform(key, salt, index): see `dslc_runtime.hashing`.
+# uniform(key, salt, index): see `dslc_runtime.execution.hashing`.
 uniform = Word("uniform")

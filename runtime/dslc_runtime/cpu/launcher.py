@@ -14,7 +14,7 @@ from dslc_runtime.cpu.cache import code_cache
 from dslc_runtime.cpu.kernel import Launch
 from dslc_runtime.cpu.settings import is_checked
 from dslc_runtime.engine import Array
-from dslc_runtime.state import aligned_zeros
+from dslc_runtime.execution.state import aligned_zeros
 
 # Where the average launch gives a thread less, moving data between cores costs more than it saves.
 CYCLES_PER_THREAD = 4000

@@ -6,8 +6,8 @@ from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
-from dslc_runtime.caching import StoredCode, describe_code
 from dslc_runtime.cuda.kernel import Kernel
+from dslc_runtime.execution.caching import StoredCode, describe_code
 
 Capability = tuple[int, int]
 
@@ -61,6 +61,6 @@ def _toolchain() -> str:
     """All that turns the same kernel into other machine code."""
     package = Path(__file__).parent
     sources = [*sorted(package.glob("native/*.py")), package / "language.py"]
-    sources.append(package.parent / "hashing.py")
+    sources.append(package.parent / "execution/hashing.py")
     digest = hashlib.blake2b(b"".join(source.read_bytes() for source in sources)).hexdigest()
     return " ".join([digest, str(sys.implementation.cache_tag), *map(version, COMPILERS)])

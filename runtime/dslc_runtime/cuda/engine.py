@@ -12,10 +12,9 @@ import numpy as np
 from dslc_runtime.cuda.device import Buffer, Device
 from dslc_runtime.cuda.kernel import Launch
 from dslc_runtime.cuda.state import DeviceState
-from dslc_runtime.engine import Array, Call, KernelTime, as_call, kernel_times
+from dslc_runtime.engine import Array, Call, KernelTime, as_call, dtype_named, kernel_times
+from dslc_runtime.execution.program import Program
 from dslc_runtime.plan import Shape
-from dslc_runtime.program import Program
-from dslc_runtime.state import dtype_named
 
 PROFILE_ROUNDS = 3
 MOST_REPEATS = 10_000  # in one launch; a GPU that drives a display stops a kernel after seconds

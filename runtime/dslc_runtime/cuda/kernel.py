@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dslc_runtime.cuda.device import Buffer
-from dslc_runtime.program import recorder
+from dslc_runtime.execution.program import recorder
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from dslc_runtime.engine import Array
-from dslc_runtime.hashing import uniform_from_counter
-from dslc_runtime.state import dtype_named
+from dslc_runtime.engine import Array, dtype_named
+from dslc_runtime.execution.hashing import uniform_from_counter
 
 WARP = 32
 MOST_THREADS = 256  # in a block
@@ -203,7 +202,7 @@ def erf(x: Any) -> Any:
 
 @word
 def uniform(key: Any, salt: Any, index: Any) -> Any:
-    """See `dslc_runtime.hashing`."""
+    """See `dslc_runtime.execution.hashing`."""
     return uniform_from_counter(key, salt, index)
 
 

@@ -16,7 +16,7 @@ from dslc_runtime.cuda.device import Allocation, Buffer
 from dslc_runtime.cuda.kernel import Kernel, Launch, stored_as
 from dslc_runtime.cuda.language import SimulatedThread, running
 from dslc_runtime.engine import Array
-from dslc_runtime.state import aligned_zeros
+from dslc_runtime.execution.state import aligned_zeros
 
 SWITCH_SECONDS = 1e-5  # the simulator polls its threads, and would starve them of the interpreter
 

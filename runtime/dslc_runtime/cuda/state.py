@@ -8,8 +8,8 @@ import numpy as np
 
 from dslc_runtime.cuda.device import Buffer, Device
 from dslc_runtime.engine import Array
+from dslc_runtime.execution.state import require_declared
 from dslc_runtime.plan import Shape
-from dslc_runtime.state import require_declared
 
 MOST_BOUND = 0.5  # of the free memory; a larger array stays on the host
 

@@ -15,7 +15,7 @@ from dslc_runtime.data.preprocessing import Preprocessing
 from dslc_runtime.data.split import Scaling
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed
-from dslc_runtime.files import replacing
+from dslc_runtime.storage.files import replacing
 
 PREDICTION_SUFFIXES = (".csv", ".npy", ".npz")
 

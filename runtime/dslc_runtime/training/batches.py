@@ -6,8 +6,8 @@ import numpy as np
 
 from dslc_runtime import names
 from dslc_runtime.data import Dataset, Entry, Split
+from dslc_runtime.data.feeding import batch_sizes, check_indices, hand_over
 from dslc_runtime.engine import Array, Engine
-from dslc_runtime.feeding import batch_sizes, check_indices, hand_over
 from dslc_runtime.plan import TrainingPlan
 
 ORDERED_AHEAD = 1 << 17  # rows; short epochs are ordered many at a time, to keep Python out

@@ -8,9 +8,9 @@ from typing import Any
 
 from dslc_runtime import run_folder
 from dslc_runtime.engine import Array
-from dslc_runtime.files import writing
 from dslc_runtime.run_folder import RunFolder, damaged
-from dslc_runtime.tensor_writing import Tensors
+from dslc_runtime.storage.files import writing
+from dslc_runtime.storage.tensor_writing import Tensors
 from dslc_runtime.training.progress import Progress
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from dslc_runtime import names
 from dslc_runtime.cluster import Cluster
 from dslc_runtime.data import Dataset
+from dslc_runtime.data.feeding import batch_sizes
 from dslc_runtime.data.request import TARGET
 from dslc_runtime.engine import Array, Call, Engine
-from dslc_runtime.feeding import batch_sizes
 from dslc_runtime.plan import TrainingPlan
 from dslc_runtime.training.metrics import ClassTally, Tally, ValueTally
 

@@ -19,9 +19,10 @@ from dslc_runtime.data import Dataset
 from dslc_runtime.data.request import SPLITS
 from dslc_runtime.engine import Array, Call, Engine
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import json_text
 from dslc_runtime.plan import TrainingPlan
 from dslc_runtime.run_folder import RunFolder
+from dslc_runtime.storage.files import json_text
+from dslc_runtime.storage.weights import as_state_dict
 from dslc_runtime.training.checkpoints import Checkpoints
 from dslc_runtime.training.divergence import FindFault, explained
 from dslc_runtime.training.evaluation import Evaluation
@@ -30,7 +31,6 @@ from dslc_runtime.training.progress import Progress
 from dslc_runtime.training.result import Result
 from dslc_runtime.training.resuming import require_same_run
 from dslc_runtime.training.trainer import DivergedError, Trainer, next_multiple
-from dslc_runtime.weights import as_state_dict
 
 CHECKPOINT_SECONDS = 60.0  # where the spec sets no `checkpoint_every`
 LAYER_PARTS = (".weight", ".bias")

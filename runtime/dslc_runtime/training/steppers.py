@@ -10,7 +10,7 @@ from dslc_runtime import names
 from dslc_runtime.cluster import Cluster
 from dslc_runtime.engine import Array, Call, Engine
 from dslc_runtime.plan import Phase
-from dslc_runtime.tensor_writing import Tensors
+from dslc_runtime.storage.tensor_writing import Tensors
 from dslc_runtime.training.lbfgs import Lbfgs
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from dslc_runtime import names
 from dslc_runtime.cluster import Cluster
 from dslc_runtime.data import Dataset
+from dslc_runtime.data.feeding import bind_split
 from dslc_runtime.engine import Array, Call, Engine, KernelTime
 from dslc_runtime.errors import DslcError
-from dslc_runtime.feeding import bind_split
 from dslc_runtime.plan import TrainingPlan
-from dslc_runtime.tensor_writing import Tensors
+from dslc_runtime.storage.tensor_writing import Tensors
 from dslc_runtime.training.batches import Batches
 from dslc_runtime.training.evaluation import Evaluator
 from dslc_runtime.training.lbfgs import Lbfgs

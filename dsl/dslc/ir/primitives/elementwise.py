@@ -14,7 +14,7 @@ from dslc.ir.graph import Node, Operand, Primitive
 from dslc.ir.types import BOOL, FLOAT32, INT32, DType, IRError, Scalar, TensorType, require
 from dslc.sizes import Symbolic
 from dslc_runtime.engine import Array
-from dslc_runtime.hashing import uniform_from_counter
+from dslc_runtime.execution.hashing import uniform_from_counter
 
 Builder = Callable[..., Node]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from dslc_runtime.cpu.native.vector import Vector, call
-from dslc_runtime.hashing import FRACTION_BITS, MIX_ROUNDS
+from dslc_runtime.execution.hashing import FRACTION_BITS, MIX_ROUNDS
 
 
 @dataclass(frozen=True)

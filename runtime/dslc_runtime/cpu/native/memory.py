@@ -18,7 +18,7 @@ from dslc_runtime.cpu.native.vector import (
     type_suffix,
     vector_type,
 )
-from dslc_runtime.state import ALIGNMENT
+from dslc_runtime.execution.state import ALIGNMENT
 
 Number = Any  # an int, or an i64 where it is known only at run time
 

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from dslc_runtime.cpu.native import halves
-from dslc_runtime.state import dtype_named
+from dslc_runtime.engine import dtype_named
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 _FLOATS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}

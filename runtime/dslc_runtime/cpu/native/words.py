@@ -14,7 +14,7 @@ from dslc_runtime.cpu.native.kinds import BufferKind, LanesKind, TileKind, Vecto
 from dslc_runtime.cpu.native.memory import Buffer, advance, first_lanes
 from dslc_runtime.cpu.native.vector import I64, Vector, bits_of
 from dslc_runtime.cpu.settings import is_checked
-from dslc_runtime.state import ALIGNMENT
+from dslc_runtime.execution.state import ALIGNMENT
 
 
 def _common(*kinds: Any) -> VectorKind | None:

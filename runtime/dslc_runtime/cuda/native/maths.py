@@ -10,7 +10,7 @@ from numba.cuda import types
 from dslc_runtime.cuda import language
 from dslc_runtime.cuda.language import Word
 from dslc_runtime.cuda.native.binding import I32, Site, assembly, call, first, native
-from dslc_runtime.hashing import FRACTION_BITS, MIX_ROUNDS
+from dslc_runtime.execution.hashing import FRACTION_BITS, MIX_ROUNDS
 
 F32, I16 = ir.FloatType(), ir.IntType(16)
 

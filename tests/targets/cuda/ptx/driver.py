@@ -13,7 +13,7 @@ from itertools import count
 import numpy as np
 from cuda.bindings import driver as real
 
-from dslc_runtime.state import aligned_zeros
+from dslc_runtime.execution.state import aligned_zeros
 from tests.targets.cuda.ptx.machine import Machine
 from tests.targets.cuda.ptx.parsing import parse
 

@@ -1,7 +1,6 @@
 """The named arrays that a model's programs share, in the host's memory."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,6 @@ from numpy.typing import DTypeLike
 from dslc_runtime.engine import Array
 
 ALIGNMENT = 64  # a cache line, and the widest vector
-
-
-@cache
-def dtype_named(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes  # noqa: F401  (teaches NumPy the name)
-    return np.dtype(name)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

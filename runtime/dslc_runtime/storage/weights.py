@@ -9,8 +9,8 @@ import numpy as np
 
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import read_tensors
 from dslc_runtime.plan import Tensor
+from dslc_runtime.storage.files import read_tensors
 
 MOST_NAMES_SHOWN = 20
 

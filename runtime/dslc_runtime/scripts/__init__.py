@@ -13,17 +13,18 @@ from itertools import chain
 from pathlib import Path
 from typing import NoReturn
 
-from dslc_runtime import commands, data, editing, names, predictor, run_folder
+from dslc_runtime import commands, data, names, predictor, run_folder
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console, run_command
 from dslc_runtime.data import Preprocessing, Request, Split
+from dslc_runtime.data.feeding import check_indices, declared_rows
 from dslc_runtime.engine import Array, Engine
 from dslc_runtime.errors import DslcError
-from dslc_runtime.feeding import check_indices, declared_rows
 from dslc_runtime.plan import ModelPlan, Shape, Tensor, TrainingPlan
 from dslc_runtime.run_folder import RunFolder
+from dslc_runtime.scripts import editing
+from dslc_runtime.storage.weights import fit_weights, read_weights
 from dslc_runtime.training.run import Run
-from dslc_runtime.weights import fit_weights, read_weights
 
 INITIAL_WEIGHTS = "initial.safetensors"
 PREPROCESSING = "preprocessing.json"

@@ -4,7 +4,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
-from dslc_runtime.state import ALIGNMENT
+from dslc_runtime.execution.state import ALIGNMENT
 
 PAGE = 4096
 SKEW_LINES = 5

@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from dslc_runtime.engine import Array
-from dslc_runtime.state import dtype_named
-from dslc_runtime.tensor_writing import DTYPE_CODES
+from dslc_runtime.engine import Array, dtype_named
+from dslc_runtime.storage.tensor_writing import DTYPE_CODES
 
 _DTYPES = {code: name for name, code in DTYPE_CODES.items()}
 

@@ -9,12 +9,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dslc_runtime.arena import assign_offsets
-from dslc_runtime.engine import Array, Call
+from dslc_runtime.engine import Array, Call, dtype_named
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import read_tensors
+from dslc_runtime.execution.arena import assign_offsets
 from dslc_runtime.plan import Shape
-from dslc_runtime.state import dtype_named
+from dslc_runtime.storage.files import read_tensors
 
 
 class Memory(Protocol):

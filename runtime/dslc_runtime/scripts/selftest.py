@@ -10,8 +10,8 @@ from dslc_runtime import names
 from dslc_runtime.console import Console, run_command
 from dslc_runtime.engine import Array, Call, Engine
 from dslc_runtime.errors import DslcError
-from dslc_runtime.files import read_tensors
 from dslc_runtime.scripts import Project, carried_weights, engine_in
+from dslc_runtime.storage.files import read_tensors
 
 RECORD = "selftest.safetensors"
 RUNS = 3  # of a step, so that the later losses depend on the backward pass and the update

@@ -14,7 +14,7 @@ import safetensors
 
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
-from dslc_runtime.tensor_writing import safetensors_chunks
+from dslc_runtime.storage.tensor_writing import safetensors_chunks
 
 Content = bytes | str | Iterable[bytes | memoryview]
 

@@ -1,0 +1,1 @@
+"""What the engines share: recorded programs, their memory, and the cache of machine code."""

@@ -1,0 +1,1 @@
+"""Files on disk: whole or absent, and tensors as safetensors."""
