@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dslc.backends import Backend, get_backend
 from dslc.driver.generation import Generator, capacity_for
-from dslc.driver.inference import Backend, Inference
+from dslc.driver.inference import Inference
 from dslc.driver.open_sizes import bind_example
 from dslc.driver.opening import ModelLike, job_for, open_source
 from dslc.driver.sources import Source, SpecSource
@@ -52,7 +53,7 @@ def load(
     if isinstance(overrides, str | Mapping):
         raise DslcError('`overrides` is a list of texts, such as ["training.epochs=3"]')
     source = open_source(model, overrides, None if weights is None else Path(weights), dims)
-    return Model(source, Backend(backend, threads, device))
+    return Model(source, get_backend(backend, threads, device))
 
 
 class Model:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from dslc import pipeline
+from dslc.backends import get_backend
 from dslc.ir import Graph, Node, ops
 from dslc.nn.network import Mode
 from dslc.onnx import OnnxModel
@@ -33,7 +33,7 @@ class _Program:
         self._network = model.bind(self._typical, arrays)
         self._symbols = {name: f"size{n}" for n, name in enumerate(model.size_names)}
         self._limits = Variants(lambda: self._network.index_limits_on(self._inputs()))
-        self._engine = pipeline.make_engine(self._graph, backend, threads)
+        self._engine = get_backend(backend, threads).engine(self._graph)
 
     def _inputs(self) -> dict[str, Node]:
         sizes = {name: n and named(self._symbols[name], n) for name, n in self._typical.items()}

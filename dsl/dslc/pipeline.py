@@ -1,11 +1,10 @@
 """The compiler's stages in order: from a graph to source, and from source to an engine."""
 
-import importlib
+import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from importlib.metadata import entry_points
-from typing import Any
 
 from dslc.emit.importing import import_sources
 from dslc.emit.source import CONSTANTS_FILE, print_sources
@@ -23,7 +22,6 @@ from dslc.passes.fusion import fuse
 from dslc.passes.layout import assign_layouts
 from dslc.passes.memory_planning import Plan, plan_memory
 from dslc.passes.shape_inference import infer_shapes
-from dslc.reference import ReferenceEngine
 from dslc.sizes import Variant, Variants
 from dslc.targets.cpu import CpuTarget
 from dslc.targets.target import Target
@@ -34,9 +32,9 @@ from dslc_runtime.execution.program import loader
 from dslc_runtime.storage.files import tensor_bytes
 
 Pass = Callable[[Graph], Graph]
+Build = Callable[[str], Graph]  # a program by its name; its sizes come from `dslc.sizes.named`
 
 LAST_PASSES = ("memory_planning", "lowering")
-TARGETS = {"cpu": "dslc.targets.cpu.CpuTarget", "cuda": "dslc.targets.cuda.CudaTarget"}
 
 
 def graph_passes(target: Target) -> dict[str, Pass]:
@@ -99,19 +97,7 @@ def dump_ir(graph: Graph, after: str | None = None) -> str:
     return format_graph(optimize(graph, after)) + "".join(f"# {line}\n" for line in comments)
 
 
-def _named(dotted: str) -> Any:
-    module, _, name = dotted.rpartition(".")
-    return getattr(importlib.import_module(module), name)
-
-
-def _target(backend: str, tf32: bool) -> Target:
-    if backend not in TARGETS:
-        raise DslcError(f"the {backend} backend generates no kernels; use {' or '.join(TARGETS)}")
-    target: Target = _named(TARGETS[backend])(tf32)
-    return target
-
-
-def _compiler(build: Callable[[str], Graph], target: Target) -> Callable[[Call], Variant[Program]]:
+def compiler(build: Build, target: Target) -> Callable[[Call], Variant[Program]]:
     """Compiles a program for the sizes of a call, unless one that it has made covers them."""
 
     @cache
@@ -123,12 +109,9 @@ def _compiler(build: Callable[[str], Graph], target: Target) -> Callable[[Call],
     return lambda call: variants(call.name).covering(dict(call.sizes))
 
 
-def generate(
-    build: Callable[[str], Graph], calls: Iterable[Call | str], backend: str, tf32: bool = False
-) -> dict[str, bytes]:
+def generate(build: Build, calls: Iterable[Call | str], target: Target = CPU) -> dict[str, bytes]:
     """The files of an emitted project that can make these calls, and all that are like them."""
-    target = _target(backend, tf32)
-    compiled = _compiler(build, target)
+    compiled = compiler(build, target)
     programs: dict[str, dict[Variant[Program], None]] = defaultdict(dict)
     for call in map(as_call, calls):
         programs[call.name][compiled(call)] = None
@@ -139,24 +122,16 @@ def generate(
     return files
 
 
-def make_engine(
-    build: Callable[[str], Graph], backend: str, threads: int | None = None, tf32: bool = False
-) -> Engine:
-    """An engine that builds and compiles each program when it is first needed.
-
-    `build` takes a program's name, and gets the sizes of the call from `dslc.sizes.named`.
-    """
-    if backend == "reference":
-        return ReferenceEngine(build)
-    target = _target(backend, tf32)
-    compiled = _compiler(build, target)
+def make_engine(build: Build, target: Target, threads: int | None = None) -> Engine:
+    """An engine that builds and compiles each program when it is first needed."""
+    compiled = compiler(build, target)
 
     @cache
     def imported(name: str, variant: Variant[Program]) -> Callable[[Call], Runnable]:
         sources = print_sources({name: [variant]}, target)
         return loader(import_sources(sources).PROGRAMS, sources.constants)
 
-    engine: Engine = _named(target.engine)(
+    engine: Engine = pkgutil.resolve_name(target.engine)(
         lambda call: imported(call.name, compiled(call))(call), threads
     )
     return engine

@@ -41,7 +41,7 @@ def source_seconds(unit, copies):
     )
     began = time.process_time()
     job = Job(open_source(spec))
-    pipeline.generate(job.build, [job.step_program()], "cpu")
+    pipeline.generate(job.build, [job.step_program()])
     return time.process_time() - began
 
 

@@ -14,8 +14,8 @@ from collections import Counter
 import numpy as np
 
 import dslc
+from dslc.backends import get_backend
 from dslc.driver.generation import Generator
-from dslc.driver.inference import Backend
 from dslc.driver.opening import open_source
 from dslc.onnx.export.checking import runtime_session
 from dslc_runtime import data, predictor
@@ -64,7 +64,7 @@ def against_onnx_runtime(label, path, inputs, options):
         source = open_source(path)
         given = data.read_inputs(source.preprocessing, inputs, source.inputs)
         bound = source.bind(given)
-        engine = bound.engine(Backend("cpu", options.threads))
+        engine = bound.engine(get_backend("cpu", options.threads))
         print_hot_spots(predictor.profile_prediction(engine, bound.plan, given))
 
 
@@ -91,7 +91,7 @@ def smollm2(options):
     prompt = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(published.PROMPT).ids
     module = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     source = open_source(published.SMOLLM2_SPEC, weights=folder / "model.safetensors")
-    generator = Generator(source, Backend("cpu", options.threads), capacity=64)
+    generator = Generator(source, get_backend("cpu", options.threads), capacity=64)
 
     def ours():
         return list(generator.generate(prompt, NEW_TOKENS))

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from dslc.driver.inference import Backend
+from dslc.backends import get_backend
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
 from dslc.ir.primitives.contract import Contract, Convolve
@@ -59,7 +59,7 @@ def trainer_steps(problem, threads, device):
         del spec["optimizer"]["steps"]
     spec["training"].pop("early_stopping", None)
     job = Job(open_source(spec, [f"training.steps={ENDLESS}"]))
-    trainer = job.start(Backend(device, threads), Console(silent=True)).trainer
+    trainer = job.start(get_backend(device, threads), Console(silent=True)).trainer
     trainer.engine.prepare(*trainer.programs())
 
     def take(steps):

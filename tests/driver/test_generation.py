@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from dslc.backends import get_backend
 from dslc.driver.generation import Generator
-from dslc.driver.inference import Backend
 from dslc.driver.opening import open_source
 from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.scan import Scan
@@ -53,7 +53,7 @@ def random_tokens(count):
 @pytest.mark.parametrize("backend", ["reference", pytest.param("cpu", marks=pytest.mark.slow)])
 def test_each_step_gives_the_logits_of_the_whole_sequence(mixer, backend):
     spec = language_model(MIXERS[mixer])
-    generator = Generator(open_source(spec), Backend(backend, 1), capacity=80)
+    generator = Generator(open_source(spec), get_backend(backend, 1), capacity=80)
     for prompt_length in (70, 2):  # in two pieces, and then over what that left in the cache
         tokens = random_tokens(prompt_length + 4)
         found = [generator.start(tokens[:prompt_length])]
@@ -65,14 +65,14 @@ def test_each_step_gives_the_logits_of_the_whole_sequence(mixer, backend):
 def test_an_onnx_model_that_merges_time_with_heads_is_decoded_too(tmp_path):
     spec, path = language_model(MIXERS["rotary"], length=6), tmp_path / "m.onnx"
     command("--export", save(spec, tmp_path), "--out", path).succeeded()
-    generator, tokens = Generator(open_source(path), Backend("reference"), 6), random_tokens(6)
+    generator, tokens = Generator(open_source(path), get_backend("reference"), 6), random_tokens(6)
     found = [generator.start(tokens[:1]), *(generator.read([token]) for token in tokens[1:])]
     np.testing.assert_allclose(found, load(spec).predict(np.array([tokens]))[0], atol=2e-5)
 
 
 def test_a_new_token_compiles_nothing_and_multiplies_one_row():
     spec = language_model(MIXERS["rotary"])
-    generator = Generator(open_source(spec), Backend("cpu", 1), capacity=64)
+    generator = Generator(open_source(spec), get_backend("cpu", 1), capacity=64)
     tokens = generator.generate([1], 20)
     next(tokens)
     compiled = code_cache().compiled
@@ -83,7 +83,9 @@ def test_a_new_token_compiles_nothing_and_multiplies_one_row():
 
 
 def test_attention_after_a_convolution_still_has_a_cache():
-    generator = Generator(open_source(language_model(MIXERS["mamba"])), Backend("reference"), 64)
+    generator = Generator(
+        open_source(language_model(MIXERS["mamba"])), get_backend("reference"), 64
+    )
     scans = [x.op for x in generator.program("decode_1").nodes if isinstance(x.op, Scan)]
     assert [scan.length for scan in scans] == [1]
 
@@ -107,7 +109,7 @@ def test_weights_that_are_exactly_bfloat16_give_the_same_logits(tmp_path):
     weights = {name: x.astype(ml_dtypes.bfloat16) for name, x in load(spec).weights.items()}
     save_file(weights, tmp_path / "w.safetensors")
     source = open_source(spec, weights=tmp_path / "w.safetensors")
-    generator, tokens = Generator(source, Backend("reference"), capacity=5), random_tokens(5)
+    generator, tokens = Generator(source, get_backend("reference"), capacity=5), random_tokens(5)
     assert generator.program("decode_1").inputs["out.weight"].dtype == ml_dtypes.bfloat16
     expected = load(spec, weights=tmp_path / "w.safetensors").predict(np.array([tokens]))
     np.testing.assert_allclose(generator.start(tokens), expected[0, -1], atol=1e-5)

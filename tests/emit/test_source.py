@@ -10,7 +10,7 @@ from tests.training.support import TESTDATA, generated, mlp
 
 def step_of(spec):
     job = Job(open_source(spec))
-    return pipeline.generate(job.build, [job.step_program()], "cpu")["model.py"].decode()
+    return pipeline.generate(job.build, [job.step_program()])["model.py"].decode()
 
 
 def test_the_layers_come_forward_and_then_backward():

@@ -12,11 +12,11 @@ from unittest import mock
 import numpy as np
 
 from dslc import pipeline
-from dslc.driver.inference import Backend
+from dslc.backends import Backend, get_backend
+from dslc.backends.reference import ReferenceEngine
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
 from dslc.ir.primitives.indexing import only_gathered
-from dslc.reference import ReferenceEngine
 from dslc_runtime.console import Console
 from dslc_runtime.training.trainer import DivergedError
 
@@ -40,7 +40,7 @@ class OptimizedEngine(ReferenceEngine):
         self._build = build
 
     def _optimized(self, program):
-        pipeline.generate(self._build, [program], "cpu")
+        pipeline.generate(self._build, [program])
         return pipeline.optimize(self._build(program))
 
     def prepare(self, *programs):
@@ -51,11 +51,13 @@ class OptimizedEngine(ReferenceEngine):
 
 
 class PassesOnly(Backend):
+    name = "passes"
+
     def engine(self, build, tf32):
         return OptimizedEngine(build)
 
 
-KERNELS = {"one thread": Backend("cpu", 1), "two threads": Backend("cpu", 2)}
+KERNELS = {"one thread": get_backend("cpu", 1), "two threads": get_backend("cpu", 2)}
 PASSES = {"the passes": PassesOnly()}
 
 
@@ -106,7 +108,7 @@ def allowances(start, expected, others, dtype):
 def interpreted(job, weights, evaluates):
     try:
         with np.errstate(all="ignore"):
-            return trained(job, Backend("reference"), weights, evaluates)
+            return trained(job, get_backend("reference"), weights, evaluates)
     except DivergedError as error:
         raise Inconclusive("it diverges") from error
 

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from dslc import pipeline
-from dslc.driver.inference import Backend
+from dslc.backends import get_backend
 from dslc.ir import Graph
 from dslc.layers.registry import built_in_kinds
 from tests.fuzz.comparing import PASSES, differences
@@ -47,4 +47,6 @@ def test_a_planted_miscompile_is_found(monkeypatch):
         return compile_graph(Graph({**graph.outputs, victim: after + 0.01 * (after - before)}))
 
     monkeypatch.setattr(pipeline, "compile_graph", miscompile)
-    assert any(line.startswith(victim) for line in differences(chosen, {"cpu": Backend("cpu", 1)}))
+    assert any(
+        line.startswith(victim) for line in differences(chosen, {"cpu": get_backend("cpu", 1)})
+    )

@@ -2,9 +2,9 @@
 
 import pytest
 
+from dslc.backends import get_backend
 from dslc.ir.interpreter import evaluate
 from dslc.layers.registry import built_in_kinds
-from dslc.pipeline import make_engine
 from tests.layers.cases import CASES
 from tests.layers.parity import assert_same, graph_of, module_of, state_of, torch_results
 
@@ -36,7 +36,7 @@ def each(cases, quick=None):
 
 
 def compiled(graph, state):
-    engine = make_engine(lambda _: graph, "cpu", 1)
+    engine = get_backend("cpu", 1).engine(lambda _: graph)
     engine.prepare("case")
     for name in graph.inputs:
         engine.write(name, state[name])

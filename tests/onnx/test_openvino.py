@@ -50,7 +50,7 @@ def test_what_it_cannot_do_is_refused():
 def test_the_package_that_sends_usage_reports_is_never_run(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))  # a stand-in comes before the real one
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('it would report')")
-    ours = "from dslc.onnx.openvino import import_openvino; import_openvino().Core()"
+    ours = "from dslc.backends.openvino import import_openvino; import_openvino().Core()"
     statuses = [
         subprocess.run([sys.executable, "-c", code], capture_output=True).returncode
         for code in (ours, "import openvino")

@@ -2,17 +2,18 @@
 
 import numpy as np
 
+from dslc.backends import get_backend
 from dslc.ir.interpreter import evaluate
-from dslc.pipeline import generate, make_engine
+from dslc.pipeline import generate
 
 
 def generated(graph):
-    return generate(lambda _: graph, ["step"], "cpu")
+    return generate(lambda _: graph, ["step"])
 
 
 def run(graph, values, backend="cpu", threads=1, times=1):
     """Every output after `times` runs, state among them."""
-    engine = make_engine(lambda _: graph, backend, threads)
+    engine = get_backend(backend, threads).engine(lambda _: graph)
     for name, array in values.items():
         engine.write(name, array)
     outputs = engine.run("main", times)

@@ -49,6 +49,6 @@ def dropouts(x):
 def test_other_values_give_the_same_source(spec_with):
     def sources(x):
         job = Job(open_source(spec_with(x)))
-        return pipeline.generate(job.build, job.calls(), "cpu")
+        return pipeline.generate(job.build, job.calls())
 
     assert sources(0.5) == sources(0.3)

@@ -23,8 +23,7 @@ def check(arguments: Arguments, console: Console) -> None:
             job.graph(call)
         job.require_backend(backend)
     model.read_weights()
-    if backend.name != "cpu":
-        backend.engine(model.build)
+    backend.engine(model.build)  # which says if it cannot run here
 
     fields, lines = {"name": model.network.name, "ok": True}, [f"OK {model.network.name}"]
     if arguments.summary:
@@ -40,7 +39,7 @@ def emit(arguments: Arguments, console: Console) -> None:
     from dslc.driver.emitting import emit_project
 
     assert arguments.out
-    emit_project(source_of(arguments), arguments.out, arguments.backend or "cpu", arguments.ranks)
+    emit_project(source_of(arguments), arguments.out, backend_of(arguments), arguments.ranks)
     console.result({"out": str(arguments.out)}, [f"emitted to {arguments.out}"])
 
 

@@ -4,9 +4,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+
+from dslc.backends import DEFAULT, backend_class
+from dslc_runtime.errors import DslcError
 
 _MODEL = {"set", "weights", "dim"}
 _GENERATING = {"generate", "tokenizer", "prompt", "temperature"}
@@ -65,7 +68,7 @@ class Arguments:
     set: Annotated[list[str] | None, _value("a.b=VALUE", "Override a setting.")] = None
     dim: Annotated[list[str] | None, _value("NAME=N", "Bind a named size.")] = None
     backend: Annotated[
-        Literal["cpu", "cuda", "reference", "openvino"] | None,
+        str | None,
         _value("NAME", "cpu (the default), cuda, openvino, or reference: the NumPy interpreter."),
     ] = None
     device: Annotated[str | None, _value("NAME", "OpenVINO's CPU, GPU or NPU.")] = None
@@ -149,12 +152,20 @@ def _faults(arguments: Arguments) -> Iterator[str]:
         for option in (action, "weights", "tokenizer"):
             if (read := getattr(arguments, option)) and read.resolve() == out.resolve():
                 yield f"--out would replace the file that {_flag(option)} reads; choose another"
-    if arguments.device and arguments.backend != "openvino":
-        yield "--device needs --backend openvino"
+    if given & {"backend", "device"}:
+        yield from _backend_faults(arguments.backend or DEFAULT, arguments.device)
     for text in arguments.dim or ():
         name, _, size = text.rpartition("=")
         if not (name and size.isascii() and size.isdigit() and len(size) < 11):
             yield f"--dim takes NAME=N, such as batch=8, and not {text!r}"
+
+
+def _backend_faults(name: str, device: str | None) -> Iterator[str]:
+    try:
+        if not backend_class(name).takes_device and device:
+            yield "--device needs --backend openvino, or another that has devices"
+    except DslcError as error:
+        yield f"--backend: {error}"
 
 
 def _flag(name: str) -> str:

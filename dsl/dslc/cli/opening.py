@@ -2,8 +2,9 @@
 
 import logging
 
+from dslc.backends import DEFAULT, Backend, get_backend
 from dslc.cli.arguments import Arguments
-from dslc.driver.inference import Backend, Inference
+from dslc.driver.inference import Inference
 from dslc.driver.job import Job
 from dslc.driver.open_sizes import bind_example
 from dslc.driver.opening import open_source
@@ -19,7 +20,7 @@ def source_of(arguments: Arguments, resuming: bool = False) -> Source:
 
 
 def backend_of(arguments: Arguments) -> Backend:
-    return Backend(arguments.backend or "cpu", arguments.threads, arguments.device)
+    return get_backend(arguments.backend or DEFAULT, arguments.threads, arguments.device)
 
 
 def warn_if_untrained(source: Source, model: Inference) -> None:

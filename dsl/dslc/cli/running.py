@@ -44,8 +44,8 @@ def _train(job: Job, arguments: Arguments, console: Console) -> None:
     if world().size > 1 and (arguments.trace or arguments.profile):
         raise DslcError("--trace and --profile look into one process; run without a launcher")
     backend = backend_of(arguments)
-    if arguments.profile and backend.name == "reference":
-        raise DslcError("the reference backend has no kernels to profile; use --backend cpu")
+    if arguments.profile:
+        backend.require_profiling()
     training = job.start(backend, console)
     try:
         result = commands.train(training, arguments.out, arguments.resume, console)

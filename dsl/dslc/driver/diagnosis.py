@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 
+from dslc.backends.reference import ReferenceEngine
 from dslc.ir import Graph, Node, ops
 from dslc.ir.primitives.call import Call
 from dslc.ir.primitives.elementwise import Elementwise
 from dslc.ir.primitives.indexing import only_gathered
 from dslc.ir.primitives.leaves import Constant, Fill
 from dslc.ir.primitives.view import View
-from dslc.reference import ReferenceEngine
 from dslc.training.programs import Backward
 from dslc_runtime.cluster import Cluster
 from dslc_runtime.training.divergence import Fault

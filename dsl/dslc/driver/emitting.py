@@ -2,33 +2,36 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dslc import pipeline
+from dslc.backends import Backend
+from dslc.backends.reference import ReferenceEngine
 from dslc.driver.inference import Inference
 from dslc.driver.job import Job
 from dslc.driver.memory import require_room_for
 from dslc.driver.open_sizes import bind_example
 from dslc.driver.sources import Source, SpecSource
-from dslc.emit.project import project_files
+from dslc.emit.contents import Contents
 from dslc.ir import Graph, Node
 from dslc.training.feeds import ANY_ROWS, Feed
-from dslc_runtime import names, run_folder, scripts
+from dslc_runtime import names, scripts
 from dslc_runtime.engine import Array, Call
 from dslc_runtime.errors import DslcError
 from dslc_runtime.plan import Tensor, TrainingPlan
 from dslc_runtime.scripts import selftest
-from dslc_runtime.storage.files import json_text, tensor_bytes, write_generated
+from dslc_runtime.storage.files import write_generated
 
 USUAL_RANKS = (2, 3, 4)
 
 
-def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int] | None) -> None:
-    if backend not in ("cpu", "cuda"):
-        raise DslcError(f"--backend {backend} has no kernels to emit; use cpu or cuda")
+def emit_project(
+    source: Source, folder: Path, backend: Backend, ranks: Sequence[int] | None
+) -> None:
+    backend.require_emitting()
     job = _training(source)
     model = job.inference if job and job.source is source else _bound(source, backend)
     if ranks and not job:
@@ -60,31 +63,35 @@ def emit_project(source: Source, folder: Path, backend: str, ranks: Sequence[int
     if job:
         tested[job.step_program()] = job.graph(job.step_program(), fixed=True)
     require_room_for([*tested.values()][-1], "the project's self-test")
-    files = project_files(project, backend) | pipeline.generate(build, calls, backend, model.tf32)
-    files[scripts.PREPROCESSING] = json_text(model.preprocessing.to_json()).encode()
     weights = model.read_weights()
-    if job:
-        files[scripts.INITIAL_WEIGHTS] = tensor_bytes(job.inference.read_weights())
-    if not (job and job.source.is_untrained and job.source is source):
-        files[run_folder.WEIGHTS] = tensor_bytes(weights)
-    settings = _settings(job.plan) if job else {}
-    files[selftest.RECORD] = _record(tested, weights, settings)
-    write_generated(folder, files, ".generated.json")
+    is_untrained = job and job.source.is_untrained and job.source is source
+    contents = Contents(
+        project=project,
+        build=build,
+        calls=calls,
+        tf32=model.tf32,
+        preprocessing=model.preprocessing,
+        weights=None if is_untrained else weights,
+        initial_weights=job.inference.read_weights() if job else None,
+        dataset=job.dataset if job else None,
+        selftest=partial(_record, tested, weights, _settings(job.plan) if job else {}),
+    )
+    write_generated(folder, backend.project_files(contents), ".generated.json")
 
 
-def _bound(source: Source, backend: str) -> Inference:
+def _bound(source: Source, backend: Backend) -> Inference:
     """Open sizes stay open, unless a program would be for one value that nobody has chosen."""
     model = bind_example(source)
     if (
         model.takes_rows
         and model.plan.batch is None
-        and not (backend == "cpu" and model.is_general)
+        and not (backend.takes_sizes and model.is_general)
     ):
         raise DslcError(
             "this model combines the rows of a batch, so a project needs their number; "
             "give it with --set model.batch=N, or for ONNX with --dim NAME=N"
         )
-    return model if backend == "cpu" and model.is_general else source.bind()
+    return model if backend.takes_sizes and model.is_general else source.bind()
 
 
 def _training(source: Source) -> Job | None:
@@ -124,10 +131,10 @@ def _settings(plan: TrainingPlan) -> dict[str, ArrayLike]:
 
 def _record(
     programs: Mapping[Call, Graph], weights: Mapping[str, Array], settings: Mapping[str, ArrayLike]
-) -> bytes:
+) -> dict[str, Array]:
     """Run the programs in the interpreter, on made-up rows, so that no real one is given away."""
     graphs = {call.name: graph for call, graph in programs.items()}
-    engine = pipeline.make_engine(graphs.__getitem__, "reference")
+    engine = ReferenceEngine(graphs.__getitem__)
     record: dict[str, Array] = {}
     random = np.random.default_rng(0)
     for program, graph in programs.items():
@@ -143,7 +150,7 @@ def _record(
         sizes = {name: np.array(value) for name, value in program.sizes}
         for role, arrays in (("size", sizes), ("input", state), ("output", outputs)):
             record |= {selftest.key(program, role, name): x for name, x in arrays.items()}
-    return tensor_bytes(record)
+    return record
 
 
 def _made_up(name: str, node: Node, rows: int, random: np.random.Generator) -> Array:

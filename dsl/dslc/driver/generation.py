@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from dslc.driver.inference import Backend, Inference, holding
+from dslc.backends import Backend, get_backend
+from dslc.driver.inference import Inference, holding
 from dslc.driver.open_sizes import bind_sizes, open_sizes
 from dslc.driver.sources import Source
 from dslc.ir import Graph, Node, ops
@@ -121,7 +122,7 @@ class Generator:
         expected = ops.evaluate(graph, {**weights, TOKENS: tokens})[LOGITS][0]
         allowed = PROBE_TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=0)
         engine = holding(
-            Backend("reference").engine(lambda _: decoding_step(graph, TOKENS, 1)), weights
+            get_backend("reference").engine(lambda _: decoding_step(graph, TOKENS, 1)), weights
         )
         for position in range(min(PROBE_STEPS, length)):
             engine.write(new_tokens(1), tokens[:, position : position + 1])

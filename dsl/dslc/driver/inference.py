@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from dslc import pipeline
-from dslc.driver.memory import require_room_for
+from dslc.backends import Backend
+from dslc.driver.memory import checked_build
 from dslc.emit.identifiers import Identifiers
 from dslc.ir import Graph
 from dslc.nn.network import Network, Port
@@ -14,49 +14,13 @@ from dslc.sizes import Size, Variant, named, specialize
 from dslc.training.feeds import Feed, shapes_of
 from dslc.training.inference import find_rows, layers_graph, predict_graph
 from dslc_runtime import names
-from dslc_runtime.cluster import world
 from dslc_runtime.data import Preprocessing, Split
 from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array, Call, Engine
-from dslc_runtime.errors import DslcError, did_you_mean
 from dslc_runtime.plan import IndexLimit, ModelPlan, Tensor
 
-BACKENDS = (*pipeline.TARGETS, "reference", "openvino")
 TYPICAL_LENGTH, SHORT_LENGTH = 256, 64  # what kernels are tuned for, where a size is open
 ROWS_AT_ONCE = 256  # for a model that trains on all rows at once, but need not predict so
-
-
-@dataclass(frozen=True)
-class Backend:
-    name: str = "cpu"
-    threads: int | None = None
-    device: str | None = None  # OpenVINO's
-
-    def __post_init__(self) -> None:
-        if self.name not in BACKENDS:
-            raise DslcError(f"there is no backend {self.name!r}{did_you_mean(self.name, BACKENDS)}")
-        if self.threads is not None and self.threads < 1:
-            raise DslcError(f"threads must be at least 1, not {self.threads}")
-
-    def require_training(self) -> None:
-        if self.name == "openvino":
-            raise DslcError("the openvino backend only predicts; train with --backend cpu or cuda")
-
-    def require_room(
-        self, build: Callable[[str], Graph], program: str, what: str, beside: int = 0
-    ) -> Graph:
-        graph = build(program)
-        if self.name != "cuda":  # whose engine asks the device
-            require_room_for(graph, what, beside)
-        return graph
-
-    def engine(self, build: Callable[[str], Graph], tf32: bool = False) -> Engine:
-        threads = self.threads or world().threads()
-        if self.name == "openvino":
-            from dslc.onnx.openvino import OpenVinoEngine
-
-            return OpenVinoEngine(build, self.device, threads)
-        return pipeline.make_engine(build, self.name, threads, tf32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,7 +164,7 @@ class Inference:
 
     def engine(self, backend: Backend) -> Engine:
         """An engine that holds the weights."""
-        build = partial(backend.require_room, self.build, what="a batch of predictions")
+        build = checked_build(self.build, backend, "a batch of predictions")
         return holding(backend.engine(build, self.tf32), self.read_weights())
 
 

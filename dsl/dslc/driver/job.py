@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import product
 
-from dslc.driver.inference import Backend
+from dslc.backends import Backend
+from dslc.driver.memory import checked_build
 from dslc.driver.sources import SpecSource
 from dslc.driver.targets import fit_targets
 from dslc.ir import Graph
@@ -94,10 +95,8 @@ class Job:
         with self.spec.locating(), within("model", "batch"):
             for index, phase in enumerate(self.plan.phases):
                 step, beside = self.step_program(index), self._bytes_on_host(phase)
-                check = partial(
-                    backend.require_room, self.build, step.name, "a training step", beside
-                )
-                specialize(check, dict(step.sizes))
+                build = checked_build(self.build, backend, "a training step", beside)
+                specialize(partial(build, step.name), dict(step.sizes))
 
     def _bytes_on_host(self, phase: plan.Phase) -> int:
         """What the trainer keeps beside the state. Saving takes no more."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dslc import pipeline
+from dslc.backends import Backend
 from dslc.ir import Graph, Node
 from dslc_runtime.errors import DslcError
 
@@ -38,6 +39,18 @@ def require_room_for(graph: Graph, what: str, beside: int = 0) -> None:
     if (at_most := _bytes_of(graph.nodes) + beside) > machine_bytes():
         int(at_most)  # the plan needs numbers, so a program this large is built for its sizes
         require_room(planned_bytes(graph) + beside, what)
+
+
+def checked_build(
+    build: pipeline.Build, backend: Backend, what: str, beside: int = 0
+) -> pipeline.Build:
+    """As `build`, but it refuses a program that cannot fit."""
+
+    def checked(program: str) -> Graph:
+        require_room_for(graph := build(program), what, beside)
+        return graph
+
+    return checked if backend.uses_host_memory else build
 
 
 def planned_bytes(graph: Graph) -> int:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dslc.driver.inference import Backend, Inference
+from dslc.backends import Backend
+from dslc.driver.inference import Inference
 from dslc.driver.job import Job
 from dslc.nn.network import Mode, placeholders
 from dslc_runtime.console import Console

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from dslc import pipeline, sizes
+from dslc import sizes
 from dslc.autodiff import gradients
+from dslc.backends import get_backend
 from dslc.ir import Graph, ops
 from dslc.ir.interpreter import evaluate
 from dslc_runtime.engine import Call
@@ -26,7 +27,7 @@ def compare(graph_at, values_at, cases, typical, tolerance):
         builds.append(name)
         return graph_at(*(sizes.named(k, n) for k, n in zip("ab", typical, strict=True)))
 
-    engine = pipeline.make_engine(build, "cpu", threads=2)
+    engine = get_backend("cpu", threads=2).engine(build)
     for a, b in cases:
         values = values_at(a, b)
         for name, value in values.items():

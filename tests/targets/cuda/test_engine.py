@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from dslc.backends import get_backend
 from dslc.ir import Graph, ops
-from dslc.pipeline import make_engine
 from dslc_runtime.cuda import engine as cuda_engine
 from dslc_runtime.cuda import gpu
 from dslc_runtime.errors import DslcError
@@ -28,7 +28,7 @@ def driver(monkeypatch):
 
 
 def counting(rows=8):
-    engine = make_engine(lambda _: COUNTING, "cuda")
+    engine = get_backend("cuda").engine(lambda _: COUNTING)
     table = np.arange(rows * 3, dtype=np.float32).reshape(rows, 3)
     engine.bind("table", table)
     return engine, table
@@ -105,7 +105,7 @@ def test_state_of_another_type_is_refused(driver):
 def test_too_little_memory_is_found_before_any_kernel_is_loaded(driver):
     x = ops.input("x", [1000, 8], "float32")
     square = ops.einsum("ik,jk->ij", x, x)
-    engine = make_engine(lambda _: Graph({"y": ops.sum(square @ square)}), "cuda")
+    engine = get_backend("cuda").engine(lambda _: Graph({"y": ops.sum(square @ square)}))
     with pytest.raises(DslcError, match=r"too little device memory.* needs [48]\.\d MB.* 1\.0 MB"):
         engine.run("main")
     assert not driver.calls["cuModuleLoadData"]

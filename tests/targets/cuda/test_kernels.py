@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from dslc.autodiff import gradients
+from dslc.backends import get_backend
 from dslc.ir import Graph, ops
 from dslc.ir.interpreter import evaluate
-from dslc.pipeline import make_engine
 from tests.ir.random_graphs import RandomGraph
 from tests.layers.cases import BY_NAME
 from tests.layers.parity import assert_same, graph_of, state_of
@@ -71,7 +71,7 @@ def test_large_tiles(device, name, tf32):
     batch, rows, depth, columns = SHAPES[name]
     x = Inputs()
     graph = Graph({"y": x(batch, rows, depth, name="a") @ x(batch, depth, columns, name="b")})
-    engine = make_engine(lambda _: graph, "cuda", tf32=tf32)
+    engine = get_backend("cuda").engine(lambda _: graph, tf32=tf32)
     for each, values in x.values.items():
         engine.write(each, values)
     a, b = (values.astype(float) for values in x.values.values())

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import dslc
-from dslc.driver.inference import Backend
+from dslc.backends import get_backend
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
 from dslc_runtime.console import Console
@@ -123,7 +123,7 @@ def test_a_step_at_full_size(device, name):
     """Adam's first update is little more than a gradient's sign, so its moments are compared."""
     job, results = Job(open_source(TESTDATA / f"bench/{name}.json")), []
     for backend in "cuda", "reference":
-        trainer = job.start(Backend(backend), Console(silent=True)).trainer
+        trainer = job.start(get_backend(backend), Console(silent=True)).trainer
         trainer.run(1)
         moments = {moment: trainer.engine.read(moment) for moment in job.plan.phases[0].moments}
         results.append(moments or trainer.weights())

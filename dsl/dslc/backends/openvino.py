@@ -8,15 +8,24 @@ from typing import Any
 
 import numpy as np
 
+from dslc.backends.base import Backend
 from dslc.ir import Graph, Node, ops
 from dslc.ir.primitives.elementwise import Cast
 from dslc.ir.primitives.indexing import Gather, only_gathered
 from dslc.ir.rewrite import map_scan_bodies, rebuild
-from dslc.onnx.export import Export, export_graph
 from dslc.sizes import specialize
 from dslc_runtime.engine import Array, Call, KernelTime, as_call
 from dslc_runtime.errors import DslcError
 from dslc_runtime.execution.state import HostState
+
+
+class OpenVinoBackend(Backend):
+    name = "openvino"
+    trains = False
+    takes_device = True
+
+    def engine(self, build: Callable[[str], Graph], tf32: bool = False) -> "OpenVinoEngine":
+        return OpenVinoEngine(build, self.device, self.thread_count)
 
 
 def import_openvino() -> Any:
@@ -37,9 +46,9 @@ class _Program:
 
 
 class OpenVinoEngine(HostState):
-    takes_sizes = False
-
     """Weights are compiled in as constants, so a program may change any state but them."""
+
+    takes_sizes = False
 
     def __init__(
         self, build: Callable[[str], Graph], device: str | None, threads: int | None
@@ -93,6 +102,8 @@ class OpenVinoEngine(HostState):
         raise DslcError("the openvino backend has no kernels of ours to profile; use --backend cpu")
 
     def _compile(self, program: str, graph: Graph) -> _Program:
+        from dslc.onnx.export import Export, export_graph  # of an extra, as OpenVINO is
+
         if any(_is_weight(name) for name in graph.outputs.keys() & graph.inputs.keys()):
             raise DslcError("the openvino backend only predicts; train with --backend cpu or cuda")
         for name, node in graph.inputs.items():

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from dslc.backends.base import Backend
 from dslc.ir import Graph
 from dslc.ir.interpreter import evaluate
 from dslc.ir.primitives.indexing import only_gathered
@@ -12,6 +13,13 @@ from dslc.sizes import specialize
 from dslc_runtime.engine import KEPT_RECORDINGS, Array, Call, KernelTime, as_call
 from dslc_runtime.errors import DslcError
 from dslc_runtime.execution.state import HostState
+
+
+class ReferenceBackend(Backend):
+    name = "reference"
+
+    def engine(self, build: Callable[[str], Graph], tf32: bool = False) -> "ReferenceEngine":
+        return ReferenceEngine(build)
 
 
 class ReferenceEngine(HostState):

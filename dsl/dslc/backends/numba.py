@@ -1,0 +1,43 @@
+"""The backends that print kernels as Python, for Numba to compile."""
+
+from abc import abstractmethod
+
+from dslc import pipeline
+from dslc.backends.base import Backend
+from dslc.emit.contents import Contents
+from dslc.targets.target import Target
+from dslc_runtime.engine import Engine
+
+
+class NumbaBackend(Backend):
+    emits = profiles = True
+
+    @abstractmethod
+    def target(self, tf32: bool = False) -> Target: ...
+
+    def engine(self, build: pipeline.Build, tf32: bool = False) -> Engine:
+        return pipeline.make_engine(build, self.target(tf32), self.thread_count)
+
+    def project_files(self, contents: Contents) -> dict[str, bytes]:
+        from dslc.emit.project import project_files
+
+        code = pipeline.generate(contents.build, contents.calls, self.target(contents.tf32))
+        return project_files(contents.project, self.name) | code | contents.data_files()
+
+
+class CpuBackend(NumbaBackend):
+    name = "cpu"
+    takes_sizes = True
+
+    def target(self, tf32: bool = False) -> Target:
+        return pipeline.CPU
+
+
+class CudaBackend(NumbaBackend):
+    name = "cuda"
+    uses_host_memory = False
+
+    def target(self, tf32: bool = False) -> Target:
+        from dslc.targets.cuda import CudaTarget
+
+        return CudaTarget(tf32)
