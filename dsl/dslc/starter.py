@@ -13,6 +13,7 @@ import numpy as np
 
 from dslc_runtime.data import Input, Need, Request, Settings, load
 from dslc_runtime.data.request import DEFAULT_MISSING
+from dslc_runtime.data.spelling import GAP_WORD
 from dslc_runtime.data.tables.dates import read_dates
 from dslc_runtime.data.tables.guessing import (
     FEW_VALUES,
@@ -23,7 +24,6 @@ from dslc_runtime.data.tables.guessing import (
 )
 from dslc_runtime.data.tables.layout import MissingHeaderError
 from dslc_runtime.data.tables.numbers import AmbiguousError, only_numbers, read_numbers, unit_of
-from dslc_runtime.data.tables.spelling import GAP_WORD
 from dslc_runtime.data.tables.table import Cells, Table, open_table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed

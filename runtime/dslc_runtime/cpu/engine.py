@@ -12,7 +12,7 @@ import numpy as np
 from dslc_runtime.cluster import Cluster
 from dslc_runtime.cpu.cache import code_cache
 from dslc_runtime.cpu.kernel import Launch
-from dslc_runtime.cpu.launcher import Table
+from dslc_runtime.cpu.launcher import Table, run_now
 from dslc_runtime.cpu.replay import replay
 from dslc_runtime.cpu.settings import is_checked
 from dslc_runtime.engine import (
@@ -93,7 +93,7 @@ class CpuEngine(HostState):
     def run_unrecorded(self, name: str, **sizes: int) -> dict[str, Array]:
         """Runs a program a kernel at a time, from Python."""
         program = self._program(Call(name, tuple(sizes.items())))
-        program.launch(memory := self._memory(program))
+        program.record(memory := self._memory(program), run_now)
         return memory.outputs
 
     def _reserve(self, arena_bytes: int) -> None:

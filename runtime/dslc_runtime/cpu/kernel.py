@@ -74,12 +74,11 @@ class Kernel:
         return hashlib.blake2b(repr(described).encode(), digest_size=16).hexdigest()
 
     def __call__(self, *arguments: Any, layers: tuple[str, ...] = ()) -> None:
-        """Runs now, on one thread, unless a program is being recorded."""
         buffers, sizes = arguments[: len(self.dtypes)], arguments[len(self.dtypes) :]
         if [x.dtype for x in buffers] != self._numpy_dtypes or len(sizes) != self.size_count:
             expected = ", ".join(self.dtypes)
             raise TypeError(f"{self.name} takes buffers of {expected}, and {self.size_count} sizes")
-        (recorder.get() or _run_now)(Launch(self, buffers, layers, sizes))
+        recorder.get()(Launch(self, buffers, layers, sizes))
 
 
 @dataclass(frozen=True)
@@ -92,12 +91,6 @@ class Launch:
     @property
     def work(self) -> Work:
         return self.kernel.work(*self.sizes)
-
-
-def _run_now(launch: Launch) -> None:
-    from dslc_runtime.cpu.launcher import run_now  # the launcher is made of kernels too
-
-    run_now(launch)
 
 
 def kernel(

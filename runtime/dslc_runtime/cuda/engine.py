@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dslc_runtime.cuda.device import Buffer, Device
+from dslc_runtime.cuda.buffer import Buffer
+from dslc_runtime.cuda.device import Device
 from dslc_runtime.cuda.kernel import Launch
 from dslc_runtime.cuda.state import DeviceState
 from dslc_runtime.engine import Array, Call, KernelTime, as_call, dtype_named, kernel_times
@@ -104,8 +105,12 @@ class CudaEngine(DeviceState):
     def run_unrecorded(self, name: str, **sizes: int) -> dict[str, Array]:
         """Runs a program a kernel at a time, from Python."""
         program = self._program(Call(name, tuple(sizes.items())))
-        program.launch(memory := self._memory(program))
+        program.record(memory := self._memory(program), self._launch_now)
         return {name: buffer.read() for name, buffer in memory.outputs.items()}
+
+    def _launch_now(self, launch: Launch) -> None:
+        self.device.load([launch.kernel])
+        self.device.launch(launch)
 
     def _reserve(self, arena_bytes: int) -> Buffer:
         if self._arena is None or arena_bytes > self._arena.nbytes:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dslc_runtime.cluster import world
+from dslc_runtime.cuda.buffer import Allocation
 from dslc_runtime.cuda.cache import COMPILERS, cubin_of, key_of
-from dslc_runtime.cuda.device import Allocation
 from dslc_runtime.cuda.kernel import Kernel, Launch
 from dslc_runtime.errors import DslcError
 

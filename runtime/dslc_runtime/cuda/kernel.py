@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dslc_runtime.cuda.device import Buffer
+from dslc_runtime.cuda.buffer import Buffer
 from dslc_runtime.execution.program import recorder
 
 
@@ -35,10 +35,9 @@ class Kernel:
         return [np.dtype(self.function.__annotations__[name]) for name in buffers]
 
     def __call__(self, *buffers: Buffer, layers: tuple[str, ...] = ()) -> None:
-        """Launches now, unless a program is being recorded."""
         if [stored_as(buffer.dtype) for buffer in buffers] != self.dtypes:
             raise TypeError(f"{self.name} takes buffers of {', '.join(map(str, self.dtypes))}")
-        (recorder.get() or _launch_now)(Launch(self, buffers, layers))
+        recorder.get()(Launch(self, buffers, layers))
 
 
 @dataclass(frozen=True)
@@ -62,9 +61,3 @@ def stored_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """How kernels see a buffer of this dtype."""
     bits = {"bool": "uint8", "float16": "uint16", "bfloat16": "uint16"}
     return np.dtype(bits.get(dtype.name, dtype.name))
-
-
-def _launch_now(launch: Launch) -> None:
-    device = launch.buffers[0].allocation.device
-    device.load([launch.kernel])
-    device.launch(launch)

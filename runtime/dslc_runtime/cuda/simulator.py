@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda
 from numba.cuda import simulator
 
-from dslc_runtime.cuda.device import Allocation, Buffer
+from dslc_runtime.cuda.buffer import Allocation, Buffer
 from dslc_runtime.cuda.kernel import Kernel, Launch, stored_as
 from dslc_runtime.cuda.language import SimulatedThread, running
 from dslc_runtime.engine import Array

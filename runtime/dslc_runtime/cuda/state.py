@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dslc_runtime.cuda.device import Buffer, Device
+from dslc_runtime.cuda.buffer import Buffer
+from dslc_runtime.cuda.device import Device
 from dslc_runtime.engine import Array
 from dslc_runtime.execution.state import require_declared
 from dslc_runtime.plan import Shape

@@ -7,7 +7,7 @@ from typing import Any
 
 from dslc_runtime.data.preprocessing import Preprocessing
 from dslc_runtime.data.request import Source
-from dslc_runtime.data.tables.spelling import folded
+from dslc_runtime.data.spelling import folded
 from dslc_runtime.errors import DslcError
 
 _USUAL_CELLS = {str, float, int, bool, type(None)}

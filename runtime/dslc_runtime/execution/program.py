@@ -35,8 +35,12 @@ class Memory(Protocol):
         """Call Python between two launches, with buffers as NumPy arrays."""
 
 
-# While a program is being recorded, a kernel hands its launch to this and does not run.
-recorder: ContextVar[Callable[[Any], None] | None] = ContextVar("recorder", default=None)
+def _outside_a_program(launch: Any) -> None:
+    raise TypeError(f"{launch.kernel.name} can only be called by a program that an engine runs")
+
+
+# A kernel hands its launch to this, which records it or runs it.
+recorder: ContextVar[Callable[[Any], None]] = ContextVar("recorder", default=_outside_a_program)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """Primitives that run a body graph and have several results."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dslc.ir import ops
 from dslc.ir.affine import Affine
 from dslc.ir.graph import Graph, Node, Primitive
-from dslc.ir.types import BOOL, IRError, Shape, TensorType, require
+from dslc.ir.types import BOOL, Shape, TensorType, require
 from dslc_runtime.engine import Array
 
 NO_TENSOR = TensorType((0,), BOOL)
@@ -31,12 +30,6 @@ class Call(Primitive):
         for name, node in self.body.inputs.items():
             require(given.get(name) == node.type, f"no operand fits the body's input {name!r}")
         return NO_TENSOR
-
-    def gradient_of_results(
-        self, node: Node, cotangents: Mapping[str, Node], wanted: Sequence[bool]
-    ) -> Sequence[Node | None]:
-        """As `gradient`, from the cotangents of some results, for the `wanted` operands."""
-        raise IRError(f"{type(self).__name__} has no gradient")
 
 
 @dataclass(frozen=True)

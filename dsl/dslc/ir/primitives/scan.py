@@ -1,6 +1,6 @@
 """A loop over the first axis of some tensors, which carries state. It is never unrolled."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,13 +60,6 @@ class Scan(Call):
                 else:
                     values[name] = value
         return stacks | {name: values[name] for name in self.carries}
-
-    def gradient_of_results(
-        self, node: Node, cotangents: Mapping[str, Node], wanted: Sequence[bool]
-    ) -> Sequence[Node | None]:
-        from dslc.ir.scan_gradient import scan_gradient  # it differentiates the body
-
-        return scan_gradient(self, node, cotangents, wanted)
 
 
 def scan(

@@ -11,6 +11,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from numba.extending import typeof_impl
 
 from dslc_runtime.cpu.language import Word
+from dslc_runtime.cpu.native import halves
 from dslc_runtime.cpu.native.kinds import BufferKind, ElementKind, LanesKind, VectorKind
 from dslc_runtime.cpu.native.memory import Buffer, Lanes
 from dslc_runtime.cpu.native.vector import I64, Vector
@@ -49,7 +50,7 @@ class Argument:
         else:
             plain = types.unliteral(self.kind)
             scalar = self.context.cast(self.builder, self.value, self.kind, plain)
-            vector = Vector(self.builder, str(plain), scalar).cast(dtype or str(plain))
+            vector = halves.cast(Vector(self.builder, str(plain), scalar), dtype or str(plain))
         return vector.spread(width or vector.width)
 
     def buffer(self) -> Buffer:

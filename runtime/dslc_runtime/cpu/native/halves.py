@@ -4,25 +4,28 @@ Where a processor has no instructions for float16, LLVM's `half` calls routines 
 runtime that this process lacks. So that type appears nowhere but here.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from llvmlite import ir
 
 from dslc_runtime.cpu.host import host
+from dslc_runtime.cpu.native.vector import HALVES, Vector
 
-if TYPE_CHECKING:
-    from dslc_runtime.cpu.native.vector import Vector
-
-DTYPES = ("float16", "bfloat16")
 _EXTRA_BITS = 13  # of float32's fraction, over float16's
 _EXTRA_BIAS = (127 - 15) << 23
 _INFINITY, _HALF_INFINITY, _HALF_NAN = 0x7F800000, 0x7C00, 0x7E00
 
 
-def widened(x: Vector) -> Vector:
+def cast(x: Vector, dtype: str) -> Vector:
+    """As `Vector.cast`, where either type may be a 16-bit float."""
+    if x.dtype == dtype:
+        return x
+    wide = _widened(x) if x.dtype in HALVES else x
+    return _rounded(wide.cast("float32"), dtype) if dtype in HALVES else wide.cast(dtype)
+
+
+def _widened(x: Vector) -> Vector:
     bits = x.reinterpret("uint16").cast("uint32")
     if x.dtype == "bfloat16":
         return (bits << 16).reinterpret("float32")
@@ -39,7 +42,7 @@ def widened(x: Vector) -> Vector:
     return (unsigned | (bits & 0x8000) << 16).reinterpret("float32")
 
 
-def rounded(x: Vector, dtype: str) -> Vector:
+def _rounded(x: Vector, dtype: str) -> Vector:
     bits, is_nan = x.reinterpret("uint32"), x.differs(x)
     if dtype == "bfloat16":
         short = is_nan.choose(bits.like(0x7FC0), _without_low_bits(bits, 16))

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from dslc_runtime.cpu.host import host
+from dslc_runtime.cpu.native import halves
 from dslc_runtime.cpu.native.memory import (
     Buffer,
     Lanes,
@@ -107,14 +108,17 @@ def multiply(
             left_at, right_at = left.at(k), right.at(k)
             for ahead in range(number):
                 columns = [
-                    right.buffer.load(
-                        advance(builder, right_at, (ahead, right.step), start), piece, in_use
-                    ).cast(dtype)
+                    halves.cast(
+                        right.buffer.load(
+                            advance(builder, right_at, (ahead, right.step), start), piece, in_use
+                        ),
+                        dtype,
+                    )
                     for start, in_use in pieces
                 ]
                 for row, distance in enumerate(distances):
                     at = advance(builder, left_at, (ahead, left.step), distance)
-                    factor = left.buffer.load(at, 1).cast(dtype).spread(piece)
+                    factor = halves.cast(left.buffer.load(at, 1), dtype).spread(piece)
                     for n, column in enumerate(columns, start=row * per_row):
                         totals[n] = factor.fma(column, totals[n])
             return [total.value for total in totals]
@@ -161,7 +165,7 @@ def pack(panel: Buffer, at: Any, source: Operand, depth: Number, lanes: Lanes) -
                 row = source.buffer.load(first, width, count)
             else:
                 row = source.buffer.gather([advance(builder, first, x) for x in distances], width)
-            panel.store(target.at(k), row.cast(panel.dtype))
+            panel.store(target.at(k), halves.cast(row, panel.dtype))
             return []
 
         _loop(builder, (0, in_blocks, group), [], block)
@@ -183,7 +187,9 @@ def _transposed(
     def short_row(lane: int) -> Vector:
         if lane >= len(distances):
             return Vector.of(builder, dtype, [0] * group)
-        return source.buffer.load(advance(builder, first, distances[lane]), group).cast(dtype)
+        return halves.cast(
+            source.buffer.load(advance(builder, first, distances[lane]), group), dtype
+        )
 
     # Each group of lanes then holds a square, which rounds of interleaving transpose.
     vectors = [_concatenate([short_row(lane) for lane in lanes[n::group]]) for n in range(group)]

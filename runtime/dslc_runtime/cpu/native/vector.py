@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from dslc_runtime.cpu.native import halves
 from dslc_runtime.engine import dtype_named
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+HALVES = ("float16", "bfloat16")
 _FLOATS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
 
 
@@ -53,7 +53,7 @@ class Vector:
     @staticmethod
     def of(builder: Any, dtype: str, numbers: Sequence[float]) -> Vector:
         kind = element_type(dtype)
-        if dtype in halves.DTYPES:
+        if dtype in HALVES:
             numbers = np.array(numbers, dtype_named(dtype)).view(np.uint16).tolist()
         convert = float if dtype in _FLOATS else int
         items = [ir.Constant(kind, convert(number)) for number in numbers]
@@ -130,10 +130,7 @@ class Vector:
     def cast(self, dtype: str) -> Vector:
         if dtype == self.dtype:
             return self
-        if self.dtype in halves.DTYPES:
-            return halves.widened(self).cast(dtype)
-        if dtype in halves.DTYPES:
-            return halves.rounded(self.cast("float32"), dtype)
+        assert self.dtype not in HALVES and dtype not in HALVES, "that is for `halves.cast`"
         if dtype == "bool":
             return self.differs(0)
         kind = vector_type(element_type(dtype), self.width)

@@ -8,7 +8,7 @@ from typing import Any
 from numba.core import cgutils, types
 
 from dslc_runtime.cpu import language
-from dslc_runtime.cpu.native import maths, memory, tiles
+from dslc_runtime.cpu.native import halves, maths, memory, tiles
 from dslc_runtime.cpu.native.binding import Argument, define, from_buffer
 from dslc_runtime.cpu.native.kinds import BufferKind, LanesKind, TileKind, VectorKind
 from dslc_runtime.cpu.native.memory import Buffer, advance, first_lanes
@@ -105,7 +105,7 @@ def _where(test: Argument, a: Argument, b: Argument) -> Vector:
 
 @define(language.cast, lambda value, dtype: VectorKind(dtype.element, value.width))
 def _cast(value: Argument, dtype: Argument) -> Vector:
-    return value.vector().cast(dtype.kind.element)
+    return halves.cast(value.vector(), dtype.kind.element)
 
 
 @define(

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import pairwise, zip_longest
 
+from dslc_runtime.data.spelling import folded, marks_fitting
 from dslc_runtime.data.tables.records import NO_DELIMITER, Dialect, Record
-from dslc_runtime.data.tables.spelling import folded, marks_fitting
 
 _DELIMITERS = ("\t", ";", "|", ",")  # of two that fit equally, the earlier is rarer inside cells
 _MOST_TITLE_LINES = 8

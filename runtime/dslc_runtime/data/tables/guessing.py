@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dslc_runtime.data.spelling import marks_fitting, split_unit
 from dslc_runtime.data.tables.dates import format_of_numbers, possible_formats
 from dslc_runtime.data.tables.numbers import AmbiguousError, read_numbers, unit_of
-from dslc_runtime.data.tables.spelling import marks_fitting, split_unit
 from dslc_runtime.data.tables.table import Cells, Table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError

@@ -5,14 +5,14 @@ from collections import Counter
 from itertools import pairwise, zip_longest
 
 from dslc_runtime.data.request import DEFAULT_MISSING
-from dslc_runtime.data.tables.records import Record
-from dslc_runtime.data.tables.spelling import (
+from dslc_runtime.data.spelling import (
     GAP_WORD,
     marks_fitting,
     number_of,
     split_unit,
     trimmed,
 )
+from dslc_runtime.data.tables.records import Record
 
 _DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?")
 _YEARS = range(1800, 2101)

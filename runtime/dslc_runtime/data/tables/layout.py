@@ -9,10 +9,10 @@ from pathlib import Path
 
 from dslc_runtime.data.messages import warn
 from dslc_runtime.data.request import Settings
+from dslc_runtime.data.spelling import folded
 from dslc_runtime.data.tables.delimiters import find_dialect, usual_width
 from dslc_runtime.data.tables.header import first_full_row, holds_values, repeats_below
 from dslc_runtime.data.tables.records import Dialect, Record, open_lines
-from dslc_runtime.data.tables.spelling import folded
 from dslc_runtime.data.text import find_encoding
 from dslc_runtime.errors import DslcError
 

@@ -6,8 +6,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from dslc_runtime.data.tables.sentinels import warn_of_sentinels
-from dslc_runtime.data.tables.spelling import (
+from dslc_runtime.data.spelling import (
     GAP_WORD,
     OTHER_MARK,
     folded,
@@ -17,6 +16,7 @@ from dslc_runtime.data.tables.spelling import (
     split_unit,
     trimmed,
 )
+from dslc_runtime.data.tables.sentinels import warn_of_sentinels
 from dslc_runtime.data.tables.table import Cells, Table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError

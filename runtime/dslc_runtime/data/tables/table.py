@@ -14,9 +14,9 @@ from dslc_runtime.data.dict_rows import DictRows
 from dslc_runtime.data.preprocessing import Preprocessing
 from dslc_runtime.data.request import Settings, Source
 from dslc_runtime.data.sources import is_path
+from dslc_runtime.data.spelling import folded, trimmed
 from dslc_runtime.data.tables.frames import store_frame
 from dslc_runtime.data.tables.layout import find_layout
-from dslc_runtime.data.tables.spelling import folded, trimmed
 from dslc_runtime.data.tables.store import Spool, Store, StoredColumn, store_text
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, did_you_mean, listed

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from dslc.autodiff import backpropagate
 from dslc.ir import ops
 from dslc.ir.affine import Affine
 from dslc.ir.graph import Node, postorder
@@ -11,10 +10,17 @@ from dslc.ir.primitives.contract import LETTERS, Contract
 from dslc.ir.primitives.scan import Scan, scan
 from dslc.ir.primitives.view import View
 
+Backpropagate = Callable[[Sequence[tuple[Node, Node]], Sequence[Node]], list[Node]]
+
 
 def scan_gradient(
-    op: Scan, call: Node, cotangents: Mapping[str, Node], wanted: Sequence[bool]
+    op: Scan,
+    call: Node,
+    cotangents: Mapping[str, Node],
+    wanted: Sequence[bool],
+    backpropagate: Backpropagate,
 ) -> list[Node | None]:
+    """The cotangents of the `wanted` operands, from those of some results."""
     operands = dict(zip(op.names, call.operands, strict=True))
     inputs, outputs = op.body.inputs, op.body.outputs
     asked = [name for name, want in zip(op.names, wanted, strict=True) if want and name in inputs]

@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dslc.autodiff.scan import scan_gradient
 from dslc.ir import Node, ops
 from dslc.ir.graph import postorder
 from dslc.ir.origin import origin_scope
 from dslc.ir.primitives.call import Call, Result
+from dslc.ir.primitives.scan import Scan
 from dslc.ir.rewrite import representatives
+from dslc.ir.types import require
 
 
 def gradients(y: Node, xs: Sequence[Node]) -> list[Node]:
@@ -48,10 +51,11 @@ def backpropagate(seeds: Sequence[tuple[Node, Node]], xs: Sequence[Node]) -> lis
                     results[name] + cotangents[node] if name in results else cotangents[node]
                 )
                 continue
-            if isinstance(node.op, Call):
+            if isinstance(node.op, Scan):
                 wanted = [operand in active for operand in node.operands]
-                parts = node.op.gradient_of_results(node, of_results[node], wanted)
+                parts = scan_gradient(node.op, node, of_results[node], wanted, backpropagate)
             else:
+                require(node in cotangents, "a fused kernel has no gradient")
                 parts = node.op.gradient(node, cotangents[node])
             for operand, part in zip(node.operands, parts, strict=True):
                 accumulate(operand, part)
