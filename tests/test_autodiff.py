@@ -10,19 +10,19 @@ from tests.ir.random_graphs import RandomGraph
 
 
 def assert_matches_finite_differences(y, xs, values, seed=0):
-    """Compares the slope of `sum(y)` along a random direction."""
+    """Compares the derivative of `sum(y)` along a random direction."""
     rng = np.random.default_rng(seed)
     graph = Graph({x.op.name + "'": g for x, g in zip(xs, gradients(y, xs), strict=True)})
     verify(graph)
     direction = {x.op.name: rng.normal(size=x.shape) for x in xs}
     computed = evaluate(graph, values)
-    slope = sum(np.sum(computed[name + "'"] * step) for name, step in direction.items())
+    derivative = sum(np.sum(computed[name + "'"] * step) for name, step in direction.items())
 
     def at(distance):
         moved = {name: values[name] + distance * step for name, step in direction.items()}
         return evaluate(Graph({"y": y}), values | moved)["y"].sum()
 
-    assert slope == pytest.approx((at(1e-7) - at(-1e-7)) / 2e-7, rel=1e-4, abs=1e-6)
+    assert derivative == pytest.approx((at(1e-7) - at(-1e-7)) / 2e-7, rel=1e-4, abs=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(120))

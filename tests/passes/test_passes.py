@@ -31,8 +31,8 @@ def kinds(graph, after):
 @pytest.mark.parametrize("seed", [*range(40), 65])
 def test_each_pass_keeps_the_meaning_of_random_graphs(seed):
     case = RandomGraph(seed)
-    slopes = gradients(case.loss, case.inputs)
-    graph = Graph({"loss": case.loss} | {f"g{n}": slope for n, slope in enumerate(slopes)})
+    grads = gradients(case.loss, case.inputs)
+    graph = Graph({"loss": case.loss} | {f"g{n}": grad for n, grad in enumerate(grads)})
     expected = evaluate(graph, case.values)
     for name, run in pipeline.graph_passes(pipeline.CPU).items():
         graph = run(graph)
@@ -113,8 +113,8 @@ def test_a_row_function_and_its_gradient_are_one_kernel(function):
 def test_activation_and_update_fuse_into_products_and_state_stays_in_place():
     weight, bias = tensor("weight", 90, 80), tensor("bias", 90)
     y = ops.tanh(linear(tensor("x", 64, 80), weight, bias))
-    (slope,) = gradients(y * y, [weight])
-    program = pipeline.compile_graph(Graph({"weight": weight - 0.1 * slope}))
+    (grad,) = gradients(y * y, [weight])
+    program = pipeline.compile_graph(Graph({"weight": weight - 0.1 * grad}))
     assert [bool(find_product(launch.kernel)) for launch in program.launches] == [True, True]
     assert program.arena_bytes < 1.1 * y.type.nbytes
 

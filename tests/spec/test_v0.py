@@ -21,9 +21,9 @@ def test_the_lowered_model_trains_to_frames_predictions(path):
     x, target = (ops.constant(source.values, "float32") for source in spec.data.train.values())
     (y,) = model.forward({model.inputs[0].name: x}, Mode()).outputs.values()
     weights = Graph({"y": y}).inputs
-    slopes = gradients(ops.mean((y - target) ** 2), list(weights.values()))
+    grads = gradients(ops.mean((y - target) ** 2), list(weights.values()))
     rate = spec.optimizers[0].learning_rate
-    step = Graph({n: w - rate * g for (n, w), g in zip(weights.items(), slopes, strict=True)})
+    step = Graph({n: w - rate * g for (n, w), g in zip(weights.items(), grads, strict=True)})
     state = model.initial_values(seed=0)
     for _ in range(spec.training.steps):
         state = ops.evaluate(step, state)

@@ -19,7 +19,7 @@ def scan_gradient(
     cotangents: Mapping[str, Node],
     wanted: Sequence[bool],
     backpropagate: Backpropagate,
-) -> list[Node | None]:
+) -> Sequence[Node | None]:
     """The cotangents of the `wanted` operands, from those of some results."""
     operands = dict(zip(op.names, call.operands, strict=True))
     inputs, outputs = op.body.inputs, op.body.outputs
@@ -41,7 +41,7 @@ def scan_gradient(
     history = {outputs[name]: result(call, name) for name in outputs if name not in operands}
     history |= {inputs[name]: operands[name] for name in op.sequences if name in inputs}
     history |= {incoming[name]: cotangents[name] for name in cotangents if name not in operands}
-    unvarying = {x: operands[n] for n, x in inputs.items() if x not in history and n not in outputs}
+    invariant = {x: operands[n] for n, x in inputs.items() if x not in history and n not in outputs}
 
     # A weight's gradient is a product in each step. It is faster as one product over all of them.
     products = {name: of_step[name] for name in fixed if _is_product(of_step[name])}
@@ -51,7 +51,7 @@ def scan_gradient(
         stacked += [x for x in map(_viewed, _viewed(product).operands) if x not in history]
 
     def step(state: list[Node], slices: list[Node]) -> tuple[list[Node], list[Node]]:
-        bound = unvarying | dict(zip(history, slices, strict=True))
+        bound = invariant | dict(zip(history, slices, strict=True))
         bound |= {incoming[name]: x for name, x in zip(carries, state, strict=False)}
         for node in postorder(of_step.values(), known=bound):
             bound[node] = node.with_operands(bound[x] for x in node.operands)

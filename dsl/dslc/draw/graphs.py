@@ -32,9 +32,9 @@ class _Mention:
 
 
 def draw_graph(graph: Graph, title: str) -> str:
-    artist = _Artist()
-    origins = artist.draw(graph, {name: _Mention(name) for name in graph.inputs}, (), None)
-    boxes = {box.key: box for box in artist.boxes}
+    drawer = _Drawer()
+    origins = drawer.draw(graph, {name: _Mention(name) for name in graph.inputs}, (), None)
+    boxes = {box.key: box for box in drawer.boxes}
     for name, origin in origins.items():
         if origin in boxes:
             box = boxes[origin]
@@ -42,7 +42,7 @@ def draw_graph(graph: Graph, title: str) -> str:
     return dot_text(title, fold_repeats(list(boxes.values())))
 
 
-class _Artist:
+class _Drawer:
     def __init__(self) -> None:
         self.boxes: list[Box] = []
         self._keys = count()
@@ -92,16 +92,16 @@ class _Artist:
             return self.draw(call.op.body, given, (*frames, loop), layer)
         kernel, first = Frame(next(self._keys), call.layer or "kernel", True), len(self.boxes)
         origins = self.draw(call.op.body, given, (*frames, kernel), layer)
-        self.boxes[first:], heirs = merge_light_boxes(self.boxes[first:])
-        return {name: heirs.get(origin, origin) for name, origin in origins.items()}
+        self.boxes[first:], merged_into = merge_light_boxes(self.boxes[first:])
+        return {name: merged_into.get(origin, origin) for name, origin in origins.items()}
 
     def _box(self, node: Node, operands: list[_Origin], frames: tuple[Frame, ...]) -> Box:
         mentions = dict.fromkeys(x.text for x in operands if isinstance(x, _Mention))
         details = ("" if frames else node.layer, *mentions, shape_text(node.shape))
         role = Role.HEAVY if isinstance(node.op, Contract | Convolve) else Role.LIGHT
-        likeness = (_title(node), node.type)
+        signature = (_title(node), node.type)
         key = next(self._keys)
-        return Box(key, _title(node), details, role, tuple(operands), frames, likeness=likeness)
+        return Box(key, _title(node), details, role, tuple(operands), frames, signature=signature)
 
 
 def _is_shared(graph: Graph, x: Node) -> bool:

@@ -25,13 +25,13 @@ def merge_light_boxes(boxes: Sequence[Box]) -> tuple[list[Box], dict[Hashable, H
     for box in boxes:
         stage = (products_after[box.key], box.frames)
         groups[box.key if box.role is Role.HEAVY else stage].append(box)
-    heirs = {box.key: group[-1].key for group in groups.values() for box in group}
-    return [_merged(group, heirs) for group in groups.values()], heirs
+    merged_into = {box.key: group[-1].key for group in groups.values() for box in group}
+    return [_merged(group, merged_into) for group in groups.values()], merged_into
 
 
-def _merged(group: Sequence[Box], heirs: dict[Hashable, Hashable]) -> Box:
+def _merged(group: Sequence[Box], merged_into: dict[Hashable, Hashable]) -> Box:
     last = group[-1]
-    sources = [heirs.get(source, source) for box in group for source in box.sources]
+    sources = [merged_into.get(source, source) for box in group for source in box.sources]
     merged = replace(last, sources=tuple(source for source in sources if source != last.key))
     if len(group) == 1:
         return merged
@@ -41,5 +41,5 @@ def _merged(group: Sequence[Box], heirs: dict[Hashable, Hashable]) -> Box:
         merged,
         title=f"{len(group)} operations",
         details=(*lines, last.details[-1]),
-        likeness=tuple(box.likeness for box in group),
+        signature=tuple(box.signature for box in group),
     )

@@ -35,8 +35,8 @@ def _box(layer: LayerSummary, is_output: bool) -> Box:
     role = Role.OUTPUT if is_output else Role.HEAVY if layer.parameters else Role.LIGHT
     count = f"{layer.parameters:,} parameters" if layer.parameters else ""
     details = (layer.name, shape_text(layer.shape), count)
-    likeness = (layer.kind, layer.shape, layer.parameters, is_output)
-    return Box(layer.name, layer.kind, details, role, layer=layer.name, likeness=likeness)
+    signature = (layer.kind, layer.shape, layer.parameters, is_output)
+    return Box(layer.name, layer.kind, details, role, layer=layer.name, signature=signature)
 
 
 def _in_blocks(box: Box, blocks: list[str]) -> Box:

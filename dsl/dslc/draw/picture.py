@@ -34,7 +34,7 @@ class Box:
     sources: tuple[Hashable, ...] = ()
     frames: tuple[Frame, ...] = ()  # outermost first
     layer: str = ""
-    likeness: Hashable = None  # equal in each copy of a repeated block
+    signature: Hashable = None  # equal in each copy of a repeated block
 
 
 def dot_text(title: str, boxes: Sequence[Box]) -> str:

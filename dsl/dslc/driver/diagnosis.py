@@ -35,13 +35,13 @@ def find_fault(trainer: Trainer, backward_for: Callable[[int], Backward]) -> Fau
     probe = Graph({name: ops.amax(ops.abs(x)) for name, x in floats.items()})
     peaks = {floats[name]: float(peak) for name, peak in engine.run("probe").items()}
 
-    spoilt = _spoilt(nodes, peaks)
-    node = next((x for x in results.values() if x in spoilt), None)
+    non_finite = _non_finite(nodes, peaks)
+    node = next((x for x in results.values() if x in non_finite), None)
     if node is None:
         return None
     in_gradient = node is not backward.loss
     # Following the values back passes over those that do no harm, such as what a mask hides.
-    while causes := [x for x in node.operands if x in spoilt]:
+    while causes := [x for x in node.operands if x in non_finite]:
         node = max(causes, key=lambda x: math.isnan(peaks.get(x, math.nan)))
     return Fault(
         layer=node.layer or "loss",
@@ -55,17 +55,17 @@ def _holds_floats(node: Node) -> bool:
     return not isinstance(node.op, Call) and node.dtype.kind == "f" and 0 not in node.shape
 
 
-def _spoilt(nodes: Collection[Node], peaks: Mapping[Node, float]) -> set[Node]:
+def _non_finite(nodes: Collection[Node], peaks: Mapping[Node, float]) -> set[Node]:
     """Those that are not finite, other than an infinity that was written, as in a mask."""
-    spoilt: set[Node] = set()
+    non_finite: set[Node] = set()
     for node in nodes:
         if isinstance(node.op, Call):
-            is_spoilt = not spoilt.isdisjoint(node.operands)
+            is_non_finite = not non_finite.isdisjoint(node.operands)
         else:
-            is_spoilt = not math.isfinite(peaks.get(node, 0)) and not _is_literal(node)
-        if is_spoilt:
-            spoilt.add(node)
-    return spoilt
+            is_non_finite = not math.isfinite(peaks.get(node, 0)) and not _is_literal(node)
+        if is_non_finite:
+            non_finite.add(node)
+    return non_finite
 
 
 def _is_literal(node: Node) -> bool:

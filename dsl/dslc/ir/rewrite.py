@@ -41,12 +41,12 @@ def _first_match(rules: Sequence[Rule], node: Node) -> Node:
 
 
 def rebuild(graph: Graph, build: Callable[[Node, Node], Node]) -> Graph:
-    """One sweep. `build` gets each node, and its copy on the new operands, and gives its heir."""
-    heirs: dict[Node, Node] = {}
+    """One sweep. `build` maps a node, and its copy on the new operands, to its replacement."""
+    replaced: dict[Node, Node] = {}
     for node in graph.nodes:
         with origin_scope(node.origin):
-            heirs[node] = build(node, node.with_operands(heirs[x] for x in node.operands))
-    return Graph({name: heirs[node] for name, node in graph.outputs.items()})
+            replaced[node] = build(node, node.with_operands(replaced[x] for x in node.operands))
+    return Graph({name: replaced[node] for name, node in graph.outputs.items()})
 
 
 def map_scan_bodies(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:

@@ -63,7 +63,7 @@ class Layer(Options):
         return list(inspect.signature(cls.build).parameters.values())[2:]
 
     @model_validator(mode="after")
-    def _has_no_rival_keys(self) -> Self:
+    def _has_no_conflicting_keys(self) -> Self:
         if self.input and self.inputs:
             raise OptionError("cannot be set together with `input`; keep one", "inputs")
         if self.share and self.init:

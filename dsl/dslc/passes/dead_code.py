@@ -31,11 +31,11 @@ def _trim_scans(graph: Graph) -> Graph:
                 trimmed[node] = _trim(node, node.op, wanted[node])
             live.update(trimmed.get(node, node).operands)
 
-    heirs: dict[Node, Node] = {}
+    replaced: dict[Node, Node] = {}
     for node in filter(live.__contains__, graph.nodes):
         kept = trimmed.get(node, node)
-        heirs[node] = kept.with_operands(heirs[operand] for operand in kept.operands)
-    return Graph({name: heirs[node] for name, node in graph.outputs.items()})
+        replaced[node] = kept.with_operands(replaced[operand] for operand in kept.operands)
+    return Graph({name: replaced[node] for name, node in graph.outputs.items()})
 
 
 def _trim(call: Node, op: Scan, wanted: set[str]) -> Node:
@@ -47,5 +47,5 @@ def _trim(call: Node, op: Scan, wanted: set[str]) -> Node:
     body = _trim_scans(Graph({name: x for name, x in op.body.outputs.items() if name in needed}))
     operands = {name: x for name, x in zip(op.names, call.operands, strict=True) if name in needed}
     sequences = tuple(name for name in op.sequences if name in needed)
-    lean = replace(op, body=body, names=tuple(operands), sequences=sequences)
-    return Node(lean, tuple(operands.values()), call.type, call.origin)
+    pruned = replace(op, body=body, names=tuple(operands), sequences=sequences)
+    return Node(pruned, tuple(operands.values()), call.type, call.origin)

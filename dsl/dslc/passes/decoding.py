@@ -193,11 +193,11 @@ def _time_axes(graph: Graph, tokens: Node) -> dict[Node, set[int]]:
     for node in graph.nodes:
         for place, operand in enumerate(node.operands):
             for source in axes[operand]:
-                axes[node] |= _heirs(node, place, source)
+                axes[node] |= _result_axes(node, place, source)
     return axes
 
 
-def _heirs(node: Node, place: int, source: int) -> set[int]:
+def _result_axes(node: Node, place: int, source: int) -> set[int]:
     """The axes of `node` that an axis of one of its operands becomes."""
     if source == MERGED:
         return {MERGED}

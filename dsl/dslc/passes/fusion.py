@@ -157,24 +157,24 @@ def _match_loops(
 
 def _outline(graph: Graph, grouping: _Grouping, stored: set[Node]) -> Graph:
     """The graph, with a Fused call for each group."""
-    heirs: dict[Node, Node] = {}
+    replaced: dict[Node, Node] = {}
     for group in sorted(set(grouping.group_of.values()), key=lambda group: group.turn):
         first = next(iter(group.members))
         if is_memory(first):
-            heirs[first] = first.with_operands(heirs.get(x, x) for x in first.operands)
+            replaced[first] = first.with_operands(replaced.get(x, x) for x in first.operands)
             continue
         outputs = {f"y{n}": x for n, x in enumerate(x for x in group.members if x in stored)}
         body, operands = _body(outputs, group, grouping.sources)
         indices = tuple(group.members[x] for x in outputs.values())
         op = Fused(body, tuple(operands), group.sizes, group.inner, indices)
         with origin_scope(first.origin):
-            call = op(*(heirs.get(x, x) for x in operands.values()))
+            call = op(*(replaced.get(x, x) for x in operands.values()))
         for name, node in outputs.items():
             # An activation or a residual sum says less about a result than the part that it ends.
             is_vague = node.layer == first.layer and not node.origin.part
             with origin_scope(first.origin if is_vague else node.origin):
-                heirs[node] = result(call, name)
-    return Graph({name: heirs.get(node, node) for name, node in graph.outputs.items()})
+                replaced[node] = result(call, name)
+    return Graph({name: replaced.get(node, node) for name, node in graph.outputs.items()})
 
 
 def _body(

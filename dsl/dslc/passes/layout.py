@@ -59,7 +59,11 @@ def _follow_memory_order(node: Node) -> Node | None:
     """Computes in the order in which most operands lie, so that they are read in sequence."""
     if not (isinstance(node.op, Elementwise | Cast | Reduce) or is_padded(node)):
         return None
-    order = _padded_order(node, node.op) if isinstance(node.op, View) else _elect(node.operands)
+    order = (
+        _padded_order(node, node.op)
+        if isinstance(node.op, View)
+        else _majority_order(node.operands)
+    )
     if order == tuple(range(len(order))):
         return None
     match node.op:
@@ -74,7 +78,7 @@ def _follow_memory_order(node: Node) -> Node | None:
     return _undo(node.op(*(reorder(x, order) for x in node.operands)), order)
 
 
-def _elect(operands: Sequence[Node]) -> tuple[int, ...]:
+def _majority_order(operands: Sequence[Node]) -> tuple[int, ...]:
     """The order that most of the operands' memory has, if they would still choose it once in it."""
     natural = tuple(range(operands[0].ndim))
 

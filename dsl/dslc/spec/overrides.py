@@ -8,7 +8,7 @@ from dslc.spec.text import MOST_NESTING, parse_json
 from dslc_runtime.problems import JsonPath, Problem, SpecError
 
 # Setting the first removes the second.
-_RIVALS: dict[JsonPath, str] = {("training", "epochs"): "steps", ("training", "steps"): "epochs"}
+_EXCLUDES: dict[JsonPath, str] = {("training", "epochs"): "steps", ("training", "steps"): "epochs"}
 
 
 def apply_override(root: dict[str, Any], override: str) -> JsonPath:
@@ -48,8 +48,8 @@ def _assign(root: dict[str, Any], words: list[str], value: Any) -> JsonPath:
 
     if value is not None:
         holder[step] = value
-        if path in _RIVALS:
-            holder.pop(_RIVALS[path], None)
+        if path in _EXCLUDES:
+            holder.pop(_EXCLUDES[path], None)
     elif isinstance(step, int) or step in holder:
         del holder[step]
     else:

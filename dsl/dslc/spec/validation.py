@@ -58,8 +58,10 @@ def _of_the_right_shape(errors: list[ErrorDetails], root: Any) -> list[ErrorDeta
         label = location[-1] if location else None
         if isinstance(label, str) and not label.isidentifier():  # an alternative's own name
             others = [each for each in errors if each["loc"][: len(location)] != location]
-            rivals = [each for each in others if each["loc"][: len(location) - 1] == location[:-1]]
-            if any(_expected(each) is None for each in rivals):
+            alternatives = [
+                each for each in others if each["loc"][: len(location) - 1] == location[:-1]
+            ]
+            if any(_expected(each) is None for each in alternatives):
                 errors = others
     return errors
 

@@ -43,8 +43,10 @@ def filled_lines(items: Sequence[str], room: int) -> list[str]:
     return filled
 
 
-def import_lines(package: str, words: frozenset[str], source: str) -> str:
-    """The imports of a target's `kernel`, and of the words of its language that `source` uses."""
-    used = "".join(f"    {word},\n" for word in sorted(words & {*re.findall(r"\w+", source)}))
+def import_lines(package: str, intrinsics: frozenset[str], source: str) -> str:
+    """The imports of a target's `kernel`, and of the intrinsics that `source` uses."""
+    used = "".join(
+        f"    {intrinsic},\n" for intrinsic in sorted(intrinsics & {*re.findall(r"\w+", source)})
+    )
     language = f"from {package}.language import (\n{used})\n" if used else ""
     return f"from {package}.kernel import kernel\n{language}"

@@ -1,4 +1,4 @@
-"""The words that CPU kernels are written in. Their meaning, for Numba, is in `native`.
+"""The intrinsics that CPU kernels are written in. Their meaning, for Numba, is in `native`.
 
 A kernel's arguments are flat buffers, any sizes, and last a `team`. Its values are vectors; a
 single number is a vector of one lane, and spreads to fit any other. A Python number takes the type
@@ -26,7 +26,7 @@ uint8, uint16, uint32, uint64 = (Element(f"uint{bits}") for bits in (8, 16, 32, 
 
 
 @dataclass(frozen=True)
-class Word:
+class Intrinsic:
     """A routine that exists only inside kernels."""
 
     name: str
@@ -36,52 +36,52 @@ class Word:
 
 
 # share(team, count): this thread's part of range(count).
-share = Word("share")
+share = Intrinsic("share")
 # span(start, size, width): the lanes from `start` of an axis of `size`, cut into equal `width`s.
-span = Word("span")
+span = Intrinsic("span")
 # load(buffer, offset, lanes=None, stride=1, inside=None): 0, unread, where `inside` is false.
-load = Word("load")
+load = Intrinsic("load")
 # store(buffer, offset, value, lanes=None, stride=1)
-store = Word("store")
+store = Intrinsic("store")
 # prefetch(buffer, offset, rows, stride, lanes): starts to bring a tile into the cache.
-prefetch = Word("prefetch")
+prefetch = Intrinsic("prefetch")
 # scratch(dtype, count): a buffer that is private to the thread.
-scratch = Word("scratch")
+scratch = Intrinsic("scratch")
 # allocate(dtype, count), release(buffer): the same, where the count is known only at run time.
-allocate, release = Word("allocate"), Word("release")
+allocate, release = Intrinsic("allocate"), Intrinsic("release")
 # constant(dtype, number, width=1)
-constant = Word("constant")
+constant = Intrinsic("constant")
 # ramp(start, step, lanes): int32 start, start + step, …
-ramp = Word("ramp")
+ramp = Intrinsic("ramp")
 # cast(value, dtype)
-cast = Word("cast")
+cast = Intrinsic("cast")
 # only(value, lanes, otherwise): `otherwise` in the lanes past the end of the axis.
-only = Word("only")
+only = Intrinsic("only")
 # The lanes of one vector, combined.
 lane_sum, lane_product, lane_maximum, lane_minimum = map(
-    Word, ["lane_sum", "lane_product", "lane_maximum", "lane_minimum"]
+    Intrinsic, ["lane_sum", "lane_product", "lane_maximum", "lane_minimum"]
 )
 
 # pack(panel, at, source, offset, step, stride, lanes, depth): for k in range(depth), copies
 # `source[offset + k * step + lane * stride]` to `panel[at + k * width + lane]`.
-pack = Word("pack")
+pack = Intrinsic("pack")
 # tile(dtype, rows, lanes): sums that stay in registers, starting from 0.
-tile = Word("tile")
+tile = Intrinsic("tile")
 # multiply(sums, left, offset, step, stride, right, offset, step, lanes, depth, rows=None): for k in
 # range(depth), adds `left[offset + k * step + row * stride] * right[offset + k * step + lane]`.
 # Given `rows`, it reads only that many.
-multiply = Word("multiply")
+multiply = Intrinsic("multiply")
 # spill(sums): the tile as a buffer, row after row.
-spill = Word("spill")
+spill = Intrinsic("spill")
 
 # As in NumPy. exp, expm1, log, log1p, tanh, sigmoid and erf are vectorised, and within 4 ulp.
 where, maximum, minimum, relu, absolute = map(
-    Word, ["where", "maximum", "minimum", "relu", "absolute"]
+    Intrinsic, ["where", "maximum", "minimum", "relu", "absolute"]
 )
-sqrt, floor, rint, fmod, power = map(Word, ["sqrt", "floor", "rint", "fmod", "power"])
-exp, expm1, log, log1p = map(Word, ["exp", "expm1", "log", "log1p"])
-tanh, sigmoid, erf = map(Word, ["tanh", "sigmoid", "erf"])
-sin, cos, tan, asin, acos, atan = map(Word, ["sin", "cos", "tan", "asin", "acos", "atan"])
-sinh, cosh, asinh, acosh, atanh = map(Word, ["sinh", "cosh", "asinh", "acosh", "atanh"])
+sqrt, floor, rint, fmod, power = map(Intrinsic, ["sqrt", "floor", "rint", "fmod", "power"])
+exp, expm1, log, log1p = map(Intrinsic, ["exp", "expm1", "log", "log1p"])
+tanh, sigmoid, erf = map(Intrinsic, ["tanh", "sigmoid", "erf"])
+sin, cos, tan, asin, acos, atan = map(Intrinsic, ["sin", "cos", "tan", "asin", "acos", "atan"])
+sinh, cosh, asinh, acosh, atanh = map(Intrinsic, ["sinh", "cosh", "asinh", "acosh", "atanh"])
 # uniform(key, salt, index): see `dslc_runtime.execution.hashing`.
-uniform = Word("uniform")
+uniform = Intrinsic("uniform")

@@ -8,16 +8,17 @@ or loses its core to another process, holds nobody up; and results never depend 
 from typing import Any
 
 from dslc_runtime.cpu.kernel import kernel
-from dslc_runtime.cpu.language import Word, int64
+from dslc_runtime.cpu.language import Intrinsic, int64
 
-read, increase, exchange = map(Word, ["read", "increase", "exchange"])
-launch, part_of, wait, clock = map(Word, ["launch", "part_of", "wait", "clock"])
-flush_denormals, restore_denormals = map(Word, ["flush_denormals", "restore_denormals"])
+read, increase, exchange = map(Intrinsic, ["read", "increase", "exchange"])
+launch, part_of, wait, clock = map(Intrinsic, ["launch", "part_of", "wait", "clock"])
+flush_denormals, restore_denormals = map(Intrinsic, ["flush_denormals", "restore_denormals"])
 
 SPINS_BEFORE_HELPING = 128
 SPINS_BEFORE_YIELDING = 8192  # some 200 µs: whoever gets the core keeps it for milliseconds
 
-# Rows of `phases`: first launch, last launch + 1, parts, nanoseconds. Of `launches`: code, words.
+# Rows of `phases`: first launch, last launch + 1, parts, nanoseconds.
+# Rows of `launches`: code, arguments.
 # Slots of `shared`, a cache line apart: the job, the parts done, and each part's latest claim.
 TIMES, PHASES, THREADS, TIMED, FAULT, DONE, CLAIMS, LINE = 0, 1, 2, 3, 4, 16, 32, 16
 

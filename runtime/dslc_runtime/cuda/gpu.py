@@ -155,9 +155,9 @@ class Gpu:
 
     def launch(self, launch: Launch, times: int = 1) -> None:
         kernel = launch.kernel
-        words = [buffer.address for buffer in launch.buffers] + [times] * kernel.repeats
-        arguments = np.array(words, np.uint64)
-        pointers = arguments.ctypes.data + 8 * np.arange(len(words), dtype=np.uint64)
+        values = [buffer.address for buffer in launch.buffers] + [times] * kernel.repeats
+        arguments = np.array(values, np.uint64)
+        pointers = arguments.ctypes.data + 8 * np.arange(len(values), dtype=np.uint64)
         function = self._functions[key_of(kernel)]
         grid, block = (kernel.blocks, 1, 1), (kernel.threads, 1, 1)
         self._call(

@@ -1,9 +1,9 @@
-"""The words that CUDA kernels are written in, with their meaning in the simulator.
+"""The intrinsics that CUDA kernels are written in, with their meaning in the simulator.
 
 A kernel is what one thread does. Its arguments are flat buffers, and its values are single numbers.
 Numba widens integers and bare literals, so kernels give each literal its type and `cast` each
 integer result. Booleans are stored as uint8, and 16-bit floats as uint16.
-What the words compile to is in `native`.
+What the intrinsics compile to is in `native`.
 """
 
 import math
@@ -20,7 +20,7 @@ from dslc_runtime.execution.hashing import uniform_from_counter
 
 WARP = 32
 MOST_THREADS = 256  # in a block
-EXCHANGE_BYTES = 8 * MOST_THREADS  # the shared memory of the `group_` words
+EXCHANGE_BYTES = 8 * MOST_THREADS  # the shared memory of the `group_` intrinsics
 MMA_ROWS, MMA_COLUMNS, MMA_DEPTH = 16, 8, 8  # what a warp multiplies at once, on tensor cores
 PADDING = 4  # after each row of a panel, so that a column's elements fall in different banks
 
@@ -31,7 +31,7 @@ uint8, uint16, uint32, uint64 = np.uint8, np.uint16, np.uint32, np.uint64
 
 
 @dataclass(frozen=True)
-class Word:
+class Intrinsic:
     """A routine for kernels. Calling it in Python gives what the GPU would."""
 
     name: str
@@ -44,8 +44,8 @@ class Word:
         return self.name
 
 
-def word(meaning: Callable[..., Any]) -> Word:
-    return Word(meaning.__name__, meaning)
+def intrinsic(meaning: Callable[..., Any]) -> Intrinsic:
+    return Intrinsic(meaning.__name__, meaning)
 
 
 @dataclass
@@ -61,30 +61,30 @@ class SimulatedThread:
 running: ContextVar[SimulatedThread] = ContextVar("running")
 
 
-@word
+@intrinsic
 def thread_index() -> int:
     return running.get().index
 
 
-@word
+@intrinsic
 def block_index() -> int:
     return running.get().block
 
 
-@word
+@intrinsic
 def barrier() -> None:
     """Waits for all of the block's threads, and for what they have stored."""
     running.get().barrier()
 
 
-@word
+@intrinsic
 def registers(dtype: Any, count: int) -> Array:
     """A thread's own buffer. It starts as junk."""
     junk: Array = np.full(count * np.dtype(dtype).itemsize, 0xFF, np.uint8).view(dtype)
     return junk
 
 
-@word
+@intrinsic
 def shared(dtype: Any, count: int) -> Array:
     """A block's buffer, declared outside any loop. It starts as junk."""
     thread = running.get()
@@ -92,7 +92,7 @@ def shared(dtype: Any, count: int) -> Array:
     return thread.shared.setdefault(thread.declared, registers(dtype, count))
 
 
-@word
+@intrinsic
 def unravel(index: int, sizes: tuple[int, ...]) -> tuple[int, ...]:
     """The position along each axis. The last is the fastest; the first may be past its end."""
     positions = []
@@ -114,19 +114,19 @@ def _group(function: np.ufunc, value: Any, lanes: int, stride: int) -> Any:
 
 # group_sum(value, lanes, stride): over `lanes` threads that are `stride` apart, both powers of two.
 # All of the block's threads must call it, and each gets its group's total.
-group_sum = Word("group_sum", partial(_group, np.add))
-group_product = Word("group_product", partial(_group, np.multiply))
-group_maximum = Word("group_maximum", partial(_group, np.maximum))
-group_minimum = Word("group_minimum", partial(_group, np.minimum))
+group_sum = Intrinsic("group_sum", partial(_group, np.add))
+group_product = Intrinsic("group_product", partial(_group, np.multiply))
+group_maximum = Intrinsic("group_maximum", partial(_group, np.maximum))
+group_minimum = Intrinsic("group_minimum", partial(_group, np.minimum))
 
 
-@word
+@intrinsic
 def tile(dtype: Any, count: int) -> Array:
     """This thread's part of a tile of sums, in registers. Which part is up to `multiply`."""
     return np.zeros(count, dtype)
 
 
-@word
+@intrinsic
 def multiply(sums: Array, panels: Array, rows: int, columns: int, depth: int) -> Array:
     """Adds the product of two panels: `[depth, rows + PADDING]`, `[depth, columns + PADDING]`."""
     middle = depth * (rows + PADDING)
@@ -137,13 +137,13 @@ def multiply(sums: Array, panels: Array, rows: int, columns: int, depth: int) ->
     return added
 
 
-@word
+@intrinsic
 def spill(sums: Array, done: Array, rows: int, columns: int) -> None:
     """Stores the tile row after row."""
     done[: rows * columns].reshape(-1, len(sums))[thread_index()] = sums
 
 
-@word
+@intrinsic
 def multiply_tf32(sums: Array, panels: Array, rows: int, columns: int, depth: int) -> Any:
     """On tensor cores, with operands rounded to 10 bits of fraction. `spill_tf32` goes with it."""
     rounded = (panels.view(np.uint32) + 0x1000) & 0xFFFFE000
@@ -151,10 +151,10 @@ def multiply_tf32(sums: Array, panels: Array, rows: int, columns: int, depth: in
     return multiply(sums, operands, rows, columns, depth)
 
 
-spill_tf32 = Word("spill_tf32", spill)
+spill_tf32 = Intrinsic("spill_tf32", spill)
 
 
-@word
+@intrinsic
 def cast(value: Any, dtype: Any) -> Any:
     return np.asarray(value).astype(dtype)[()]
 
@@ -168,46 +168,46 @@ def _to_bits(name: str, value: Any) -> Any:
 
 
 # Between float32 and the bits of a 16-bit float. `to_float16` takes a float64 too.
-from_float16 = Word("from_float16", partial(_from_bits, "float16"))
-from_bfloat16 = Word("from_bfloat16", partial(_from_bits, "bfloat16"))
-to_float16 = Word("to_float16", partial(_to_bits, "float16"))
-to_bfloat16 = Word("to_bfloat16", partial(_to_bits, "bfloat16"))
+from_float16 = Intrinsic("from_float16", partial(_from_bits, "float16"))
+from_bfloat16 = Intrinsic("from_bfloat16", partial(_from_bits, "bfloat16"))
+to_float16 = Intrinsic("to_float16", partial(_to_bits, "float16"))
+to_bfloat16 = Intrinsic("to_bfloat16", partial(_to_bits, "bfloat16"))
 
 
-@word
+@intrinsic
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:
     return if_true if condition else if_false
 
 
-@word
+@intrinsic
 def quotient(a: Any, b: Any) -> Any:
     """Of integers: towards zero, and by zero to zero."""
     return (a - np.fmod(a, b)) // b
 
 
-@word
+@intrinsic
 def relu(x: Any) -> Any:
     return np.maximum(x, 0)
 
 
-@word
+@intrinsic
 def sigmoid(x: Any) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
-@word
+@intrinsic
 def erf(x: Any) -> Any:
     return x.dtype.type(math.erf(x))
 
 
-@word
+@intrinsic
 def uniform(key: Any, salt: Any, index: Any) -> Any:
     """See `dslc_runtime.execution.hashing`."""
     return uniform_from_counter(key, salt, index)
 
 
-def _as_in_numpy(*names: str) -> list[Word]:
-    return [Word(name, getattr(np, name)) for name in names]
+def _as_in_numpy(*names: str) -> list[Intrinsic]:
+    return [Intrinsic(name, getattr(np, name)) for name in names]
 
 
 maximum, minimum, absolute = _as_in_numpy("maximum", "minimum", "absolute")

@@ -32,9 +32,9 @@ def explained(
     first, step = trainer.progress.step, max(trainer.progress.step, error.step - 1)
     if not _reaches(trainer, first):
         return DivergedError("the weights that the run starts from are not all finite", first)
-    if not _reaches(trainer, step):  # a spoilt weight lay unused, as a row of an embedding may
-        spoilt = partial(_is_spoilt_after, restart)
-        step = first + bisect.bisect(range(first + 1, step), False, key=spoilt)
+    if not _reaches(trainer, step):  # a non-finite weight lay unused, as a row of an embedding may
+        non_finite = partial(_is_non_finite_after, restart)
+        step = first + bisect.bisect(range(first + 1, step), False, key=non_finite)
         _reaches(trainer := restart(), step)
 
     fault = find_fault(trainer) if find_fault else None
@@ -56,7 +56,7 @@ def _reaches(trainer: Trainer, step: int) -> bool:
     return True
 
 
-def _is_spoilt_after(restart: Callable[[], Trainer], step: int) -> bool:
+def _is_non_finite_after(restart: Callable[[], Trainer], step: int) -> bool:
     return not _reaches(restart(), step)
 
 

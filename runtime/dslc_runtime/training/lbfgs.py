@@ -38,7 +38,7 @@ class Lbfgs:
             return Trial(length, loss, float(gradient @ direction), gradient)
 
         found = origin = Trial(0.0, loss, float(gradient @ direction), gradient)
-        if origin.slope <= 0:
+        if origin.derivative <= 0:
             found = strong_wolfe(probe, origin, length, float(np.abs(direction).max()))
         move = found.length * direction
         self._last = move, gradient

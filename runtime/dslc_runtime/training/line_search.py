@@ -22,7 +22,7 @@ class Trial:
 
     length: float
     loss: float
-    slope: float
+    derivative: float
     gradient: Array
 
 
@@ -32,11 +32,11 @@ def strong_wolfe(
     """Search from `origin`, trying `length` first. `reach` is the direction's largest entry."""
     previous, trial = origin, probe(length)
     for retry in range(MOST_RETRIES):
-        if _overshoots(origin, trial) or (retry > 1 and trial.loss >= previous.loss):
+        if _fails_armijo(origin, trial) or (retry > 1 and trial.loss >= previous.loss):
             break
         if _is_flat(origin, trial):
             return trial
-        if trial.slope >= 0:
+        if trial.derivative >= 0:
             break
         nearest = trial.length + 0.01 * (trial.length - previous.length)
         previous, trial = trial, probe(_cubic_minimum(previous, trial, nearest, trial.length * 10))
@@ -68,24 +68,24 @@ def _zoom(
         was_near_an_end = near_an_end
 
         trial = probe(length)
-        if _overshoots(origin, trial) or trial.loss >= best.loss:
+        if _fails_armijo(origin, trial) or trial.loss >= best.loss:
             best, other = _by_loss(best, trial)
         elif _is_flat(origin, trial):
             return trial
-        elif trial.slope * (other.length - best.length) >= 0:
+        elif trial.derivative * (other.length - best.length) >= 0:
             best, other = trial, best
         else:
             best = trial
     return best
 
 
-def _overshoots(origin: Trial, trial: Trial) -> bool:
+def _fails_armijo(origin: Trial, trial: Trial) -> bool:
     """The loss fell too little, or is not a number at all."""
-    return not trial.loss <= origin.loss + SUFFICIENT_DECREASE * trial.length * origin.slope
+    return not trial.loss <= origin.loss + SUFFICIENT_DECREASE * trial.length * origin.derivative
 
 
 def _is_flat(origin: Trial, trial: Trial) -> bool:
-    return abs(trial.slope) <= -CURVATURE * origin.slope
+    return abs(trial.derivative) <= -CURVATURE * origin.derivative
 
 
 def _by_loss(first: Trial, second: Trial) -> tuple[Trial, Trial]:
@@ -97,9 +97,9 @@ def _cubic_minimum(one: Trial, other: Trial, low: float, high: float) -> float:
     left, right = (one, other) if one.length <= other.length else (other, one)
     try:
         width = right.length - left.length
-        bend = left.slope + right.slope - 3 * (right.loss - left.loss) / width
-        root = math.sqrt(bend * bend - left.slope * right.slope)
-        back = (right.slope + root - bend) / (right.slope - left.slope + 2 * root)
+        bend = left.derivative + right.derivative - 3 * (right.loss - left.loss) / width
+        root = math.sqrt(bend * bend - left.derivative * right.derivative)
+        back = (right.derivative + root - bend) / (right.derivative - left.derivative + 2 * root)
     except (ValueError, ZeroDivisionError):
         return (low + high) / 2
     length = right.length - width * back

@@ -47,7 +47,7 @@ class ClassTally(Examples):
     def __init__(self, classes: int, ranks: bool) -> None:
         super().__init__()
         self.counts = np.zeros((3, classes), np.int64)  # of each class: right, predicted, actual
-        self.surprise = 0.0
+        self.nll = 0.0  # negative log-likelihood, summed
         self.ranked: list[tuple[Array, Array]] | None = [] if ranks else None  # for roc_auc
 
     def add(self, predicted: Array, actual: Array) -> None:
@@ -58,7 +58,7 @@ class ClassTally(Examples):
             self.counts, (actual[chosen == actual], chosen, actual), strict=True
         ):
             counts += np.bincount(labels, minlength=len(counts))
-        self.surprise -= float(log_probabilities[np.arange(len(actual)), actual].sum())
+        self.nll -= float(log_probabilities[np.arange(len(actual)), actual].sum())
         if self.ranked is not None:
             # Of two classes, the margin keeps apart rows whose probabilities round to 1.
             two = predicted.shape[1] == 2
@@ -67,7 +67,7 @@ class ClassTally(Examples):
 
     def merge(self, other: Self) -> None:
         self.counts += other.counts
-        self.surprise += other.surprise
+        self.nll += other.nll
         if self.ranked is not None:
             self.ranked += other.ranked or []
         for part in other.parts:
@@ -78,7 +78,7 @@ class ClassTally(Examples):
         if metric == "accuracy":
             return _ratio(right.sum(), actual.sum())
         if metric == "perplexity":
-            return float(np.exp(_ratio(self.surprise, actual.sum())))
+            return float(np.exp(_ratio(self.nll, actual.sum())))
         if metric == "f1" and len(actual) == 2:
             return self.f1_of(1)
         if metric in ("f1", "macro_f1"):
@@ -94,7 +94,7 @@ class ClassTally(Examples):
         return float(2 * right / max(1, predicted + actual))
 
     @property
-    def f1_flatters(self) -> bool:
+    def f1_is_optimistic(self) -> bool:
         """Whether `f1` is that of the commoner of two classes, and the rarer fares far worse."""
         actual = self.counts[2]
         is_of_commoner = len(actual) == 2 and 0 < actual[0] <= actual[1]

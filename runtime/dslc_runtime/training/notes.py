@@ -13,7 +13,7 @@ def score_notes(
     if "f1" not in (*plan.metrics, plan.monitor) or class_names is None:
         return []
     for split, each in reversed(list(evaluations.items())):
-        if isinstance(tally := each.tally, ClassTally) and tally.f1_flatters:
+        if isinstance(tally := each.tally, ClassTally) and tally.f1_is_optimistic:
             rare, common = class_names
             return [
                 f"f1 takes {common!r} as the positive class, which is the commoner one: on {split} "

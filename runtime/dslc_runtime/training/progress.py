@@ -15,7 +15,7 @@ class Record:
     best: float = math.inf
     waited: int = 0
 
-    def beaten_by(self, score: float, margin: float = 0.0) -> bool:
+    def improved_by(self, score: float, margin: float = 0.0) -> bool:
         if score < self.best * (1 - margin):
             self.best, self.waited = score, 0
             return True
@@ -50,7 +50,7 @@ class Progress:
 
     def watch_plateau(self, plateau: Plateau, loss: float) -> None:
         """Lower the learning rate as PyTorch's `ReduceLROnPlateau` does."""
-        self.plateau.beaten_by(loss, plateau.threshold)
+        self.plateau.improved_by(loss, plateau.threshold)
         if self.cooling:
             self.cooling -= 1
             self.plateau.waited = 0

@@ -90,7 +90,7 @@ class Run:
             self._prepare(self.trainer.programs())
             try:
                 self._take_steps(checkpoints)
-                self.trainer.weights()  # which the last update may have spoilt
+                self.trainer.weights()  # which the last update may have made non-finite
             except DivergedError as error:
                 restart = partial(self._restarted, checkpoints)
                 raise explained(error, restart, self._find_fault) from None

@@ -1,4 +1,4 @@
-"""The training loop: long stretches of compiled steps, and what must happen between them."""
+"""The training loop: long segments of compiled steps, and what must happen between them."""
 
 import bisect
 import itertools
@@ -22,7 +22,7 @@ from dslc_runtime.training.metrics import LOWER_IS_BETTER
 from dslc_runtime.training.progress import Progress, Record
 from dslc_runtime.training.steppers import CompiledStepper, SearchingStepper, Stepper
 
-STRETCH_SECONDS = 0.2  # signals are seen between stretches
+SEGMENT_SECONDS = 0.2  # signals are seen between segments
 QUIET_HISTORY_ROWS = 40  # a silent run still has a curve
 BEST = "@best:"  # before the names of early stopping's weights, in a checkpoint
 LOWER_THE_RATE = (
@@ -71,7 +71,7 @@ class Trainer:
         )
 
         self.seconds = 0.0  # spent on steps
-        self._pace = 1  # the most steps in a stretch
+        self._segment_steps = 1  # the most steps in a segment
         self.bind_data()
         for name, hyperparameter in plan.hyperparameters.items():
             engine.write(name, hyperparameter.array())
@@ -97,14 +97,16 @@ class Trainer:
             self.advance(stop)
 
     def advance(self, stop: int) -> None:
-        """Run one stretch of steps, up to `stop` at most, and do all that is due after it."""
+        """Run one segment of steps, up to `stop` at most, and do all that is due after it."""
         progress = self.progress
         start = progress.step
         if start == self._phase_ends[self._phase]:
             progress.learning_rate = self.plan.phases[self._phase + 1].learning_rate
             progress.plateau, progress.cooling = Record(), 0
             self._enter(self._phase + 1, {})
-        stop = min(stop, start + self._pace, self._phase_ends[self._phase], self._next_row(start))
+        stop = min(
+            stop, start + self._segment_steps, self._phase_ends[self._phase], self._next_row(start)
+        )
 
         began = time.perf_counter()
         for rows, steps in self.batches.runs(start, stop):
@@ -116,8 +118,8 @@ class Trainer:
             raise DivergedError.of("the loss", diverged - 1)
 
         self.seconds += seconds
-        affordable = int((stop - start) * STRETCH_SECONDS / max(seconds, 1e-9))
-        self._pace = self._cluster.share(max(1, min(affordable, 64 * self._pace)))
+        affordable = int((stop - start) * SEGMENT_SECONDS / max(seconds, 1e-9))
+        self._segment_steps = self._cluster.share(max(1, min(affordable, 64 * self._segment_steps)))
         progress.step, progress.final_loss = stop, loss
         if stop == self._next_row(start):
             self._record()
@@ -244,7 +246,7 @@ class Trainer:
             self._write(names.LEARNING_RATE, progress.learning_rate)
         if plan.patience is not None:
             sign = 1 if plan.monitor in LOWER_IS_BETTER else -1
-            if progress.early_stopping.beaten_by(sign * scores[plan.monitor]):
+            if progress.early_stopping.improved_by(sign * scores[plan.monitor]):
                 self._best.clear()  # first, so that there is never a second copy
                 self._best |= {name: x.copy() for name, x in self.weights().items()}
                 progress.best_epoch = epoch

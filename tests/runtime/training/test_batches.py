@@ -21,7 +21,7 @@ def test_every_order_is_as_likely():
 
 
 @pytest.mark.parametrize("rows", [32, 29])
-def test_how_steps_are_cut_into_stretches_changes_no_bit(rows, monkeypatch):
+def test_how_steps_are_cut_into_segments_changes_no_bit(rows, monkeypatch):
     def trained(log_every):
         model = load(mlp(training={"steps": 45, "log_every": log_every}))
         model.fit(train=regression(rows))

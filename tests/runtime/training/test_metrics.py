@@ -39,13 +39,13 @@ def test_class_metrics(classes):
 
     chosen, chances = logits.argmax(1), torch.tensor(logits).softmax(1).numpy()
     labels = [1] if classes == 2 else range(classes)
-    surprise = torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(actual))
+    nll = torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(actual))
     expected = {
         "accuracy": np.mean(chosen == actual),
         "f1": np.mean([f1(chosen, actual, label) for label in labels]),
         "macro_f1": np.mean([f1(chosen, actual, label) for label in range(classes)]),
         "roc_auc": np.mean([area(chances[:, label], actual == label) for label in labels]),
-        "perplexity": surprise.exp().item(),
+        "perplexity": nll.exp().item(),
     }
     assert {name: tally.score(name) for name in expected} == pytest.approx(expected)
 

@@ -31,8 +31,8 @@ def test_training_steps_of_random_graphs(seed, monkeypatch):
     monkeypatch.setenv("DSLC_CHECKED", str(seed // 2 % 2))  # guards change what LLVM makes of it
     dtype, tolerance = ("float64", 1e-9) if seed % 2 else ("float32", 3e-4)
     case = RandomGraph(seed, dtype=dtype)
-    slopes = zip(case.inputs, gradients(case.loss, case.inputs), strict=True)
-    graph = Graph({"loss": case.loss} | {x.op.name: x - slope * 0.1 for x, slope in slopes})
+    grads = zip(case.inputs, gradients(case.loss, case.inputs), strict=True)
+    graph = Graph({"loss": case.loss} | {x.op.name: x - grad * 0.1 for x, grad in grads})
     assert_matches_interpreter(graph, case.values, tolerance, threads=2, times=2)
 
 

@@ -39,8 +39,8 @@ def test_training_steps_of_random_graphs(device, name, request):
         request.getfixturevalue("as_if_large")
     dtype, tolerance = ("float64", 1e-9) if name % 2 else ("float32", 3e-4)
     case = RandomGraph(name, steps=6, dtype=dtype)
-    slopes = zip(case.inputs, gradients(case.loss, case.inputs), strict=True)
-    graph = Graph({"loss": case.loss} | {x.op.name: x - slope * 0.1 for x, slope in slopes})
+    grads = zip(case.inputs, gradients(case.loss, case.inputs), strict=True)
+    graph = Graph({"loss": case.loss} | {x.op.name: x - grad * 0.1 for x, grad in grads})
     assert_matches_interpreter(graph, case.values, tolerance, "cuda", times=2)
 
 

@@ -18,7 +18,7 @@ from dslc_runtime.execution.hashing import uniform_from_counter
 
 Builder = Callable[..., Node]
 
-CHEAP, DEAR = 1, 12  # rough counts of machine instructions
+CHEAP, EXPENSIVE = 1, 12  # rough counts of machine instructions
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Function:
 
 
 def _smooth(numpy: Callable[..., Any], chain: Callable[[Node, Node, Node], Node]) -> Function:
-    return Function(numpy, 1, "f", lambda g, y, x: [chain(g, y, x)], DEAR)
+    return Function(numpy, 1, "f", lambda g, y, x: [chain(g, y, x)], EXPENSIVE)
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -60,8 +60,8 @@ FUNCTIONS = {
     "sub": Function(np.subtract, 2, "fiu", lambda g, y, a, b: [g, -g]),
     "mul": Function(np.multiply, 2, "fiu", lambda g, y, a, b: [g * b, g * a]),
     "div": Function(_divide, 2, "fiu", lambda g, y, a, b: [g / b, -(g / b) * y], cost=6),
-    "fmod": Function(np.fmod, 2, "fiu", lambda g, y, a, b: [g, g * (y - a) / b], DEAR),
-    "pow": Function(np.power, 2, "f", _pow_gradient, DEAR),
+    "fmod": Function(np.fmod, 2, "fiu", lambda g, y, a, b: [g, g * (y - a) / b], EXPENSIVE),
+    "pow": Function(np.power, 2, "f", _pow_gradient, EXPENSIVE),
     "maximum": Function(np.maximum, 2, "fiub", lambda g, y, a, b: _share_ties(g, a > b, a < b)),
     "minimum": Function(np.minimum, 2, "fiub", lambda g, y, a, b: _share_ties(g, a < b, a > b)),
     "neg": Function(np.negative, 1, "fiu", lambda g, y, x: [-g]),
@@ -98,7 +98,7 @@ FUNCTIONS = {
     "where": Function(
         np.where, 3, "fiub", lambda g, y, c, a, b: [None, where(c, g, 0), where(c, 0, g)]
     ),
-    "uniform": Function(uniform_from_counter, 3, "i", cost=DEAR, result=FLOAT32),
+    "uniform": Function(uniform_from_counter, 3, "i", cost=EXPENSIVE, result=FLOAT32),
 }
 
 

@@ -9,7 +9,7 @@ from dslc.ir import ops
 from dslc.ir.graph import Graph, Node, postorder
 from dslc.ir.primitives.call import Call, result
 from dslc.ir.primitives.contract import Contract, Convolve
-from dslc.ir.primitives.elementwise import DEAR, FUNCTIONS, Elementwise
+from dslc.ir.primitives.elementwise import EXPENSIVE, FUNCTIONS, Elementwise
 from dslc.ir.primitives.leaves import Fill, Iota
 from dslc.ir.primitives.view import View
 from dslc.ir.types import TensorType, require
@@ -83,7 +83,7 @@ def scan(
     body, captured = _close(dict(zip(state, following, strict=True)) | stacked, carried + slices)
 
     # Stack what the gradient will want too. Dead-code elimination drops what it does not read.
-    saved = [x for x in body.nodes if x in carried or _is_dear(x)]
+    saved = [x for x in body.nodes if x in carried or _is_expensive(x)]
     body = Graph({**body.outputs, **{f"saved{number}": x for number, x in enumerate(saved)}})
 
     operands = state | sliced | captured
@@ -92,27 +92,27 @@ def scan(
     return [result(call, name) for name in state], [result(call, name) for name in stacked]
 
 
-def _is_dear(node: Node) -> bool:
+def _is_expensive(node: Node) -> bool:
     if isinstance(node.op, Elementwise):
-        return FUNCTIONS[node.op.function].cost >= DEAR
+        return FUNCTIONS[node.op.function].cost >= EXPENSIVE
     return isinstance(node.op, Contract | Convolve)
 
 
 def _close(outputs: dict[str, Node], varying: list[Node]) -> tuple[Graph, dict[str, Node]]:
-    """A body in which an input stands for each unvarying value, and those values by name."""
+    """A body in which an input stands for each loop-invariant value, and those values by name."""
     inside = {node: node for node in varying}
     captured: dict[str, Node] = {}
-    stand_ins: dict[Node, Node] = {}
+    placeholders: dict[Node, Node] = {}
 
     def in_body(node: Node) -> Node:
         if node in inside:
             return inside[node]
         if isinstance(node.op, Fill | Iota | View):  # free inside, but memory if passed in
             return node.with_operands(map(in_body, node.operands))
-        if node not in stand_ins:
+        if node not in placeholders:
             name = f"fixed{len(captured)}"
-            captured[name], stand_ins[node] = node, ops.input(name, node.shape, node.dtype)
-        return stand_ins[node]
+            captured[name], placeholders[node] = node, ops.input(name, node.shape, node.dtype)
+        return placeholders[node]
 
     for node in postorder(outputs.values(), known=inside):
         if any(operand in inside for operand in node.operands):

@@ -83,8 +83,8 @@ def _add_back(x: Node, index: list[Affine], shape: Shape) -> Node:
     digits = [sorted(p.terms, key=_largest_first) for p in _simplest(index, x.shape)]
     for terms in digits:
         for (outer, outer_step), (inner, inner_step) in pairwise(terms):
-            room, misfit = divmod(abs(outer_step), abs(inner_step))
-            room = 1 if misfit else room
+            room, remainder = divmod(abs(outer_step), abs(inner_step))
+            room = 1 if remainder else room
             if x.shape[inner] > room:  # windows overlap: add up pieces that do not
                 pieces = math.ceil(x.shape[inner] / room)
                 axis, length = (inner, room) if pieces <= x.shape[outer] else (outer, 1)

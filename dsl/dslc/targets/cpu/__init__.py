@@ -23,7 +23,7 @@ from dslc_runtime.cpu import language
 WORDS = frozenset(
     name
     for name, value in vars(language).items()
-    if isinstance(value, language.Word | language.Element | float)
+    if isinstance(value, language.Intrinsic | language.Element | float)
 )
 
 

@@ -1,4 +1,4 @@
-"""Kernels for NVIDIA GPUs, in the words of `dslc_runtime.cuda.language`."""
+"""Kernels for NVIDIA GPUs, in the intrinsics of `dslc_runtime.cuda.language`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ from dslc.targets.cuda.writer import Window, Writer
 from dslc.targets.source import import_lines
 from dslc_runtime.cuda import language
 
-WORDS = frozenset(
+INTRINSICS = frozenset(
     name
     for name, value in vars(language).items()
-    if isinstance(value, language.Word | float)
+    if isinstance(value, language.Intrinsic | float)
     or (isinstance(value, type) and issubclass(value, np.generic))
 )
 
@@ -28,7 +28,7 @@ class CudaTarget:
     tf32: bool = False
 
     engine = "dslc_runtime.cuda.engine.CudaEngine"
-    reserved = WORDS | LOCAL_NAMES | {"kernel", "range"}
+    reserved = INTRINSICS | LOCAL_NAMES | {"kernel", "range"}
     takes_sizes = False
     sum_costs = SumCosts(product_depth=256, deepest_product=2048, part_elements=8192, most_parts=32)
 
@@ -42,4 +42,4 @@ class CudaTarget:
         return function.source(name, typed, kernel.flops, kernel.bytes_moved)
 
     def imports(self, source: str) -> str:
-        return import_lines("dslc_runtime.cuda", WORDS, source)
+        return import_lines("dslc_runtime.cuda", INTRINSICS, source)

@@ -127,7 +127,7 @@ def weighted(steps: Sequence[Instruction], times: int = 1) -> Iterator[tuple[Ker
 
 
 def _within_block(kernel: Kernel, grid: Grid, buffers: Collection[int]) -> Kernel:
-    """These buffers hold only the block's own stretch."""
+    """These buffers hold only the block's own segment."""
 
     def moved(address: Address) -> Address:
         is_own = address.buffer in buffers

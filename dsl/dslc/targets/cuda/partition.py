@@ -1,7 +1,7 @@
 """Shares launches among blocks so that no block needs what another has stored.
 
-Each place that passes between the launches is cut into one stretch for each block. A kernel fits if
-some of its outer loops, its grid, pick the stretch in all its accesses to those places.
+Each place that passes between the launches is cut into one segment for each block. A kernel fits if
+some of its outer loops, its grid, pick the segment in all its accesses to those places.
 """
 
 import math
@@ -50,7 +50,7 @@ def partition(launch: Launch, links: Sequence[Argument], blocks: int) -> tuple[K
     sizes = {n: size_of(x) for n, x in enumerate(launch.arguments) if x in links}
     guide = next((x for x in kernel.addresses if x.buffer in sizes), kernel.stores[0].address)
     found = _grid_of(kernel, guide.offset, size_of(launch.arguments[guide.buffer]), blocks)
-    return found if found and _keeps_to_its_stretches(*found, sizes) else None
+    return found if found and _keeps_to_its_segments(*found, sizes) else None
 
 
 def _grid_of(kernel: Kernel, offset: Affine, span: int, blocks: int) -> tuple[Kernel, Grid] | None:
@@ -70,9 +70,9 @@ def _grid_of(kernel: Kernel, offset: Affine, span: int, blocks: int) -> tuple[Ke
     return kernel, tuple(grid)
 
 
-def _keeps_to_its_stretches(kernel: Kernel, grid: Grid, sizes: Mapping[int, int]) -> bool:
-    """All blocks make the same accesses, a stretch apart. The first block's cannot be before the
-    buffer, nor the last one's after it, so each block's are inside its own stretch."""
+def _keeps_to_its_segments(kernel: Kernel, grid: Grid, sizes: Mapping[int, int]) -> bool:
+    """All blocks make the same accesses, a segment apart. The first block's cannot be before the
+    buffer, nor the last one's after it, so each block's are inside its own segment."""
     for address, depends_on in _accesses(kernel):
         if address.buffer not in sizes:
             continue

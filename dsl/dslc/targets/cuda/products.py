@@ -138,7 +138,9 @@ class _Product:
     def _each_element(self, side: _Side) -> Iterator[None]:
         """Of a panel, with neighbouring threads on neighbouring elements of the operand."""
         axes = [(side.within, side.tile), ("deep", self.tiling.depth)]
-        if _pace(side.address, side.loops) < _pace(side.address, self.inner):
+        if _innermost_stride(side.address, side.loops) < _innermost_stride(
+            side.address, self.inner
+        ):
             axes.reverse()
         count = side.tile * self.tiling.depth
         with self.writer.spread(count, "thread", self.tiling.threads) as inside:
@@ -172,5 +174,5 @@ def _slot(first: int, rounds: int) -> str:
     return f"ahead[{first if rounds == 1 else f'{first} + n' if first else 'n'}]"
 
 
-def _pace(address: Address, loops: Sequence[int]) -> int:
+def _innermost_stride(address: Address, loops: Sequence[int]) -> int:
     return abs(address.offset.coefficient(loops[-1]))

@@ -47,8 +47,8 @@ def choose_tiling(
 
     def is_too_large() -> bool:
         blocks = batch * -(-height // rows) * -(-width // columns)
-        starves = not staged and blocks < ENOUGH_BLOCKS and rows * columns > least
-        return rows * columns > most or starves
+        too_few_blocks = not staged and blocks < ENOUGH_BLOCKS and rows * columns > least
+        return rows * columns > most or too_few_blocks
 
     while is_too_large():
         rows, columns = (rows // 2, columns) if rows > columns else (rows, columns // 2)

@@ -18,7 +18,7 @@ _TESTS = {
     **{"logical_and": "&", "logical_or": "|"},
     **{"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="},
 }
-_WORDS = {"abs": "absolute", "pow": "power"}
+_INTRINSIC_NAMES = {"abs": "absolute", "pow": "power"}
 _HALVES = ("float16", "bfloat16")
 
 
@@ -41,7 +41,7 @@ def applied(function: str, dtype: DType, *operands: str) -> str:
     elif function in _ARITHMETIC:
         text = f" {_ARITHMETIC[function]} ".join(map(grouped, operands))
     else:
-        return f"{_WORDS.get(function, function)}({', '.join(operands)})"
+        return f"{_INTRINSIC_NAMES.get(function, function)}({', '.join(operands)})"
     return text if dtype.kind == "f" or dtype == "int64" else f"cast({text}, {dtype.name})"
 
 

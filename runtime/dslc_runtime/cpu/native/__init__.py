@@ -1,1 +1,1 @@
-"""Teaches Numba the words of `language`, and turns kernels into object code."""
+"""Teaches Numba the intrinsics of `language`, and turns kernels into object code."""

@@ -1,4 +1,4 @@
-"""Gives a word or an operator its meaning in Numba, with no Python left for Numba to compile."""
+"""Gives an intrinsic or an operator its meaning in Numba, with no Python left to compile."""
 
 import inspect
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from numba.core.imputils import lower_builtin, lower_constant
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import typeof_impl
 
-from dslc_runtime.cpu.language import Word
+from dslc_runtime.cpu.language import Intrinsic
 from dslc_runtime.cpu.native import halves
 from dslc_runtime.cpu.native.kinds import BufferKind, ElementKind, LanesKind, VectorKind
 from dslc_runtime.cpu.native.memory import Buffer, Lanes
@@ -85,7 +85,7 @@ def define(
     """Decorates a function from Arguments to an LLVM value.
 
     `result` maps the arguments' types to the result's, or to None where it does not apply. Its
-    parameters are the word's. `patterns` are the argument types that an operator is defined for.
+    parameters are the intrinsic's. `patterns` are the argument types that an operator takes.
     """
     parameters = inspect.signature(result)
 
@@ -107,11 +107,15 @@ def define(
                 return context.get_dummy_value()
             return value.value if isinstance(value, Vector) else value
 
-        attributes = {"key": target, "generic": generic, "prefer_literal": isinstance(target, Word)}
+        attributes = {
+            "key": target,
+            "generic": generic,
+            "prefer_literal": isinstance(target, Intrinsic),
+        }
         attributes["metadata"] = {"target": "cpu"}  # so Numba tries it before its own, slow, rules
         function = types.Function(type("Template", (AbstractTemplate,), attributes))
-        if isinstance(target, Word):
-            _WORDS[target] = function
+        if isinstance(target, Intrinsic):
+            _INTRINSICS[target] = function
         else:
             infer_global(target, function)
         for pattern in patterns or [(types.VarArg(types.Any),)]:
@@ -121,6 +125,6 @@ def define(
     return decorate
 
 
-_WORDS: dict[Word, Any] = {}
-typeof_impl.register(Word)(lambda word, _: _WORDS[word])
+_INTRINSICS: dict[Intrinsic, Any] = {}
+typeof_impl.register(Intrinsic)(lambda intrinsic, _: _INTRINSICS[intrinsic])
 lower_constant(ElementKind)(lambda context, *_: context.get_dummy_value())

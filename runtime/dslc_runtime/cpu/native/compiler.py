@@ -23,7 +23,7 @@ from numba.core import (
 )
 
 from dslc_runtime.cpu.host import host
-from dslc_runtime.cpu.native import threading_words, words  # noqa: F401  (they define the words)
+from dslc_runtime.cpu.native import intrinsics, threading_intrinsics  # noqa: F401  (definitions)
 from dslc_runtime.cpu.native.kinds import BufferKind, TeamKind
 from dslc_runtime.cpu.native.vector import I32, I64
 

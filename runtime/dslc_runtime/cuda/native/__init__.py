@@ -1,1 +1,1 @@
-"""What the words of `language` compile to, and the compiler. Only a cache miss imports this."""
+"""What `language` compiles to, and the compiler. Only a cache miss imports this."""

@@ -1,4 +1,4 @@
-"""Gives words their LLVM. Each is built in place in the kernel that calls it."""
+"""Gives intrinsics their LLVM. Each is built in place in the kernel that calls it."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
-from numba.cuda import cgutils, types
-from numba.cuda.extending import intrinsic
+from numba.cuda import cgutils, extending, types
 
-from dslc_runtime.cuda.language import Word
+from dslc_runtime.cuda.language import Intrinsic
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
-INTRINSICS: dict[Word, Any] = {}
+INTRINSICS: dict[Intrinsic, Any] = {}
 
 
 @dataclass(frozen=True)
 class Site:
-    """Where a word is called: with Numba's types of its arguments, and of its result."""
+    """Where an intrinsic is called: with Numba's types of its arguments, and of its result."""
 
     context: Any
     builder: Any
@@ -30,7 +29,9 @@ class Site:
         return [kind.literal_value for kind in self.kinds[start:]]
 
 
-def native(word: Word, result: Callable[..., Any], literal: bool = False) -> Callable[[Any], Any]:
+def native(
+    intrinsic: Intrinsic, result: Callable[..., Any], literal: bool = False
+) -> Callable[[Any], Any]:
     """Decorates `build(site, *values)`. `result` gives the result's type from the arguments'."""
 
     def register(build: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,7 +45,7 @@ def native(word: Word, result: Callable[..., Any], literal: bool = False) -> Cal
             return result(*kinds)(*kinds), generate
 
         typing.__signature__ = inspect.signature(build)  # type: ignore[attr-defined]
-        INTRINSICS[word] = intrinsic(typing)
+        INTRINSICS[intrinsic] = extending.intrinsic(typing)
         return build
 
     return register

@@ -7,8 +7,8 @@ from numba.cuda.compiler import compile_cuda, kernel_fixup
 from numba.cuda.cudadrv import nvvm
 
 from dslc_runtime.cuda.kernel import Kernel
-from dslc_runtime.cuda.language import Word
-from dslc_runtime.cuda.native import maths, threads, tiles  # noqa: F401  (they define the words)
+from dslc_runtime.cuda.language import Intrinsic
+from dslc_runtime.cuda.native import maths, threads, tiles  # noqa: F401  (definitions)
 from dslc_runtime.cuda.native.binding import INTRINSICS
 
 CAPABILITY = (8, 0)  # later GPUs take its PTX too
@@ -20,7 +20,7 @@ OPTIONS = {"opt": 3, "fma": False}
 def compile_ptx(kernel: Kernel, entry: str) -> str:
     """Each argument is one 64-bit parameter of the entry point."""
     scope = {
-        name: INTRINSICS[value] if isinstance(value, Word) else value
+        name: INTRINSICS[value] if isinstance(value, Intrinsic) else value
         for name, value in kernel.function.__globals__.items()
     }
     signature = [types.CPointer(getattr(types, dtype.name)) for dtype in kernel.dtypes]

@@ -1,4 +1,4 @@
-"""The words for arithmetic. Most are calls to NVIDIA's libdevice."""
+"""The intrinsics for arithmetic. Most are calls to NVIDIA's libdevice."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba.cuda import types
 
 from dslc_runtime.cuda import language
-from dslc_runtime.cuda.language import Word
+from dslc_runtime.cuda.language import Intrinsic
 from dslc_runtime.cuda.native.binding import I32, Site, assembly, call, first, native
 from dslc_runtime.execution.hashing import FRACTION_BITS, MIX_ROUNDS
 
@@ -45,12 +45,14 @@ def combined(builder: Any, function: str, kind: Any, a: Any, b: Any) -> Any:
     return builder.select(wins, a, b)
 
 
-def _define_call(word: Word) -> None:
-    native(word, first)(lambda site, x: libdevice(site.builder, word.name, x))
+def _define_call(intrinsic: Intrinsic) -> None:
+    native(intrinsic, first)(lambda site, x: libdevice(site.builder, intrinsic.name, x))
 
 
-def _define_extreme(word: Word) -> None:
-    native(word, first)(lambda site, a, b: combined(site.builder, word.name, site.result, a, b))
+def _define_extreme(intrinsic: Intrinsic) -> None:
+    native(intrinsic, first)(
+        lambda site, a, b: combined(site.builder, intrinsic.name, site.result, a, b)
+    )
 
 
 for _name in AS_IN_C:
@@ -143,13 +145,13 @@ def _sine_and_cosine(builder: Any, x: Any) -> tuple[Any, Any]:
     return ahead(0), ahead(1)
 
 
-def _define_circular(word: Word) -> None:
-    @native(word, first)
+def _define_circular(intrinsic: Intrinsic) -> None:
+    @native(intrinsic, first)
     def build(site: Site, x: Any) -> Any:
         if x.type != F32:
-            return libdevice(site.builder, word.name, x)
+            return libdevice(site.builder, intrinsic.name, x)
         sine, cosine = _sine_and_cosine(site.builder, x)
-        return {"sin": sine, "cos": cosine, "tan": site.builder.fdiv(sine, cosine)}[word.name]
+        return {"sin": sine, "cos": cosine, "tan": site.builder.fdiv(sine, cosine)}[intrinsic.name]
 
 
 _define_circular(language.sin)

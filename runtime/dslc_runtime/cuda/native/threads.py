@@ -1,4 +1,4 @@
-"""The words for threads, their memory, and what they work out together."""
+"""The intrinsics for threads, their memory, and what they work out together."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba.cuda import cgutils, types
 
 from dslc_runtime.cuda import language
-from dslc_runtime.cuda.language import MOST_THREADS, WARP, Word
+from dslc_runtime.cuda.language import MOST_THREADS, WARP, Intrinsic
 from dslc_runtime.cuda.native.binding import I32, I64, Site, assembly, call, first, native, nothing
 from dslc_runtime.cuda.native.maths import combined
 
@@ -109,8 +109,8 @@ def _partners(builder: Any, value: Any, distance: int) -> Any:
     return _from_bits(builder, swapped, value.type)
 
 
-def _define_group(word: Word, function: str) -> None:
-    @native(word, first, literal=True)
+def _define_group(intrinsic: Intrinsic, function: str) -> None:
+    @native(intrinsic, first, literal=True)
     def build(site: Site, value: Any, lanes: Any, stride: Any) -> Any:
         """Shuffles within each warp, and then shared memory between the warps."""
         builder, kind = site.builder, site.result

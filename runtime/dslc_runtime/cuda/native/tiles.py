@@ -1,4 +1,4 @@
-"""The words for a tile of a matrix product. They are unrolled, so its sums stay in registers."""
+"""The intrinsics for a product's tile. They are unrolled, so its sums stay in registers."""
 
 import math
 from collections.abc import Iterator

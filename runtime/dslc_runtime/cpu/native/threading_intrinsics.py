@@ -1,4 +1,4 @@
-"""The words that only the replay loop uses: atomics, waiting, and calls through a table."""
+"""The intrinsics that only the replay loop uses: atomics, waiting, and calls through a table."""
 
 import time
 from typing import Any
@@ -36,11 +36,11 @@ def _exchange(buffer: Argument, index: Argument, old: Argument, new: Argument) -
     return buffer.builder.extract_value(outcome, 1)
 
 
-@define(replay.launch, lambda function, words, part, parts: types.int32)
-def _launch(function: Argument, words: Argument, part: Argument, parts: Argument) -> Any:
+@define(replay.launch, lambda function, arguments, part, parts: types.int32)
+def _launch(function: Argument, arguments: Argument, part: Argument, parts: Argument) -> Any:
     builder = function.builder
     kind = ir.FunctionType(I32, [I64.as_pointer(), I64, I64])
-    table = builder.inttoptr(words.integer(), I64.as_pointer())
+    table = builder.inttoptr(arguments.integer(), I64.as_pointer())
     return builder.call(
         builder.inttoptr(function.integer(), kind.as_pointer()),
         [table, part.integer(), parts.integer()],

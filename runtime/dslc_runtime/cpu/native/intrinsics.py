@@ -1,4 +1,4 @@
-"""The type rule and the code of each word in `language`."""
+"""The type rule and the code of each intrinsic in `language`."""
 
 import operator
 from collections.abc import Callable
@@ -66,8 +66,8 @@ def _define_arithmetic() -> None:
         "minimum": maths.minimum,
     }
     for name, function in folds.items():
-        word = getattr(language, f"lane_{name}")
-        define(word, lambda x: VectorKind(x.element, 1))(partial(_fold, function))
+        intrinsic = getattr(language, f"lane_{name}")
+        define(intrinsic, lambda x: VectorKind(x.element, 1))(partial(_fold, function))
 
 
 def _fold(combine: Callable[[Vector, Vector], Vector], argument: Argument) -> Vector:
