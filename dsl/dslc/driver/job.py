@@ -165,23 +165,21 @@ class Job:
         return [call for call in calls if (names.ROWS, 0) in call.sizes]
 
     def _all_programs(self) -> Iterator[tuple[str, Callable[[], Graph]]]:
-        def step(phase: int, ranks: int) -> Graph:
-            programs = self._programs
-            build = programs.step if self._kind(phase) == "step" else programs.gradient
-            return build(phase, self._rows(), self._rows(names.TOTAL_ROWS) if ranks > 1 else None)
+        # They must not hold the job, or its data would wait for the garbage collector.
+        programs, rows = self._programs, partial(_rows, self.sizes[0])
+
+        def step(kind: str, phase: int, ranks: int) -> Graph:
+            build = programs.step if kind == "step" else programs.gradient
+            return build(phase, rows(), rows(names.TOTAL_ROWS) if ranks > 1 else None)
 
         def evaluate(split: str) -> Graph:
-            return self._programs.evaluate(split, self._rows())
+            return programs.evaluate(split, rows())
 
         for phase, ranks in product(range(len(self.spec.optimizers)), (1, 2)):
             call = names.step_program(self._kind(phase), phase, 1, ranks=ranks)
-            yield call.name, partial(step, phase, ranks)
+            yield call.name, partial(step, self._kind(phase), phase, ranks)
         for split in self.dataset.splits:
             yield names.evaluate_program(split, 1).name, partial(evaluate, split)
-
-    def _rows(self, name: str = names.ROWS) -> Size:
-        """All programs are tuned for a full batch, so that they share kernels."""
-        return named(name, typical=self.sizes[0], fewest=self.sizes[0])
 
     def _kind(self, phase: int) -> str:
         return "gradient" if isinstance(self.spec.optimizers[phase], Lbfgs) else "step"
@@ -201,7 +199,7 @@ class Job:
             return 'no input starts with "batch", so every step needs all of the data'
 
         def analyse() -> object:
-            layers, rows = self.source.objective.layers, self._rows()
+            layers, rows = self.source.objective.layers, _rows(self.sizes[0])
             return find_rows(layers_graph(network, network.inputs, layers, rows), rows)
 
         found = specialize(analyse, {names.ROWS: self.sizes[0]}).value
@@ -254,6 +252,11 @@ class Job:
             search = plan.Search(optimizer.history_size, keeps_its_rate=schedule is None)
             return plan.Phase(rate, steps, plateau=plateau, search=search)
         return plan.Phase(rate, steps, _moments(self.graph(self.step_program(index))), plateau)
+
+
+def _rows(batch: int, name: str = names.ROWS) -> Size:
+    """All programs are tuned for a full batch, so that they share kernels."""
+    return named(name, typical=batch, fewest=batch)
 
 
 def _check_early_stopping(settings: Training, dataset: Dataset) -> None:
