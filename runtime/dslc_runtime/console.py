@@ -10,9 +10,11 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, NoReturn
 
 from dslc_runtime.cluster import Cluster, world
@@ -27,12 +29,39 @@ class Stopped(DslcError):
         self.status = 128 + signal_number
 
 
+class ProgressBar:
+    """One line on standard error, which is a terminal."""
+
+    WIDTH, SECONDS_APART = 20, 0.1
+
+    def __init__(self, done: int, total: int) -> None:
+        self._first, self._total = done, total
+        self._began, self._drawn_at = time.monotonic(), -math.inf
+
+    def show(self, done: int, loss: float) -> None:
+        now = time.monotonic()
+        if now - self._drawn_at < self.SECONDS_APART or done == self._first:
+            return
+        self._drawn_at = now
+        rate = (done - self._first) / max(now - self._began, 1e-9)
+        left = timedelta(seconds=round((self._total - done) / rate))
+        bar = ("#" * (self.WIDTH * done // self._total)).ljust(self.WIDTH)
+        line = f"|{bar}| {done}/{self._total}, {rate:.1f} step/s, {left} left, loss {loss:.4g}"
+        self._replace_line(line[: os.get_terminal_size(sys.stderr.fileno()).columns - 1])
+
+    def clear(self) -> None:
+        self._replace_line("")
+
+    def _replace_line(self, text: str) -> None:
+        print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+
+
 class Console:
     """Results go to standard output, and all else to standard error."""
 
     def __init__(self, as_json: bool = False, silent: bool = False) -> None:
         self.as_json, self._silent = as_json, silent
-        self._bar: Any = None
+        self._bar: ProgressBar | None = None
 
     def line(self, text: str) -> None:
         """A result for people to read. With `--json`, it moves to standard error."""
@@ -52,15 +81,12 @@ class Console:
         if self._silent or not sys.stderr.isatty():
             yield lambda done, loss: None
             return
-        from tqdm import tqdm
-
-        def show(done: int, loss: float) -> None:
-            self._bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
-            self._bar.update(done - self._bar.n)
-
-        with tqdm(total=total, initial=done, unit="step", leave=False) as self._bar:
-            yield show
-        self._bar = None
+        self._bar = ProgressBar(done, total)
+        try:
+            yield self._bar.show
+        finally:
+            self._bar.clear()
+            self._bar = None
 
     def _print(self, text: str, stream: Any) -> None:
         if self._silent:

@@ -8,10 +8,18 @@ import numpy as np
 
 from dslc_runtime.data.cutting import cut, fractions
 from dslc_runtime.data.dataset import Dataset, seen_dtype
-from dslc_runtime.data.images import DEEP_WHITE, WHITE
 from dslc_runtime.data.masks import counted_values
 from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
-from dslc_runtime.data.request import CLASSES, TARGET, Input, Need, Request, Source
+from dslc_runtime.data.request import (
+    CLASSES,
+    DEEP_WHITE,
+    TARGET,
+    WHITE,
+    Input,
+    Need,
+    Request,
+    Source,
+)
 from dslc_runtime.data.scaling import feature_axis, fit_scaling, fixed_scaling, value_range
 from dslc_runtime.data.shapes import checked_numbers, refuse_any
 from dslc_runtime.data.sources import ArrayReader, SplitArrays

@@ -11,7 +11,7 @@ from dslc_runtime.data.expansion import Expansion
 from dslc_runtime.data.messages import warn
 from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
 from dslc_runtime.data.ranges import FAR, FAR_UNDER_LOG1P
-from dslc_runtime.data.request import Settings, Source
+from dslc_runtime.data.request import WHITE, Settings, Source
 from dslc_runtime.data.shapes import checked_numbers, fit_shape, fitted_shape
 from dslc_runtime.data.sources import as_array, is_path, is_table
 from dslc_runtime.data.split import Entry, Scaling, Split
@@ -143,6 +143,10 @@ def _read(
         found = [array_files.read_npz_array(path, key) for key in chosen]
         return NewRows(dict(zip(names, found, strict=True)))
     is_text = path is not None and preprocessing.alphabet is not None and is_table(path)
+    if is_table(source) and not is_text and preprocessing.table is None:
+        from dslc_runtime.data.tables.plain import read_plain_table
+
+        return NewRows(*read_plain_table(path or source, preprocessing, inputs, keep))
     if is_table(source) and not is_text:
         from dslc_runtime.data.tables.new_rows import read_new_table  # only tables need it
 
@@ -167,7 +171,7 @@ def _read_images(path: Path, prepared: PreparedInput, sizes: Mapping[str, int]) 
         raise DslcError(f"{path} holds no images")
     declared = prepared.declared
     values = images.read_images(files, declared, sizes)
-    divisor = images.WHITE / prepared.white if declared.holds_floats else 1
+    divisor = WHITE / prepared.white if declared.holds_floats else 1
     expansion = Expansion(values.shape[1:], np.dtype(prepared.dtype), divisor=divisor)
     folder = path if path.is_dir() else path.parent
     names = np.array([file.relative_to(folder).as_posix() for file in files])

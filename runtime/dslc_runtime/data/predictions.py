@@ -6,6 +6,7 @@ import re
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -167,7 +168,10 @@ def _cells(values: Array) -> Array:
     """An array of `str` objects."""
     if values.dtype.kind in "UO":
         return np.asarray(np.frompyfunc(spreadsheet_text, 1, 1)(values))
-    if values.dtype.name not in ("float32", "float64") or values.size < _FEWEST_FOR_DUCKDB:
+    are_many_floats = (
+        values.dtype.name in ("float32", "float64") and values.size >= _FEWEST_FOR_DUCKDB
+    )
+    if not (are_many_floats and find_spec("duckdb")):  # an emitted project may not have it
         return values.astype(str).astype(object)
     import duckdb
 

@@ -13,6 +13,7 @@ CLASSES = "classes"
 TARGET = "target"
 SPLITS = ("train", "validation", "test")
 DEFAULT_MISSING = ("", "NA", "N/A", "NaN", "null")
+WHITE, DEEP_WHITE = 255, 65_535  # in images of 8 and 16 bits
 
 Shape = Sequence[int | str]
 Source = Any

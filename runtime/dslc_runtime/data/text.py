@@ -1,6 +1,7 @@
 """Text files, as runs of characters."""
 
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,23 +10,25 @@ from dslc_runtime.data.messages import reading, warn
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
+_WIDE_ENCODINGS = ("utf-32le", "utf-32be", "utf-16le", "utf-16be")  # longer marks first
 _WAY_OUT = "save it as UTF-8, or set data.encoding"
 
 
 def find_encoding(path: Path) -> str:
     """UTF-8, UTF-16 with a BOM, or Windows-1252."""
-    from bs4.dammit import UnicodeDammit  # slow to import
-
     with reading(path):
         data = path.read_bytes()
     if not data:
         raise DslcError(f"{path} is empty")
-    found = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
-    encoding = found.original_encoding or ""
-    if found.contains_replacement_characters or not encoding.startswith(("utf", "cp1252")):
+    marked = [name for name in _WIDE_ENCODINGS if data.startswith("\ufeff".encode(name))]
+    for encoding in marked[:1] or ["utf-8", "cp1252"]:
+        with suppress(UnicodeError):
+            text = data.decode(encoding)
+            break
+    else:
         raise DslcError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; {_WAY_OUT}")
     if encoding == "cp1252":  # nearly any bytes fit it, so only the user can tell
-        letters = "".join(x for x in dict.fromkeys(found.unicode_markup or "") if not x.isascii())
+        letters = "".join(x for x in dict.fromkeys(text) if not x.isascii())
         warn(
             f"{path} is read as Windows-1252, and holds {letters[:20]!r}; if it should not, "
             f"{_WAY_OUT}"

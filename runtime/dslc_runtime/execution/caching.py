@@ -3,19 +3,20 @@
 import hashlib
 import logging
 import os
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import platformdirs
-
 _CHECKSUM_BYTES = 16
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("DSLC_CACHE_DIR") or platformdirs.user_cache_path("dslc"))
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    caches = os.environ.get("XDG_CACHE_HOME", "").strip() or os.path.expanduser(usual)
+    return Path(os.environ.get("DSLC_CACHE_DIR") or Path(caches, "dslc"))
 
 
 class StoredCode:

@@ -1,8 +1,6 @@
 """Reading a table to predict on."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,12 +10,12 @@ from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
 from dslc_runtime.data.request import Settings, Source
 from dslc_runtime.data.split import Scaling
 from dslc_runtime.data.tables.features import Windowing
-from dslc_runtime.data.tables.guessing import refuse_total_row
 from dslc_runtime.data.tables.inputs import encode_input, expansion_of
 from dslc_runtime.data.tables.numbers import only_numbers
+from dslc_runtime.data.tables.plain import open_new_table, plain_input
 from dslc_runtime.data.tables.series import read_series
 from dslc_runtime.data.tables.series_scaling import SeriesScaler, target_scaling
-from dslc_runtime.data.tables.table import Table, open_table
+from dslc_runtime.data.tables.table import Table
 from dslc_runtime.data.tables.timeline import ABSENT, Timeline, find_spacing
 from dslc_runtime.data.tables.windows import without_windows
 from dslc_runtime.engine import Array
@@ -30,15 +28,9 @@ def read_new_table(
     inputs: Sequence[PreparedInput],
     keep: Sequence[str],
 ) -> tuple[dict[str, Array], dict[str, Array], dict[str, Expansion], Scaling | None]:
-    """The fields of `NewRows`. Those of the columns in `keep` that the table has become labels."""
-    # Each file has a layout of its own, but a cell means what it meant in training. Columns that
-    # had no names in training can only be found by their places.
-    trained = preprocessing.table or Settings()
-    header = False if trained.header is False else None
-    settings = replace(trained, skip_rows=None, delimiter=None, header=header)
-    with open_table(source, settings, preprocessing, new_rows=True) as table:
-        refuse_total_row(table)
-        labels = {name: table.column(name).as_written() for name in keep if table.matching(name)}
+    """The fields of `NewRows`."""
+    with open_new_table(source, preprocessing, keep) as (table, labels):
+        settings = table.settings
         windows = windowing = by_series = None
         if settings.window:
             timeline = _timeline(table, settings, preprocessing)
@@ -58,7 +50,7 @@ def read_new_table(
                 arrays[name] = encode_input(table, each, windowing)
                 expansions[name] = expansion_of(each, arrays[name], windows)
             else:
-                arrays[name] = _plain(table, each, len(inputs), list(labels), preprocessing)
+                arrays[name] = plain_input(table, each, len(inputs), list(labels), preprocessing)
         return arrays, labels, expansions, by_series
 
 
@@ -110,24 +102,3 @@ def _window_labels(table: Table, settings: Settings, last_rows: Array) -> dict[s
             texts, codes = table.column(name).coded()
             labels[prefix + name] = np.array([*texts, ""])[codes[last_rows]]
     return labels if settings.time_column else {**labels, "after_row": last_rows + 1}
-
-
-def _plain(
-    table: Table,
-    prepared: PreparedInput,
-    input_count: int,
-    kept: Sequence[str],
-    preprocessing: Preprocessing,
-) -> Array:
-    """A model that has seen no table takes all the columns, or the one named like the input."""
-    declared = prepared.declared
-    columns = table.columns if input_count == 1 else [table.column(declared.name)]
-    sizes = [preprocessing.sizes.get(x, 0) if isinstance(x, str) else x for x in declared.shape[1:]]
-    if input_count == 1 and math.prod(sizes) != len(columns):  # or else what is kept is an input
-        ids = [table.column(name) for name in kept]
-        columns = [cells for cells in columns if cells not in ids] or columns
-    values = np.stack([only_numbers(cells) for cells in columns], 1)
-    for cells, column in zip(columns, values.T, strict=True):
-        if (gaps := np.isnan(column)).any() and not declared.any_values:
-            raise DslcError(f"{cells.describe(gaps)} is a gap, and this model cannot fill gaps")
-    return values
