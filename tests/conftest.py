@@ -1,6 +1,8 @@
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -10,6 +12,14 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # many tests start the command anew
 os.environ.setdefault("DSLC_CACHE_DIR", str(Path(__file__).parents[1] / ".kernel_cache"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def compiling_afresh():
+    """Tests patch the compiler and count its calls, so only their subprocesses keep its source."""
+    nowhere = SimpleNamespace(read=lambda key: None, write=lambda key, code: None)
+    with mock.patch("dslc.emit.cache.store", nowhere):
+        yield
 
 
 @pytest.fixture

@@ -2,12 +2,15 @@
 
 import pkgutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache, partial, reduce
 from importlib.metadata import entry_points
+from itertools import chain
 
+from dslc.emit.cache import cached, key_of
 from dslc.emit.importing import import_sources
-from dslc.emit.source import CONSTANTS_FILE, print_sources
+from dslc.emit.source import CONSTANTS_FILE, Sources, print_sources
 from dslc.ir import Graph
 from dslc.ir.primitives.indexing import only_gathered
 from dslc.ir.text import format_graph
@@ -22,17 +25,18 @@ from dslc.passes.fusion import fuse
 from dslc.passes.layout import assign_layouts
 from dslc.passes.memory_planning import Plan, plan_memory
 from dslc.passes.shape_inference import infer_shapes
-from dslc.sizes import Variant, Variants
+from dslc.sizes import Variant, Variants, remembered, specialize
 from dslc.targets.cpu import CpuTarget
 from dslc.targets.target import Target
 from dslc_runtime.engine import Call, Engine, as_call
 from dslc_runtime.errors import DslcError
+from dslc_runtime.execution.program import NotCompiled, loader
 from dslc_runtime.execution.program import Program as Runnable
-from dslc_runtime.execution.program import loader
 from dslc_runtime.storage.files import tensor_bytes
 
 Pass = Callable[[Graph], Graph]
 Build = Callable[[str], Graph]  # a program by its name; its sizes come from `dslc.sizes.named`
+Load = Callable[[Call], Runnable]
 
 LAST_PASSES = ("memory_planning", "lowering")
 
@@ -124,14 +128,43 @@ def generate(build: Build, calls: Iterable[Call | str], target: Target = CPU) ->
 
 def make_engine(build: Build, target: Target, threads: int | None = None) -> Engine:
     """An engine that builds and compiles each program when it is first needed."""
-    compiled = compiler(build, target)
-
-    @cache
-    def imported(name: str, variant: Variant[Program]) -> Callable[[Call], Runnable]:
-        sources = print_sources({name: [variant]}, target)
-        return loader(import_sources(sources).PROGRAMS, sources.constants)
-
-    engine: Engine = pkgutil.resolve_name(target.engine)(
-        lambda call: imported(call.name, compiled(call))(call), threads
-    )
+    engine: Engine = pkgutil.resolve_name(target.engine)(program_loader(build, target), threads)
     return engine
+
+
+def program_loader(build: Build, target: Target) -> Load:
+    """Finds a call's program in this process, or in the cache folder, or else compiles it."""
+    imported: dict[str, dict[Variant[Load], None]] = defaultdict(dict)
+
+    def load(call: Call) -> Runnable:
+        known = imported[call.name]
+        for variant in chain(list(known), _import_variants(build, call, target)):
+            known[variant] = None
+            if variant.covers(dict(call.sizes)):
+                with suppress(NotCompiled):
+                    return variant.value(call)
+        raise AssertionError(f"what was compiled for {call} does not cover it")
+
+    return load
+
+
+def _import_variants(build: Build, call: Call, target: Target) -> Iterator[Variant[Load]]:
+    """The first source that was made of this graph, and then one for the call's own sizes.
+
+    The source checks what the passes assumed of the sizes. The guards are those of the graph.
+    """
+    graph = remembered(partial(build, call.name))
+
+    def compile_source() -> Sources:
+        variant = compiler(lambda _: graph(), target)(call)
+        return print_sources({call.name: [variant]}, target)
+
+    def graph_key() -> object | None:  # other packages' passes may depend on anything, so they run
+        return key_of(reduce(lambda x, run: run(x), _plugin_passes().values(), graph()), target)
+
+    key = specialize(graph_key, dict(call.sizes), fixed=not target.takes_sizes)
+    for sizes in ([name for name, _ in call.sizes], call.sizes):
+        sources = (
+            cached((key.value, call.name, sizes), compile_source) if key.value else compile_source()
+        )
+        yield Variant(loader(import_sources(sources).PROGRAMS, sources.constants), key.guards)

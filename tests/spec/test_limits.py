@@ -6,8 +6,10 @@ import pytest
 from dslc import DslcError
 from dslc.autodiff import gradients
 from dslc.driver import memory
+from dslc.driver.opening import open_source
 from dslc.ir import Graph, ops
 from dslc.nn.network import Mode
+from dslc.sizes import specialize
 from dslc.spec import document
 from tests.spec.excesses import EXCESSES, refuse
 from tests.spec.helpers import formula, linear, model_of, network, refusal
@@ -57,8 +59,20 @@ def test_a_run_opens_although_filling_in_took_its_spec_past_the_limits(tmp_path,
 def test_a_batch_to_predict_must_fit_in_memory(monkeypatch):
     monkeypatch.setattr(memory, "machine_bytes", lambda: 10**6)
     model = load(network(linear(1000), linear()) | {"model": {"name": "m", "batch": 1000}})
+    assert len(model.predict(np.zeros((100, 4)))) == 100
     with pytest.raises(DslcError, match="a batch of predictions would take 4"):
-        model.predict(np.zeros((1, 4)))
+        model.predict(np.zeros((1000, 4)))
+
+
+def test_the_check_of_memory_bounds_a_size_and_does_not_fix_it(monkeypatch):
+    monkeypatch.setattr(memory, "machine_bytes", lambda: 10**6)
+    model = open_source(network(*[linear(100, activation="tanh")] * 8)).bind()
+
+    def check():
+        memory.require_room_for(model.build("predict"), "a batch")
+
+    checked = specialize(check, {"n_rows": 500})  # all nodes together take more than there is
+    assert [checked.covers({"n_rows": rows}) for rows in (499, 600, 2000)] == [True, True, False]
 
 
 def test_the_graph_of_a_thousand_layers_is_ten_times_that_of_a_hundred():

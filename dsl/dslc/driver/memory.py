@@ -2,13 +2,17 @@
 
 import os
 import resource
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 from dslc import pipeline
 from dslc.backends import Backend
 from dslc.ir import Graph, Node
+from dslc.kernels.program import Program, lifetimes
+from dslc.sizes import Size, estimate
 from dslc_runtime.errors import DslcError
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # "max" where there is none
@@ -25,20 +29,24 @@ def machine_bytes() -> int:
 
 
 def require_room(needed: int, what: str) -> None:
-    if needed > machine_bytes():
+    if needed > (available := machine_bytes()):
         needed = int(needed)
         raise DslcError(
-            f"{what} would take {spelled(needed)}, and this machine has {spelled(machine_bytes())} "
+            f"{what} would take {spelled(needed)}, and this machine has {spelled(available)} "
             "of memory; lower model.batch, or the sizes of the layers"
         )
 
 
 def require_room_for(graph: Graph, what: str, beside: int = 0) -> None:
-    """Planning takes time, so it is left out where the state or all nodes together decide."""
-    require_room(_bytes_of(graph.inputs.values()) + beside, f"the state of {what} alone")
-    if (at_most := _bytes_of(graph.nodes) + beside) > machine_bytes():
-        int(at_most)  # the plan needs numbers, so a program this large is built for its sizes
-        require_room(planned_bytes(graph) + beside, what)
+    """Planning takes time, so it is left out where the state or all nodes together decide.
+
+    Sizes that are symbols are bounded, and so one that is too large has the graph built again.
+    """
+    state = _bytes_of(graph.inputs.values()) + beside
+    require_room(state, f"the state of {what} alone")
+    if _bytes_of(graph.nodes) + beside > machine_bytes():
+        for live in sorted(_live_bytes(pipeline.compile_graph(graph)), key=estimate, reverse=True):
+            require_room(state + live, what)
 
 
 def checked_build(
@@ -56,6 +64,15 @@ def checked_build(
 def planned_bytes(graph: Graph) -> int:
     """A program's state, such as weights and moments, and its arena."""
     return _bytes_of(graph.inputs.values()) + pipeline.compile_graph(graph).arena_bytes
+
+
+def _live_bytes(program: Program) -> set[Size]:
+    """What the temporaries take during each launch."""
+    changes: dict[int, Size] = defaultdict(int)
+    for place, (first, last) in lifetimes(program).items():
+        changes[first] += place.type.nbytes
+        changes[last + 1] -= place.type.nbytes
+    return set(accumulate(changes[turn] for turn in sorted(changes)))
 
 
 def _bytes_of(nodes: Iterable[Node]) -> int:

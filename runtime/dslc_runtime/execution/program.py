@@ -90,6 +90,10 @@ class _Survey:
         pass
 
 
+class NotCompiled(DslcError):
+    """No program covers the sizes of a call."""
+
+
 def loader(
     programs: Mapping[str, Sequence[Any]], constants: Mapping[str, Array]
 ) -> Callable[[Call], Program]:
@@ -100,7 +104,9 @@ def loader(
             function, condition = entry if isinstance(entry, tuple) else (entry, lambda: True)
             if _with_sizes(condition, call)():
                 return Program(_with_sizes(function, call), constants)
-        raise DslcError(f"this project was not compiled for {call}; emit it again for these sizes")
+        raise NotCompiled(
+            f"this project was not compiled for {call}; emit it again for these sizes"
+        )
 
     return load
 
