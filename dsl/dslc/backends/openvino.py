@@ -112,7 +112,7 @@ class OpenVinoEngine(HostState):
         if any(node.dtype == np.float64 for node in rest.nodes):
             raise DslcError("OpenVINO does not compute in float64; use float32, or --backend cpu")
         weights = {name: self.arrays[name] for name in rest.inputs if name not in feeding.outputs}
-        export = Export(program, list(feeding.outputs), weights, {})
+        export = Export(program, feeding.outputs, weights)
         proto = export_graph(export, map_scan_bodies(rest, _with_copied_state))
         try:
             model = self._core.read_model(proto.SerializeToString())

@@ -1,19 +1,24 @@
 """`--export`: a model and its preprocessing, as one ONNX file."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from dslc.driver.inference import Inference
-from dslc.driver.open_sizes import bind_example, bind_sizes, open_sizes
+from dslc.driver.open_sizes import bind_example
 from dslc.driver.sources import Source
 from dslc.ir import Graph, Node, layer_scope, ops
-from dslc.nn.network import Mode, Port
-from dslc.onnx.export import Export, check_export, export_graph, export_with_free_sizes
+from dslc.nn.network import Mode
+from dslc.onnx.export import Export, OpenSize, check_export, export_graph
 from dslc.onnx.export.checking import Trial
 from dslc.onnx.metadata import describe
+from dslc.sizes import Variant, specialize
+from dslc.sizes.guards import Guard
+from dslc_runtime import names
 from dslc_runtime.data import Preprocessing
 from dslc_runtime.data.column import Column
 from dslc_runtime.data.request import BATCH
@@ -21,15 +26,17 @@ from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed
 from dslc_runtime.storage.files import write_atomically
 
-CHECKED_ROWS = (1, 3)
+CHECKED_SIZES = ((1, 1), (3, 16), (2, 37))  # the rows, and every other open size
 MOST_TRIALS = 3
+
+_Whole = tuple[dict[str, Node], Graph]  # with every input, of which it may use only the shape
 
 
 def export_onnx(source: Source, out: Path) -> None:
     """The batch stays free, as do the sizes that nothing has fixed."""
     if out.suffix.lower() != ".onnx":
         raise DslcError(f"--out {out}: an export's name ends in .onnx")
-    model, free = bind_example(source), open_sizes(source)
+    model = bind_example(source)
     if model.preprocessing.scales_by_series:
         raise DslcError(
             "this model scales each series by its own values, and an ONNX file's inputs do not "
@@ -41,33 +48,68 @@ def export_onnx(source: Source, out: Path) -> None:
             f"{listed(twice)} also names a parameter, and ONNX has one set of names for both; "
             "rename that input or layer"
         )
-    export = Export(model.network.name, model.inputs, weights, describe(model.preprocessing))
-
-    def build(sizes: Mapping[str, int]) -> Graph:
-        bound = bind_sizes(source, {name: sizes[name] for name in free}) if free else model
-        return whole_graph(bound, sizes[BATCH])
-
-    proto = export_with_free_sizes(export, build, [BATCH, *free])
-    checked = CHECKED_ROWS if model.takes_rows else CHECKED_ROWS[:1]
-    if proto is None:
-        model = source.bind()  # which says how to fix any size that is open
+    example = dict(model.call(model.typical_rows).sizes)
+    general = specialize(partial(_whole_graph, model), example)
+    fixed = {name for guard in general.guards if guard.fixes_a_size for name in guard.names}
+    if needed := [name for name, symbol in model.symbols.items() if symbol in fixed]:
+        raise DslcError(
+            f"a layer needs {listed(needed)} as a plain number, so an export cannot leave that "
+            "open; fix it with --dim NAME=N"
+        )
+    if names.ROWS in fixed and model.takes_rows:
         message = "this model's graph depends on the size of its batch, so the export takes %d rows"
         logging.getLogger("dslc").warning(message, model.typical_rows)
-        proto = export_graph(export, whole_graph(model, model.typical_rows))
-        checked = (model.typical_rows,)
-    content = proto.SerializeToString()
-    del proto  # a second copy of the weights
-    check_export(content, [_trials(model, weights, rows) for rows in checked])
+
+    inputs, graph = general.value
+    sizes = _open_sizes(model)
+    guards = _conditions(general.guards, sizes)
+    export = Export(
+        model.network.name, inputs, weights, describe(model.preprocessing), sizes, guards
+    )
+    content = export_graph(export, graph).SerializeToString()
+    check_export(content, [_trials(model, weights, x) for x in _checked_sizes(general, example)])
     write_atomically(out, content)
 
 
-def whole_graph(model: Inference, rows: int) -> Graph:
-    """From inputs in the data's own units to outputs in the target's."""
-    preprocessing = model.preprocessing
-    seen, raw = {}, {}
-    for port in model.ports:
+def _open_sizes(model: Inference) -> dict[str, OpenSize]:
+    sizes = {model.symbols[name]: OpenSize(name, *at[0]) for name, at in model.open_axes.items()}
+    batched = [port.name for port in model.ports if port.batched]
+    return sizes | ({names.ROWS: OpenSize(BATCH, batched[0], 0)} if batched else {})
+
+
+def _conditions(guards: Sequence[Guard], sizes: Mapping[str, OpenSize]) -> dict[str, Guard]:
+    """Those that the inputs' shapes do not state, by what to say if one fails."""
+
+    def in_own_words(word: re.Match[str]) -> str:
+        return sizes[word[0]].name if word[0] in sizes else word[0]
+
+    return {
+        "this model needs " + re.sub(r"\w+", in_own_words, str(guard)): guard
+        for guard in guards
+        if not (guard.fixes_a_size or guard.always_holds) and guard.names <= sizes.keys()
+    }
+
+
+def _checked_sizes(general: Variant[_Whole], example: dict[str, int]) -> list[dict[str, int]]:
+    """A few that the file takes, smaller than the example if possible."""
+
+    def taken(rows: int, others: int) -> dict[str, int]:
+        every = dict.fromkeys(example, others) | {names.ROWS: rows}
+        choices = (every, every | {names.ROWS: example[names.ROWS]}, example | {names.ROWS: rows})
+        return next((sizes for sizes in choices if general.covers(sizes)), example)
+
+    chosen = (taken(*pair) for pair in CHECKED_SIZES)
+    return list({tuple(sizes.values()): sizes for sizes in chosen}.values())
+
+
+def _whole_graph(model: Inference) -> _Whole:
+    """Under `specialize`: from inputs in the data's own units to outputs in the target's."""
+    preprocessing, rows = model.preprocessing, model.symbolic_rows()
+    inputs, seen, raw = {}, {}, {}
+    for port in model.symbolic_ports():
         with layer_scope(port.name):
             x = ops.input(port.name, port.shape_for(rows), preprocessing.predict_dtype(port.name))
+            inputs[port.name] = x
             x = _gaps_filled(x, preprocessing.inputs[port.name].columns)
             if scaling := preprocessing.scaling(port.name):
                 x = raw[port.name] = ops.cast(x, np.result_type(x.dtype, port.dtype))
@@ -77,7 +119,7 @@ def whole_graph(model: Inference, rows: int) -> Graph:
     first, *others = model.outputs
     with layer_scope(first):
         restored = _in_own_units(values[first], preprocessing)
-    return Graph({first: restored} | {name: values[name] for name in others})
+    return inputs, Graph({first: restored} | {name: values[name] for name in others})
 
 
 def _gaps_filled(x: Node, columns: Sequence[Column]) -> Node:
@@ -112,21 +154,25 @@ def _in_own_units(y: Node, preprocessing: Preprocessing) -> Node:
     return ops.reshape(restored, y.shape)
 
 
-def _trials(model: Inference, weights: Mapping[str, Array], rows: int) -> Iterator[Trial]:
-    random, graph = np.random.default_rng(rows), whole_graph(model, rows)
+def _trials(
+    model: Inference, weights: Mapping[str, Array], sizes: Mapping[str, int]
+) -> Iterator[Trial]:
+    """The graph is built again on plain numbers, so that a wrong symbol shows."""
+    random = np.random.default_rng(list(sizes.values()))
+    declared, graph = specialize(partial(_whole_graph, model), sizes, fixed=True).value
     for _ in range(MOST_TRIALS):
-        inputs = {port.name: _sample(model, port, rows, random) for port in model.ports}
+        inputs = {name: _sample(model, name, x, random) for name, x in declared.items()}
         yield inputs, ops.evaluate(graph, {**weights, **inputs})
 
 
-def _sample(model: Inference, port: Port, rows: int, random: np.random.Generator) -> Array:
+def _sample(model: Inference, name: str, x: Node, random: np.random.Generator) -> Array:
     """Made-up values that the model takes: valid indices, or numbers of the usual size."""
-    shape, dtype = port.shape_for(rows), model.preprocessing.predict_dtype(port.name)
-    limits = [limit.limit for limit in model.index_limits if limit.entry == port.name]
+    shape, dtype = x.shape, x.dtype
+    limits = [limit.limit for limit in model.index_limits if limit.entry == name]
     if limits or dtype.kind != "f":
         return random.integers(0, min(limits, default=2), shape).astype(dtype)
     values = random.uniform(0, 1, shape)  # logarithms and divisions take these
-    scaling = model.preprocessing.scaling(port.name)
+    scaling = model.preprocessing.scaling(name)
     if scaling:
         values = values / np.where(scaling.scale, scaling.scale, 1) + scaling.mean
     return np.asarray(values, dtype)

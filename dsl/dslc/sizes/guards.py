@@ -28,6 +28,10 @@ class Guard:
         return self.relation == ">=" and len(set(varying)) == 1
 
     @property
+    def always_holds(self) -> bool:
+        return self.relation == ">=" and poly.is_nonnegative(self.size)
+
+    @property
     def fixes_a_size(self) -> bool:
         return self.relation == "==" and len(self.names) == 1
 

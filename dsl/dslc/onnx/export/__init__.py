@@ -1,6 +1,6 @@
 """From the IR to ONNX. It works on primitives, so a new kind of layer exports as it is."""
 
 from dslc.onnx.export.checking import check_export
-from dslc.onnx.export.model import Export, export_graph, export_with_free_sizes
+from dslc.onnx.export.model import Export, OpenSize, export_graph
 
-__all__ = ["Export", "check_export", "export_graph", "export_with_free_sizes"]
+__all__ = ["Export", "OpenSize", "check_export", "export_graph"]

@@ -1,8 +1,9 @@
-"""An ONNX graph in the making. Every size in it is in a constant, and none in an attribute."""
+"""An ONNX graph in the making."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -12,8 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper
 
-from dslc.ir import Shape
-from dslc.ir.types import FLOAT32, DType
+from dslc.ir import Shape, ops
+from dslc.ir.types import FLOAT32, INT32, DType
+from dslc.onnx.export.sizes import Sizes
+from dslc.sizes import Size, Symbolic
 from dslc_runtime.engine import Array
 
 # ONNX Runtime has no float64 kernel for these.
@@ -37,6 +40,7 @@ class Step:
     inputs: Sequence[str]
     outputs: Sequence[str]
     attributes: dict[str, Any] = field(default_factory=dict)
+    name: str | None = None  # by default, its first output's
 
     @property
     def reads(self) -> list[str]:
@@ -58,7 +62,14 @@ class Body:
 
 
 class Draft:
-    def __init__(self, weights: Collection[str], reserved: Collection[str]) -> None:
+    def __init__(
+        self,
+        weights: Collection[str],
+        reserved: Collection[str],
+        carriers: Mapping[str, tuple[Value, int]],
+    ) -> None:
+        self.sizes = Sizes(self, carriers)
+        self.prelude: list[Step] = []  # comes before the steps
         self.steps: list[Step] = []
         self.constants: dict[str, Array] = {}
         self.layer = ""  # starts the names of new values
@@ -84,6 +95,7 @@ class Draft:
         *inputs: Value,
         shape: Sequence[int] | None = None,
         dtype: DTypeLike | None = None,
+        name: str | None = None,
         **attributes: Any,
     ) -> Value:
         """By default the result has the first input's shape and dtype."""
@@ -91,14 +103,14 @@ class Draft:
         if kind in _FLOAT32_ONLY and first.dtype == np.float64:
             narrow = (self.cast(x, FLOAT32) for x in inputs)
             return self.cast(self.add(kind, *narrow, shape=shape, **attributes), first.dtype)
-        name = self.fresh_name(kind)
-        self.steps.append(Step(kind, [x.name for x in inputs], [name], attributes))
+        result = self.fresh_name(kind)
+        self.steps.append(Step(kind, [x.name for x in inputs], [result], attributes, name))
         sizes = first.shape if shape is None else tuple(shape)
-        return Value(name, sizes, first.dtype if dtype is None else np.dtype(dtype))
+        return Value(result, sizes, first.dtype if dtype is None else np.dtype(dtype))
 
     def combine(self, kind: str, *inputs: Value, dtype: DTypeLike | None = None) -> Value:
         """An operator whose inputs broadcast."""
-        shape = np.broadcast_shapes(*(x.shape for x in inputs))
+        shape = ops.broadcast_shapes(*(x.shape for x in inputs))
         return self.add(kind, *inputs, shape=shape, dtype=dtype)
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
@@ -110,7 +122,11 @@ class Draft:
         for ready in (x, source):
             if ready.shape == tuple(shape):
                 return ready
-        result = self.add("Reshape", source, self.constant(shape), shape=shape)
+        if sum(isinstance(size, Symbolic) for size in shape) > 1:
+            result = self.add("Reshape", source, self.sizes.vector(shape), shape=shape, allowzero=1)
+        else:
+            sizes = [-1 if isinstance(size, Symbolic) else size for size in shape]
+            result = self.add("Reshape", source, self.constant(sizes), shape=shape)
         return Value(result.name, result.shape, result.dtype, source)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
@@ -121,9 +137,13 @@ class Draft:
         return self.add("Transpose", x, shape=shape, perm=list(order))
 
     def expand(self, x: Value, shape: Sequence[int]) -> Value:
-        if np.prod(x.shape) == np.prod(shape) != 0:
+        if math.prod(x.shape) == math.prod(shape) != 0:
             return self.reshape(x, shape)
-        return self.add("Expand", x, self.constant(shape), shape=shape)
+        return self.add("Expand", x, self.sizes.vector(shape), shape=shape)
+
+    def iota(self, size: Size, dtype: DTypeLike = INT32) -> Value:
+        limits = (self.sizes.scalar(number, dtype) for number in (0, size, 1))
+        return self.add("Range", *limits, shape=[size])
 
     @contextmanager
     def nested(self) -> Iterator[list[Step]]:
@@ -131,6 +151,13 @@ class Draft:
         outer, self.steps = self.steps, []
         yield self.steps
         self.steps = outer
+
+    @contextmanager
+    def at_the_start(self) -> Iterator[None]:
+        """The steps added inside go to the prelude, whose values all others can see."""
+        outer, self.steps, self.layer = (self.steps, self.layer), self.prelude, "sizes"
+        yield
+        self.steps, self.layer = outer
 
 
 def live_steps(steps: Sequence[Step], outputs: Collection[str]) -> list[Step]:

@@ -1,18 +1,19 @@
 """Whole ONNX models, from graphs of the IR."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx
 from onnx import helper
 
-from dslc.ir import Graph
+from dslc.ir import Graph, Node
 from dslc.ir.types import DType
 from dslc.onnx.export.draft import Body, Draft, Step, Value, live_steps
-from dslc.onnx.export.free_sizes import MOST_FREE_SIZES, Trials, free_sizes
 from dslc.onnx.export.primitives import export_nodes
 from dslc.onnx.files import CONSTANT
+from dslc.sizes import Symbolic
+from dslc.sizes.guards import Guard
 from dslc_runtime import VERSION
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
@@ -24,78 +25,58 @@ _Sizes = Sequence[int | str | None]
 
 
 @dataclass(frozen=True)
+class OpenSize:
+    name: str  # in the file
+    input: str
+    axis: int
+
+
+@dataclass(frozen=True)
 class Export:
     """What goes into the file, beside the graph."""
 
     name: str
-    inputs: Sequence[str]  # in order; the graph's other inputs are weights
+    inputs: Mapping[str, Node]  # in order; the graph's other inputs are weights
     weights: Mapping[str, Array]  # all are stored, so that the file can serve as `--weights`
-    metadata: Mapping[str, str]
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    sizes: Mapping[str, OpenSize] = field(default_factory=dict)  # by the names of their symbols
+    guards: Mapping[str, Guard] = field(default_factory=dict)  # by what the file says if one fails
+
+    def declared(self, name: str, x: Node) -> onnx.ValueInfoProto:
+        """A size that is computed from open ones has no name."""
+        names = {symbol: size.name for symbol, size in self.sizes.items()}
+        sizes = [names.get(str(n)) if isinstance(n, Symbolic) else n for n in x.shape]
+        return _declared(name, x.dtype, sizes)
 
 
 def export_graph(export: Export, graph: Graph) -> onnx.ModelProto:
-    """A model for just these sizes."""
-    return _model(export, _draft(export, graph), graph, _shapes([graph], Trials([])))
-
-
-def export_with_free_sizes(
-    export: Export, build: Callable[[Mapping[str, int]], Graph], names: Sequence[str]
-) -> onnx.ModelProto | None:
-    """A model for any values of the named sizes, or None if more than sizes changes with them."""
-    if len(names) > MOST_FREE_SIZES:
-        return None
-    trials = Trials(names)
-    try:
-        graphs = [build(point) for point in trials.points]
-    except DslcError:
-        return None
-    shapes = _shapes(graphs, trials)
-    carriers = {
-        size: (Value(name, x.shape, x.dtype), axis)
-        for name, x in graphs[0].inputs.items()
-        for axis, size in enumerate(shapes[name])
-        if isinstance(size, str)
+    """A model for all values of the graph's symbols. It fails where a guard does not hold."""
+    values = {
+        name: Value(name, x.shape, x.dtype)
+        for name, x in (graph.inputs | dict(export.inputs)).items()
     }
-    drafts = [_draft(export, graph) for graph in graphs]
-    freed = free_sizes(drafts, trials, carriers)
-    return _model(export, drafts[0], graphs[0], shapes) if freed else None
-
-
-def _shapes(graphs: Sequence[Graph], trials: Trials) -> dict[str, _Sizes]:
-    """Of inputs and outputs. A size that changes between trials has a free size's name, or none."""
-    ends = [{**graph.inputs, **graph.outputs} for graph in graphs]
-    return {
-        name: [
-            sizes[0] if len(set(sizes)) == 1 else trials.name_of(sizes)
-            for sizes in zip(*(each[name].shape for each in ends), strict=True)
-        ]
-        for name in ends[0]
-    }
-
-
-def _draft(export: Export, graph: Graph) -> Draft:
-    draft = Draft(export.weights, reserved=[*graph.inputs, *graph.outputs])
-    inputs = {name: Value(name, x.shape, x.dtype) for name, x in graph.inputs.items()}
-    for name, value in export_nodes(draft, graph, inputs).items():
+    carriers = {symbol: (values[size.input], size.axis) for symbol, size in export.sizes.items()}
+    draft = Draft(export.weights, [*values, *graph.outputs], carriers)
+    if export.guards and (first := next((n for n in export.inputs if n in graph.inputs), None)):
+        values[first] = draft.sizes.guarded(values[first], export.guards)
+    for name, value in export_nodes(draft, graph, values).items():
         if name != value.name:
             draft.steps.append(Step("Identity", [value.name], [name]))
-    return draft
+    return _model(export, draft, graph)
 
 
-def _model(
-    export: Export, draft: Draft, graph: Graph, shapes: Mapping[str, _Sizes]
-) -> onnx.ModelProto:
-    steps = live_steps(draft.steps, graph.outputs)
+def _model(export: Export, draft: Draft, graph: Graph) -> onnx.ModelProto:
+    steps = live_steps(draft.prelude + draft.steps, graph.outputs)
     read = {name for step in steps for name in step.reads}
     tensors = {**export.weights, **{n: x for n, x in draft.constants.items() if n in read}}
     if (size := sum(x.nbytes for x in tensors.values())) > MOST_BYTES:
         raise DslcError(f"the weights take {size / 1e9:.1f} GB, and an ONNX file holds 2 at most")
-    inputs = {name: graph.inputs[name] for name in export.inputs if name in graph.inputs}
+    used = read | graph.inputs.keys()
     proto = helper.make_graph(
         [_node(step) for step in steps],
         export.name,
-        [_declared(name, x.dtype, shapes[name]) for name, x in inputs.items()],
-        [_declared(name, x.dtype, shapes[name]) for name, x in graph.outputs.items()],
+        [export.declared(name, x) for name, x in export.inputs.items() if name in used],
+        [export.declared(name, x) for name, x in graph.outputs.items()],
     )
     model = helper.make_model(
         proto,
@@ -117,7 +98,7 @@ def _node(step: Step) -> onnx.NodeProto:
         key: _subgraph(value, name) if isinstance(value, Body) else value
         for key, value in step.attributes.items()
     }
-    return helper.make_node(step.kind, step.inputs, step.outputs, name, **attributes)
+    return helper.make_node(step.kind, step.inputs, step.outputs, step.name or name, **attributes)
 
 
 def _subgraph(body: Body, name: str) -> onnx.GraphProto:

@@ -23,6 +23,7 @@ from dslc.onnx.export.elementwise import export_function
 from dslc.onnx.export.patterns import pooled_window
 from dslc.onnx.export.scans import export_scan
 from dslc.onnx.export.views import export_view, pad
+from dslc.sizes import Symbolic, symbols_in
 from dslc_runtime.errors import DslcError
 
 _REDUCTIONS = {"add": "Sum", "mul": "Prod", "maximum": "Max", "minimum": "Min"}
@@ -63,13 +64,14 @@ class _Exporter:
                 return self._inputs[name]
             case _ if node.size == 0:
                 return draft.constant(0, node.dtype)
+            case Fill(Symbolic() as size):
+                return draft.sizes.scalar(size, node.dtype)
             case Fill(value):
                 return draft.constant(value, node.dtype)
             case Constant(values):
                 return draft.constant(values, node.dtype)
             case Iota(size):
-                limits = (draft.constant(number, INT32) for number in (0, size, 1))
-                return draft.add("Range", *limits, shape=node.shape)
+                return draft.iota(size)
             case Elementwise(function):
                 return export_function(draft, function, *(self._values[x] for x in operands))
             case Cast(dtype):
@@ -152,7 +154,10 @@ def _contract(draft: Draft, op: Contract, a: Value, b: Value) -> Value:
 def _convolve(draft: Draft, op: Convolve, node: Node, x: Value, weight: Value) -> Value:
     rows, groups, channels, *spatial = x.shape
     x = draft.reshape(x, [rows, groups * channels, *spatial])
-    x = pad(draft, x, [(0, 0), (0, 0), *((min(a, 0), min(b, 0)) for a, b in op.margins)])
+    # The attribute holds only plain numbers, and cannot crop.
+    pads = [[0 if symbols_in([n]) else max(n, 0) for n in margin] for margin in op.margins]
+    rest = [(a - c, b - d) for (a, b), (c, d) in zip(op.margins, pads, strict=True)]
+    x = pad(draft, x, [(0, 0), (0, 0), *rest])
     weight = draft.reshape(weight, [groups * weight.shape[1], *weight.shape[2:]])
     y = draft.add(
         "Conv",
@@ -163,7 +168,7 @@ def _convolve(draft: Draft, op: Convolve, node: Node, x: Value, weight: Value) -
         kernel_shape=list(weight.shape[2:]),
         strides=list(op.strides),
         dilations=list(op.dilations),
-        pads=np.maximum(op.margins, 0).T.ravel().tolist(),
+        pads=np.transpose(pads).ravel().tolist(),
     )
     return draft.reshape(y, node.shape)
 
@@ -172,7 +177,7 @@ def _flattened(draft: Draft, x: Value, indices: Sequence[Value]) -> tuple[Value,
     """`x` with one axis in the place of those indexed, and the indices into that axis."""
     flat = draft.cast(indices[0], np.int64)
     for index, size in zip(indices[1:], x.shape[1:], strict=False):
-        scaled = draft.combine("Mul", flat, draft.constant(size))
+        scaled = draft.combine("Mul", flat, draft.sizes.scalar(size))
         flat = draft.combine("Add", scaled, draft.cast(index, np.int64))
     count = len(indices)
     return draft.reshape(x, [math.prod(x.shape[:count]), *x.shape[count:]]), flat
@@ -197,5 +202,5 @@ def _fourier(draft: Draft, inverse: bool, x: Value) -> Value:
     signals = draft.reshape(x, [math.prod(x.shape[:-2]), length, 2])
     y = draft.add("DFT", signals, axis=1, inverse=int(inverse))
     if inverse:  # ONNX divides by the length, and the IR does not
-        y = draft.combine("Mul", y, draft.constant(length, x.dtype))
+        y = draft.combine("Mul", y, draft.sizes.scalar(length, x.dtype))
     return draft.reshape(y, x.shape)

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from dslc.ir import Graph
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.types import DType, TensorType
@@ -28,7 +26,7 @@ def export_scan(
     held = [name for name in fixed if not draft.stores(given[name])]
     state = {name: given[name] for name in (*op.carries, *held)}
     sequences = {name: given[name] for name in op.sequences}
-    sequences = sequences or {"time": draft.constant(np.arange(op.length))}  # ONNX needs one
+    sequences = sequences or {"time": draft.iota(op.length)}  # ONNX needs one
 
     inner = {n: Value(draft.fresh_name(n), x.shape, x.dtype) for n, x in state.items()}
     inner |= {n: Value(draft.fresh_name(n), x.shape[1:], x.dtype) for n, x in sequences.items()}

@@ -10,6 +10,7 @@ from dslc.ir.affine import Affine
 from dslc.ir.primitives.view import View
 from dslc.ir.types import Scalar
 from dslc.onnx.export.draft import Draft, Value
+from dslc.sizes import at_most, below, maximum
 
 _BEFORE_THE_START = np.iinfo(np.int64).min  # where a backward slice ends that takes element 0
 
@@ -18,14 +19,14 @@ def export_view(draft: Draft, view: View, x: Value) -> Value:
     """Axes that the view broadcasts keep a size of 1, or are left off the front."""
     bounds = [position.bounds(view.shape) for position in view.index]
     margins = [
-        (max(0, -low), max(0, high + 1 - size))
+        (maximum(0, -low), maximum(0, high + 1 - size))
         for (low, high), size in zip(bounds, x.shape, strict=True)
     ]
     x = pad(draft, x, margins, view.fill)
     index = [position + before for position, (before, _) in zip(view.index, margins, strict=True)]
     x = _slice(draft, x, index, view.shape)
     for axis in reversed(range(len(index))):
-        if len(index[axis].terms) > 1:
+        if not _is_slice(index[axis], view.shape):
             x = _gather(draft, x, axis, index[axis], view.shape)
 
     moved = [axis for position in index for axis in position.axes]
@@ -38,31 +39,43 @@ def export_view(draft: Draft, view: View, x: Value) -> Value:
 
 
 def pad(draft: Draft, x: Value, margins: Sequence[tuple[int, int]], fill: Scalar = 0) -> Value:
-    if not any(map(any, margins)):
+    if all(margin == (0, 0) for margin in margins):
         return x
     shape = [size + sum(margin) for size, margin in zip(x.shape, margins, strict=True)]
-    pads = draft.constant(np.transpose(margins).ravel())
+    pads = draft.sizes.vector([margin[side] for side in (0, 1) for margin in margins])
     return draft.add("Pad", x, pads, draft.constant(fill, x.dtype), shape=shape)
 
 
+def _is_slice(position: Affine, sizes: Shape) -> bool:
+    """Slice counts a negative end from the back, so a backward one's sign must be known."""
+    match position.terms:
+        case ((axis, step),) if not below(0, step):
+            end = position.offset + sizes[axis] * step
+            return below(0, sizes[axis]) and (at_most(0, end) or below(end, 0))
+    return len(position.terms) <= 1
+
+
 def _slice(draft: Draft, x: Value, index: Sequence[Affine], sizes: Shape) -> Value:
-    """Cuts each axis that at most one of the view's axes moves along."""
     shape, cuts = list(x.shape), []
     for axis, position in enumerate(index):
-        if len(position.terms) <= 1:
+        if _is_slice(position, sizes):
             length, step = next(((sizes[a], c) for a, c in position.terms), (1, 1))
-            if (length, step) != (shape[axis], 1):
+            if (position.offset, length, step) != (0, shape[axis], 1):
                 end = position.offset + length * step
-                cuts.append((position.offset, end if end >= 0 else _BEFORE_THE_START, axis, step))
+                cuts.append(
+                    (position.offset, _BEFORE_THE_START if below(end, 0) else end, axis, step)
+                )
                 shape[axis] = length
     if not cuts:
         return x
-    return draft.add("Slice", x, *map(draft.constant, zip(*cuts, strict=True)), shape=shape)
+    return draft.add("Slice", x, *map(draft.sizes.vector, zip(*cuts, strict=True)), shape=shape)
 
 
 def _gather(draft: Draft, x: Value, axis: int, position: Affine, sizes: Shape) -> Value:
-    """Sliding windows, as a table of where each element comes from."""
-    grids = np.ix_(*(np.arange(sizes[a]) * step for a, step in position.terms))
-    sources = draft.constant(sum(grids, np.array(position.offset)))
+    """Such as sliding windows, by a table of where each element comes from."""
+    sources = draft.sizes.scalar(position.offset)
+    for along, step in position.terms:
+        steps = draft.combine("Mul", draft.iota(sizes[along], np.int64), draft.sizes.scalar(step))
+        sources = draft.combine("Add", draft.reshape(sources, [*sources.shape, 1]), steps)
     shape = (*x.shape[:axis], *sources.shape, *x.shape[axis + 1 :])
     return draft.add("Gather", x, sources, shape=shape, axis=axis)
