@@ -1,6 +1,6 @@
 """One table of small specs at odd sizes, which drives the tests of every kind of layer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -42,13 +42,27 @@ class Case:
             **self.extra,
         }
 
+    def opened(self):
+        """With a name for each size that runs along time, space or a graph; None if none does."""
+
+        def named(each):
+            if isinstance(each, Mask):
+                return Mask("length")
+            if isinstance(each, Indices):
+                return replace(each, shape=named(each.shape))
+            return next((new for old, new in OPEN_SHAPES if each == old), each)
+
+        inputs = {name: named(each) for name, each in self.inputs.items()}
+        is_open = inputs != self.inputs and self.name not in TIED_TO_ONE_LENGTH
+        return replace(self, inputs=inputs) if is_open else None
+
     def model(self, dtype="float32", rows=ROWS):
         return Model(load_spec(self.spec(dtype, rows)))
 
-    def arrays(self, dtype="float32", rows=ROWS, seed=0):
+    def arrays(self, dtype="float32", rows=ROWS, seed=0, **sizes):
         """A value for each input."""
-        random = np.random.default_rng(seed)
-        return {name: drawn(each, dtype, rows, random) for name, each in self.inputs.items()}
+        random, sizes = np.random.default_rng(seed), {"batch": rows, **sizes}
+        return {name: drawn(each, dtype, sizes, random) for name, each in self.inputs.items()}
 
 
 def declared(each):
@@ -59,11 +73,11 @@ def declared(each):
     return {"shape": each}
 
 
-def drawn(each, dtype, rows, random):
-    shape = [rows if size == "batch" else size for size in declared(each)["shape"]]
+def drawn(each, dtype, sizes, random):
+    shape = [sizes.get(size, size) for size in declared(each)["shape"]]
     if isinstance(each, Mask):
         real = np.ones(shape, bool)
-        real[0::3, -2:] = real[1::3, :1] = real[2::3, 2] = False
+        real[0::3, -2:] = real[1::3, :1] = real[2::3, 2:3] = False
         return real
     if isinstance(each, Indices):
         return random.integers(0, each.limit, shape)
@@ -96,6 +110,18 @@ PAIR = {"x": SERIES, "z": SERIES}
 PADDED = {"x": SERIES, "mask": Mask(5)}
 GRAPH = {"x": [7, 5], "pairs": Indices([2, 13], 6)}  # the last node has no edge
 POINTS = {"x": ["batch", 1], "t": ["batch", 1]}
+
+OPEN_SHAPES = [
+    (SERIES, ["batch", "length", 6]),
+    (["batch", 5], ["batch", "length"]),
+    (["batch", 5, 24], ["batch", "length", 24]),
+    (SIGNAL, ["batch", 4, "length"]),
+    (IMAGE, ["batch", 4, "length", "width"]),
+    ([7, 5], ["nodes", 5]),
+    ([2, 13], [2, "length"]),
+]
+TIED_TO_ONE_LENGTH = {"reshape", "formula_products", "formula_parameters", "fourier_mamba"}
+TIED_TO_ONE_LENGTH |= {"fourier_filter1d", "spectral_conv1d_all_modes"}
 
 UNIT = {
     "inputs": ["h", "side"],

@@ -86,7 +86,8 @@ def _conditions(guards: Sequence[Guard], sizes: Mapping[str, OpenSize]) -> dict[
     return {
         "this model needs " + re.sub(r"\w+", in_own_words, str(guard)): guard
         for guard in guards
-        if not (guard.fixes_a_size or guard.always_holds) and guard.names <= sizes.keys()
+        if not (guard.fixes_a_size or guard.always_holds or guard.is_capacity)
+        and guard.names <= sizes.keys()
     }
 
 

@@ -18,6 +18,7 @@ from dslc.layers.wiring import Step, Wiring
 from dslc.nn.activations import ACTIVATIONS
 from dslc.nn.network import LayerSummary, Mode, Parameter
 from dslc.options import OptionError
+from dslc.sizes import fits
 from dslc_runtime.problems import Findings, JsonPath
 
 MOST_ELEMENTS = 2**31 - 1  # of one tensor
@@ -169,7 +170,7 @@ class Builder:
 
 
 def check_size(shape: Sequence[int], what: str, *key: str) -> None:
-    if not 0 < math.prod(shape) <= MOST_ELEMENTS:  # a symbol is guarded by this too
+    if not (all(size > 0 for size in shape) and fits(math.prod(shape), MOST_ELEMENTS)):
         message = f"{what} is {list(shape)}, but must have 1 to {MOST_ELEMENTS:,} values"
         raise OptionError(message, *key)
 

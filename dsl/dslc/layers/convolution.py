@@ -164,7 +164,7 @@ class ConvTranspose2d(Grouped):
                 raise OptionError("must be below the stride or the dilation", "output_padding")
             full = (x.shape[2 + axis] - 1) * strides[axis] + dilations[axis] * (sizes[axis] - 1) + 1
             lengths.append(full + extra - sum(margins[axis]))
-        if min(lengths) < 1:
+        if any(length < 1 for length in lengths):
             raise OptionError(f"leaves an output of {lengths}", "padding")
         shape = [x.shape[1], channels // groups, *sizes]
         weight, bias = kernel_and_bias(scope, shape, channels, self.bias)

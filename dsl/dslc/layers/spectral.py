@@ -14,12 +14,34 @@ from dslc.layers.base import Layer, Manual, expect_axes
 from dslc.layers.convolution import pointwise
 from dslc.layers.scope import Scope
 from dslc.options import OptionError, Size
+from dslc.sizes import Symbolic
 
 
 def _complex_product(product: Callable[[Node, Node], Node], a: Node, b: Node) -> Node:
     (a_real, a_imaginary), (b_real, b_imaginary) = ((x[..., 0], x[..., 1]) for x in (a, b))
     real = product(a_real, b_real) - product(a_imaginary, b_imaginary)
     return ops.stack([real, product(a_real, b_imaginary) + product(a_imaginary, b_real)], -1)
+
+
+def _waves(length: int, modes: int, like: Node) -> Node:
+    """`[length, modes, 2]`: the first columns of the DFT's matrix."""
+    steps, frequencies = (ops.cast(ops.iota(size), np.int64) for size in (length, modes))
+    phases = ops.apply("fmod", steps[:, None] * frequencies, ops.full((), length, np.int64))
+    angles = ops.cast(phases, like.dtype) * (-2 * np.pi) / ops.full((), length, like.dtype)
+    return ops.stack([ops.cos(angles), ops.sin(angles)], -1)
+
+
+def _through_modes(x: Node, modes: int, change: Callable[[Node], Node]) -> Node:
+    """`irfft(change(rfft(x)[..., :modes]))`. An FFT is planned for one length; a product is not."""
+    length = x.shape[-1]
+    if not isinstance(length, Symbolic):
+        return ops.irfft(change(ops.rfft(x)[:, :, :modes]), length)
+    waves, doubled = _waves(length, modes, x), 2 * ops.iota(modes)[:, None]
+    # A mode stands for its mirror image too, unless it is its own.
+    is_own = ops.equal(doubled, 0) | ops.equal(doubled, ops.full((), length, doubled.dtype))
+    weights = (2 - ops.cast(is_own, x.dtype)) / ops.full((), length, x.dtype)
+    spectrum = change(ops.einsum("bcn,nmp->bcmp", x, waves))
+    return ops.einsum("bcmp,nmp->bcn", spectrum * weights, waves)
 
 
 def fourier_filter(scope: Scope, x: Node) -> Node:
@@ -42,7 +64,7 @@ class Spectral(Layer):
         start = initializers.uniform(0, 1 / (channels * out))
         weight = scope.weight("weight", [channels, out, modes, 2], start)
         mix = partial(ops.einsum, "bim,iom->bom")
-        return ops.irfft(_complex_product(mix, ops.rfft(x)[:, :, :modes], weight), length)
+        return _through_modes(x, modes, lambda spectrum: _complex_product(mix, spectrum, weight))
 
 
 class SpectralConv1d(Spectral):

@@ -23,19 +23,17 @@ class Window:
 
     def over(self, x: Node, fill: float, beyond: float | None = None) -> Node:
         """`[..., *places, *sizes]`. `ceil_mode` may reach past the margins, and finds `beyond`."""
-        overhangs = [(0, self._overhang(axis, x.shape[axis])) for axis in self.axes]
+        overhangs = [(0, self._overhang(axis)) for axis in self.axes]
         padded = ops.pad(x, self.margins, fill)
         extended = ops.pad(padded, overhangs, fill if beyond is None else beyond)
         return ops.windows(extended, self.sizes, self.strides, self.dilations)
 
-    def _overhang(self, axis: int, length: int) -> int:
+    def _overhang(self, axis: int) -> int:
+        """Room for one more window, unless that would start after the data."""
         if not self.ceil_mode:
             return 0
-        (before, after), stride = self.margins[axis], self.strides[axis]
-        room = before + length + after - (self.sizes[axis] - 1) * self.dilations[axis] - 1
-        extra = -room % stride
-        starts_in_padding = room + extra >= before + length
-        return 0 if starts_in_padding else extra
+        reach = (self.sizes[axis] - 1) * self.dilations[axis] + 1
+        return max(0, min(self.strides[axis], reach - self.margins[axis][1]) - 1)
 
 
 def max_pool(x: Node, window: Window) -> Node:

@@ -14,6 +14,7 @@ from dslc.sizes.expression import (
     ceil_div,
     divide_exactly,
     estimate,
+    fits,
     lowest_estimate,
     maximum,
     minimum,

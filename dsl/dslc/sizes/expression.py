@@ -236,6 +236,16 @@ def below(a: Size, b: Size) -> bool:
     return at_most(a + 1, b)
 
 
+def fits(size: Size, capacity: int) -> bool:
+    """`size <= capacity`, where the capacity is dslc's own, and no part of the model."""
+    room = capacity - size
+    return (
+        guards.is_nonnegative(room.terms, is_capacity=True)
+        if isinstance(room, Symbolic)
+        else room >= 0
+    )
+
+
 def minimum(a: Size, b: Size) -> Size:
     if not isinstance(a, Symbolic) and not isinstance(b, Symbolic):
         return min(a, b)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NoReturn
 
 from dslc.sizes import polynomials as poly
@@ -16,6 +16,7 @@ class Guard:
 
     size: Polynomial
     relation: Literal[">=", "!=", "=="]
+    is_capacity: bool = False  # a limit of dslc's own, which an export does not have
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         value = poly.evaluate(self.size, sizes)
@@ -76,7 +77,7 @@ class Assumptions:
             return
         varying = tuple(term for term in guard.size if term[0])
         common = poly.common_factor(varying)
-        guard = Guard(poly.floor_divide(guard.size, poly.constant(common)), ">=")
+        guard = replace(guard, size=poly.floor_divide(guard.size, poly.constant(common)))
         key = poly.floor_divide(varying, poly.constant(common))
         rivals = self.guards.get(key, guard), guard
         self.guards[key] = min(rivals, key=lambda each: poly.constant_term(each.size))
@@ -92,13 +93,13 @@ def _in_hand(size: Polynomial) -> tuple[Assumptions, int]:
     return assumptions, poly.evaluate(size, assumptions.sizes)
 
 
-def is_nonnegative(size: Polynomial) -> bool:
+def is_nonnegative(size: Polynomial, is_capacity: bool = False) -> bool:
     """What cannot be proved is decided by the sizes in hand, and then guards the program."""
     opposite = poly.add(poly.constant(-1), size, -1)
     if poly.is_nonnegative(size) or poly.is_nonnegative(opposite):
         return poly.is_nonnegative(size)
     assumptions, value = _in_hand(size)
-    assumptions.add(Guard(size if value >= 0 else opposite, ">="))
+    assumptions.add(Guard(size if value >= 0 else opposite, ">=", is_capacity))
     return value >= 0
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -115,7 +116,10 @@ class _Exporter:
         *rows, channels = x.shape[:-rank] or [1]
         x = draft.reshape(x, [math.prod(rows), channels, *x.shape[-rank:]])
         shape = (*x.shape[:2], *node.shape[-rank:])
-        sliding = {"kernel_shape": list(window.sizes), "strides": list(window.strides)}
+        sliding: dict[str, Any] = {
+            "kernel_shape": list(window.sizes),
+            "strides": list(window.strides),
+        }
         if op.function == "maximum":
             y = draft.add("MaxPool", x, shape=shape, dilations=list(window.dilations), **sliding)
         else:

@@ -14,7 +14,7 @@ from dslc.nn.linear import add_channel_bias
 from dslc.nn.pooling import Window, average_pool
 from dslc.onnx.operators.registry import operator
 from dslc.onnx.operators.shapes import margins_of
-from dslc.sizes import ceil_div
+from dslc.sizes import ceil_div, maximum
 
 Ints = Sequence[int]
 
@@ -47,7 +47,7 @@ def _window(
                 spatial, kernel_shape, strides, dilations, strict=True
             )
         ]
-        margins = [_halves(max(0, total), auto_pad) for total in totals]
+        margins = [_halves(maximum(0, total), auto_pad) for total in totals]
     else:
         require(auto_pad in ("NOTSET", "VALID"), f"there is no auto_pad {auto_pad!r}")
         margins = margins_of(pads) if pads and auto_pad == "NOTSET" else [(0, 0)] * len(spatial)
@@ -90,7 +90,7 @@ def conv_transpose(
         whole = stride * (length - 1) + reach + (output_padding[axis] if output_padding else 0)
         if output_shape:
             size = output_shape[axis + 2 - x.ndim]
-            margins.append(_halves(max(0, whole - size), auto_pad))
+            margins.append(_halves(maximum(0, whole - size), auto_pad))
         elif auto_pad.startswith("SAME"):
             size = min(whole, length * stride)
             margins.append(_halves(whole - size, auto_pad))
