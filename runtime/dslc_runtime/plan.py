@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -31,6 +31,12 @@ class IndexLimit:
     row: int | None = None  # only this index of the first axis
     columns: list[int] | None = None  # only these flat positions of each row
     from_end: bool = False  # negative indices count from the end, as in ONNX
+    # Where open sizes set the limit: what to add to it, as multiples of products of those sizes.
+    growth: Sequence[tuple[int, Sequence[str]]] = ()
+
+    def at(self, sizes: Mapping[str, int]) -> "IndexLimit":
+        terms = (times * math.prod(sizes[name] for name in names) for times, names in self.growth)
+        return replace(self, limit=self.limit + sum(terms), growth=()) if self.growth else self
 
 
 @dataclass(frozen=True)

@@ -50,15 +50,16 @@ def profile_prediction(engine: Engine, plan: ModelPlan, given: Split) -> list[Ke
 
 def _fed_calls(engine: Engine, plan: ModelPlan, given: Split) -> Iterator[tuple[Call, int, int]]:
     """Hands each batch over in turn: its call, first row and size. No other rows are expanded."""
-    check_indices(given, plan.index_limits)
     rows = len(given)
     if plan.row_axes is not None and plan.batch and rows > 1 and not engine.takes_sizes:
         rows += -rows % plan.batch  # so that one program serves every input
-    size = batch_sizes(rows, plan.batch)[0]
+    size, last = (batch_sizes(rows, plan.batch)[end] for end in (0, -1))
     open_sizes = {
         name: given.entries[entry].shape[axis]
         for name, ((entry, axis), *_) in plan.open_sizes.items()
     }
+    least = {names.ROWS: last, **open_sizes}
+    check_indices(given, [limit.at(least) for limit in plan.index_limits])
     places = np.arange(size)
     engine.write(names.rows(names.GIVEN), places)
     engine.write(names.FIRST_ROW, np.array(0, np.int64))

@@ -33,8 +33,9 @@ def of_formula(text, **inputs):
 
 @pytest.mark.parametrize("case", OPENED, ids=lambda case: case.name)
 def test_each_kind_of_layer_takes_the_lengths_that_dslc_takes(case, tmp_path):
-    path = exported(save(case.spec(), tmp_path), tmp_path)
-    session, model, compared = runtime_session(path.read_bytes(), 1), load(case.spec()), 0
+    spec = case.spec(rows=5)
+    path = exported(save(spec, tmp_path), tmp_path)
+    session, model, compared = runtime_session(path.read_bytes(), 1), load(spec), 0
     for rows, length, width in SIZES:
         arrays = case.arrays(rows=rows, length=length, width=width, nodes=width + 5)
         try:
@@ -57,7 +58,7 @@ def test_each_kind_of_layer_takes_the_lengths_that_dslc_takes(case, tmp_path):
         ("x[:, ::-3]", lambda x: x[:, ::-3]),
         ("x[:, ::3] * length", lambda x: x[:, ::3] * x.shape[1]),
         ("x[:, length // 2:]", lambda x: x[:, x.shape[1] // 2 :]),
-        ("x[:, -1] + sum(x[:, 3:7], 1)", lambda x: x[:, -1] + x[:, 3:7].sum(1)),
+        ("x[:, -1] + sum(x[:, :7:2], 1)", lambda x: x[:, -1] + x[:, :7:2].sum(1)),
         ("x[::-1, :4]", lambda x: x[::-1, :4]),
         ("reshape(transpose(x, 0, 1), (-1, 1))", lambda x: x.T.reshape(-1, 1)),
     ],
@@ -87,7 +88,7 @@ def test_sizes_that_must_be_equal_are_checked(tmp_path):
     spec = of_formula("x + z", x=["batch", "one"], z=["batch", "other"])
     path, x = exported(save(spec, tmp_path), tmp_path), floats(2, 5)
     np.testing.assert_allclose(in_onnx_runtime(path, {"x": x, "z": x})[0], 2 * x)
-    with pytest.raises(Exception, match="this model needs (one == other|other == one)"):
+    with pytest.raises(Exception, match=r"this model needs (one == other|other == one)"):
         in_onnx_runtime(path, {"x": x, "z": x[:, :1]})
 
 

@@ -13,7 +13,7 @@ from dslc.driver.open_sizes import bind_example
 from dslc.driver.sources import Source
 from dslc.ir import Graph, Node, layer_scope, ops
 from dslc.nn.network import Mode
-from dslc.onnx.export import Export, OpenSize, check_export, export_graph
+from dslc.onnx.export import Export, OpenSize, check_export, export_graph, exportable
 from dslc.onnx.export.checking import Trial
 from dslc.onnx.metadata import describe
 from dslc.sizes import Variant, specialize
@@ -120,7 +120,7 @@ def _whole_graph(model: Inference) -> _Whole:
     first, *others = model.outputs
     with layer_scope(first):
         restored = _in_own_units(values[first], preprocessing)
-    return inputs, Graph({first: restored} | {name: values[name] for name in others})
+    return inputs, exportable(Graph({first: restored} | {name: values[name] for name in others}))
 
 
 def _gaps_filled(x: Node, columns: Sequence[Column]) -> Node:
@@ -162,14 +162,16 @@ def _trials(
     random = np.random.default_rng(list(sizes.values()))
     declared, graph = specialize(partial(_whole_graph, model), sizes, fixed=True).value
     for _ in range(MOST_TRIALS):
-        inputs = {name: _sample(model, name, x, random) for name, x in declared.items()}
+        inputs = {name: _sample(model, name, x, sizes, random) for name, x in declared.items()}
         yield inputs, ops.evaluate(graph, {**weights, **inputs})
 
 
-def _sample(model: Inference, name: str, x: Node, random: np.random.Generator) -> Array:
+def _sample(
+    model: Inference, name: str, x: Node, sizes: Mapping[str, int], random: np.random.Generator
+) -> Array:
     """Made-up values that the model takes: valid indices, or numbers of the usual size."""
     shape, dtype = x.shape, x.dtype
-    limits = [limit.limit for limit in model.index_limits if limit.entry == name]
+    limits = [limit.at(sizes).limit for limit in model.plan.index_limits if limit.entry == name]
     if limits or dtype.kind != "f":
         return random.integers(0, min(limits, default=2), shape).astype(dtype)
     values = random.uniform(0, 1, shape)  # logarithms and divisions take these

@@ -9,10 +9,10 @@ from dslc.backends import Backend
 from dslc.driver.memory import checked_build
 from dslc.emit.identifiers import Identifiers
 from dslc.ir import Graph
-from dslc.nn.network import Network, Port
+from dslc.nn.network import Mode, Network, Port, placeholders
 from dslc.sizes import Size, Variant, named, specialize
 from dslc.training.feeds import Feed, shapes_of
-from dslc.training.inference import find_rows, layers_graph, predict_graph
+from dslc.training.inference import find_rows, in_terms_of_sizes, predict_graph
 from dslc_runtime import names
 from dslc_runtime.data import Preprocessing, Split
 from dslc_runtime.data.request import BATCH
@@ -21,6 +21,12 @@ from dslc_runtime.plan import IndexLimit, ModelPlan, Tensor
 
 TYPICAL_LENGTH, SHORT_LENGTH = 256, 64  # what kernels are tuned for, where a size is open
 ROWS_AT_ONCE = 256  # for a model that trains on all rows at once, but need not predict so
+
+
+@dataclass(frozen=True)
+class _Facts:
+    row_axes: dict[str, tuple[int, int] | None] | None  # as in `ModelPlan`
+    index_limits: list[IndexLimit]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,15 +86,20 @@ class Inference:
         return names.predict_program(rows, self.sizes_of(shapes))
 
     @cached_property
-    def _analysis(self) -> Variant[dict[str, tuple[int, int] | None] | None]:
-        """Where the outputs have their rows, and the sizes for which this model stands."""
+    def _analysis(self) -> Variant[_Facts]:
+        """Its guards give the sizes for which this model stands."""
 
-        def analyse() -> dict[str, tuple[int, int] | None] | None:
-            rows, ports = self.symbolic_rows(), self.symbolic_ports()
-            axes = find_rows(layers_graph(self.network, ports, self.outputs, rows), rows)
+        def analyse() -> _Facts:
+            rows = self.symbolic_rows()
+            inputs = placeholders(self.symbolic_ports(), rows)
+            forward = self.network.forward(inputs, Mode(), wanted=self.outputs)
+            limits = [in_terms_of_sizes(each) for each in forward.index_limits]
+            axes = find_rows(Graph({name: forward.values[name] for name in self.outputs}), rows)
             if isinstance(axes, str) or not self.takes_rows:
-                return None
-            return {name: (x.axis, int(x.outer)) if x else None for name, x in axes.items()}
+                return _Facts(None, limits)
+            return _Facts(
+                {name: (x.axis, int(x.outer)) if x else None for name, x in axes.items()}, limits
+            )
 
         return specialize(analyse, dict(self.call(self._analysed_rows).sizes))
 
@@ -109,16 +120,19 @@ class Inference:
 
     def covers(self, given: Split) -> bool:
         """Whether inputs of other sizes than the example's would bind the same model."""
-        if not self.open_axes:
+        # All rows in one batch may be what an index picks from.
+        counts_rows = self.index_limits and self.takes_rows and self.plan.batch is None
+        if not (self.open_axes or counts_rows):
             return True
         sizes = self.sizes_of({name: entry.shape for name, entry in given.entries.items()})
-        if self._limits_name_places:
-            return sizes.items() <= set(self.call(1).sizes)
-        return self._analysis.covers({names.ROWS: self._analysed_rows, **sizes})
+        if self._limits_name_places and not sizes.items() <= set(self.call(1).sizes):
+            return False
+        rows = len(given) if counts_rows else self._analysed_rows
+        return self._analysis.covers({names.ROWS: rows, **sizes})
 
     @cached_property
     def plan(self) -> ModelPlan:
-        axes = self._analysis.value
+        axes = self._analysis.value.row_axes
         return ModelPlan(
             name=self.network.name,
             weights=self.tensors,
@@ -127,7 +141,7 @@ class Inference:
             batch=self.batch or (None if axes is None else self.tuned_rows),
             row_axes=axes,
             open_sizes={self.symbols[name]: list(each) for name, each in self.open_axes.items()},
-            index_limits=list(self.index_limits),
+            index_limits=self._analysis.value.index_limits,
             aliases=dict(self.aliases),
         )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from dslc.driver.data_defaults import data_defaults
-from dslc.driver.inference import Inference, open_axes
+from dslc.driver.inference import ROWS_AT_ONCE, Inference, open_axes
 from dslc.driver.memory import require_room
 from dslc.driver.weights import read_weights_file
 from dslc.layers.scope import UNKNOWN
@@ -160,6 +160,7 @@ class SpecSource:
             index_limits=model.index_limits,
             read_weights=partial(self._read_weights, model),
             aliases=model.aliases,
+            known_rows=sizes.get(BATCH, ROWS_AT_ONCE),
             tf32=self.spec.tf32,
             open_axes=open_axes(preprocessing, self.inputs),
         )

@@ -9,6 +9,7 @@ import numpy as np
 from dslc.ir import Node, ops
 from dslc.nn.hyperparameters import Hyperparameters
 from dslc_runtime.data.request import BATCH
+from dslc_runtime.plan import IndexLimit
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Forward:
     outputs: Mapping[str, Node]
     values: Mapping[str, Node]  # of every input and layer, in order
     updates: Mapping[str, Node] = field(default_factory=dict)  # the next values of buffers
+    index_limits: Sequence[IndexLimit] = ()  # each limit is a `Size`
 
 
 @dataclass(frozen=True)

@@ -51,14 +51,14 @@ class OnnxNetwork:
         wanted: Sequence[str] | None = None,
     ) -> Forward:
         """It builds all layers, and only to predict."""
-        values, _ = self._translate(inputs)
+        values, index_limits = self._translate(inputs)
         varying = set(inputs.values())
         for node in Graph(values).nodes:
             if varying.intersection(node.operands):
                 varying.add(node)
         outputs = {name: values[name] for name in self.outputs}
         layers = {name: x for name, x in values.items() if x in varying or name in outputs}
-        return Forward(outputs, layers)
+        return Forward(outputs, layers, index_limits=index_limits)
 
     def summary(self, rows: int) -> list[LayerSummary]:
         layers = self.forward(placeholders(self.inputs, rows), Mode()).values

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ class Model:
             builder.run(inputs, self._needed_for(self.values if wanted is None else wanted))
         values = builder.values
         outputs = {name: values[name] for name in self.spec.outputs if name in values}
-        return Forward(outputs, values, builder.updates)
+        return Forward(outputs, values, builder.updates, self._index_limits_in(builder))
 
     def summary(self, rows: int) -> list[LayerSummary]:
         """The layers in order. Those inside a block come before the block, which passes one on."""
@@ -134,6 +135,14 @@ class Model:
             with findings.within(*self._found.paths[layer]):
                 limits.append(index_limit(indices, limit, layer, ports))
         return limits
+
+    def _index_limits_in(self, builder: Builder) -> list[IndexLimit]:
+        """Those of the layers that it ran, at its sizes."""
+        layers = {layer for _, _, layer in builder.index_uses}
+        surveyed = zip(self._found.index_uses, self.index_limits, strict=True)
+        known = (each for (_, _, layer), each in surveyed if layer in layers)
+        uses = zip(known, builder.index_uses, strict=True)
+        return [replace(each, limit=limit) for each, (_, limit, _) in uses]
 
     def _skipped(self, findings: Findings) -> set[str]:
         skipped: set[str] = set()

@@ -1,14 +1,18 @@
 """The programs that only run a network forward."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from dslc import sizes
 from dslc.ir import Graph
 from dslc.ir.independence import RowAxis, RowsMeet, row_axes
 from dslc.nn.network import Mode, Network, Port, placeholders
-from dslc.sizes import Size, Symbolic
+from dslc.sizes import Size, Symbol, Symbolic
+from dslc.sizes.expression import terms_of
+from dslc.sizes.polynomials import constant_term
 from dslc.training.feeds import Feed, stored_batch
 from dslc_runtime import names
+from dslc_runtime.plan import IndexLimit
 
 
 def layers_graph(
@@ -29,6 +33,19 @@ def find_rows(graph: Graph, rows: Size) -> dict[str, RowAxis | None] | str:
     if not sizes.holds_down_to_one(rows):
         return "what it computes depends on the size of the batch"
     return axes
+
+
+def in_terms_of_sizes(each: IndexLimit) -> IndexLimit:
+    """As the runtime takes it. A limit that is no sum of products fixes its sizes."""
+    terms = terms_of(each.limit)
+    if not all(isinstance(atom, Symbol) for product, _ in terms for atom in product):
+        sizes.fix(sizes.symbols_in([each.limit]))
+    growth = [
+        (times, [atom.name for atom in product if isinstance(atom, Symbol)])
+        for product, times in terms
+        if product
+    ]
+    return replace(each, limit=constant_term(terms), growth=growth or ())
 
 
 def predict_graph(

@@ -33,7 +33,9 @@ class Evaluator:
             return None
         try:
             value = self._value(node)
-            if isinstance(value, Node) and (value.ndim > MOST_AXES or value.size < 1):
+            if isinstance(value, Node) and (
+                value.ndim > MOST_AXES or any(n < 1 for n in value.shape)
+            ):
                 raise OptionError(f"the result would be {list(value.shape)}")
         except ArithmeticError:
             raise refusal(f"{quoted(node)} divides by zero, or is too large") from None

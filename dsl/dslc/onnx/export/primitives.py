@@ -17,6 +17,7 @@ from dslc.ir.primitives.leaves import Constant, Fill, Iota
 from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.primitives.view import Reshape, View
+from dslc.ir.rewrite import rewrite
 from dslc.ir.types import BOOL, INT32
 from dslc.nn.activations import softmax_axis
 from dslc.onnx.export.draft import Draft, Value
@@ -29,6 +30,19 @@ from dslc_runtime.errors import DslcError
 
 _REDUCTIONS = {"add": "Sum", "mul": "Prod", "maximum": "Max", "minimum": "Min"}
 _SCATTERS = {"set": "none", "add": "add", "mul": "mul", "maximum": "max", "minimum": "min"}
+
+
+def exportable(graph: Graph) -> Graph:
+    """Conv's groups and kernel are attributes, so where those are symbols it becomes a product."""
+
+    def expanded(node: Node) -> Node | None:
+        if isinstance(node.op, Convolve):
+            x, weight = node.operands
+            if symbols_in([weight.shape[0], *weight.shape[3:]]):
+                return node.op.expand(x, weight)
+        return None
+
+    return rewrite(graph, [expanded])
 
 
 def export_nodes(draft: Draft, graph: Graph, inputs: Mapping[str, Value]) -> dict[str, Value]:
