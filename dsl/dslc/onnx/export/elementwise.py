@@ -1,7 +1,8 @@
 """The IR's elementwise functions, as ONNX's."""
 
 from dslc.ir.types import BOOL
-from dslc.onnx.export.draft import Draft, Value
+from dslc.onnx.export.draft import Draft
+from dslc.onnx.export.steps import Value
 from dslc.onnx.operators.arithmetic import FUNCTIONS
 from dslc_runtime.errors import DslcError
 

@@ -9,8 +9,9 @@ from onnx import helper
 
 from dslc.ir import Graph, Node
 from dslc.ir.types import DType
-from dslc.onnx.export.draft import Body, Draft, Step, Value, live_steps
+from dslc.onnx.export.draft import Draft
 from dslc.onnx.export.primitives import export_nodes
+from dslc.onnx.export.steps import Body, Step, Value, live_steps
 from dslc.onnx.files import CONSTANT
 from dslc.sizes import Symbolic
 from dslc.sizes.guards import Guard

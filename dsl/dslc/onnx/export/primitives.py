@@ -20,10 +20,11 @@ from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.rewrite import rewrite
 from dslc.ir.types import BOOL, INT32
 from dslc.nn.activations import softmax_axis
-from dslc.onnx.export.draft import Draft, Value
+from dslc.onnx.export.draft import Draft
 from dslc.onnx.export.elementwise import export_function
 from dslc.onnx.export.patterns import pooled_window
 from dslc.onnx.export.scans import export_scan
+from dslc.onnx.export.steps import Value
 from dslc.onnx.export.views import export_view, pad
 from dslc.sizes import Symbolic, symbols_in
 from dslc_runtime.errors import DslcError

@@ -6,7 +6,8 @@ from typing import Any
 from dslc.ir import Graph
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.types import DType, TensorType
-from dslc.onnx.export.draft import Body, Draft, Step, Value, live_steps
+from dslc.onnx.export.draft import Draft
+from dslc.onnx.export.steps import Body, Step, Value, live_steps
 
 ExportNodes = Callable[[Draft, Graph, Mapping[str, Value]], dict[str, Value]]
 

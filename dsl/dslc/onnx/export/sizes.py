@@ -1,27 +1,22 @@
 """Symbolic sizes, as arithmetic on the shapes of the model's inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dslc.onnx.export.steps import StepWriter, Value
 from dslc.sizes import Size, symbols_in
 from dslc.sizes import polynomials as poly
 from dslc.sizes.expression import terms_of
 from dslc.sizes.guards import Guard
 
-if TYPE_CHECKING:
-    from dslc.onnx.export.draft import Draft, Value
-
 
 class Sizes:
     """Each size is computed once, as an int64 vector of one element, outside every scan."""
 
-    def __init__(self, draft: Draft, carriers: Mapping[str, tuple[Value, int]]) -> None:
+    def __init__(self, draft: StepWriter, carriers: Mapping[str, tuple[Value, int]]) -> None:
         """`carriers` has, for each symbol's name, an input and its axis of that size."""
         self._draft, self._carriers = draft, carriers
         self._computed: dict[poly.Polynomial | poly.Atom, Value] = {}

@@ -9,7 +9,8 @@ from dslc.ir import Shape
 from dslc.ir.affine import Affine
 from dslc.ir.primitives.view import View
 from dslc.ir.types import Scalar
-from dslc.onnx.export.draft import Draft, Value
+from dslc.onnx.export.draft import Draft
+from dslc.onnx.export.steps import Value
 from dslc.sizes import at_most, below, maximum
 
 _BEFORE_THE_START = np.iinfo(np.int64).min  # where a backward slice ends that takes element 0
