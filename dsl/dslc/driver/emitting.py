@@ -56,8 +56,8 @@ def emit_project(
         metrics=job.fitting_metrics if job else [],
     )
 
-    def build(name: str) -> Graph:
-        return job.build(name) if job and name != predicting.name else model.build(name)
+    def build(name: str, gathers: bool = True) -> Graph:
+        return (job if job and name != predicting.name else model).build(name, gathers)
 
     tested = {predicting: model.graph(predicting, fixed=True)}
     if job:
@@ -68,6 +68,7 @@ def emit_project(
     contents = Contents(
         project=project,
         build=build,
+        build_on_batches=partial(build, gathers=False),
         calls=calls,
         tf32=model.tf32,
         preprocessing=model.preprocessing,

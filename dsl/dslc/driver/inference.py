@@ -167,10 +167,10 @@ class Inference:
     def feeds(self) -> dict[str, Feed]:
         return self.feeds_of(self.ports)
 
-    def build(self, program: str) -> Graph:
+    def build(self, program: str, gathers: bool = True) -> Graph:
         """The program for an engine, which gives it its sizes."""
         feeds = self.feeds_of(self.symbolic_ports())
-        return predict_graph(self.network, feeds, self.outputs, self.symbolic_rows())
+        return predict_graph(self.network, feeds, self.outputs, self.symbolic_rows(), gathers)
 
     def graph(self, call: Call, fixed: bool = False) -> Graph:
         """The program to look at. Its sizes are symbols, unless they are `fixed`."""

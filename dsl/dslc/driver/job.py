@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
 
@@ -127,10 +128,11 @@ class Job:
         """What one process on its own runs for a full batch."""
         return names.step_program(self._kind(phase), phase, self.sizes[0])
 
-    def build(self, program: str) -> Graph:
+    def build(self, program: str, gathers: bool = True) -> Graph:
         """A program for an engine, which gives it its sizes."""
         with self.spec.locating():
-            return self._builders[program]()
+            builders = self._builders if gathers else dict(self._all_programs(gathers))
+            return builders[program]()
 
     def graph(self, call: Call, fixed: bool = False) -> Graph:
         """A program to look at. Its rows are a symbol, unless they are `fixed`."""
@@ -164,9 +166,9 @@ class Job:
         )
         return [call for call in calls if (names.ROWS, 0) in call.sizes]
 
-    def _all_programs(self) -> Iterator[tuple[str, Callable[[], Graph]]]:
+    def _all_programs(self, gathers: bool = True) -> Iterator[tuple[str, Callable[[], Graph]]]:
         # They must not hold the job, or its data would wait for the garbage collector.
-        programs, rows = self._programs, partial(_rows, self.sizes[0])
+        programs, rows = replace(self._programs, gathers=gathers), partial(_rows, self.sizes[0])
 
         def step(kind: str, phase: int, ranks: int) -> Graph:
             build = programs.step if kind == "step" else programs.gradient

@@ -15,6 +15,7 @@ from dslc_runtime.storage.files import json_text, tensor_bytes
 class Contents:
     project: scripts.Project
     build: Callable[[str], Graph]  # a program by its name
+    build_on_batches: Callable[[str], Graph]  # the same, but its caller gathers the rows
     calls: Sequence[Call]  # the project must make these, and all that are like them
     tf32: bool
     preprocessing: Preprocessing

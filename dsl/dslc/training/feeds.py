@@ -1,6 +1,6 @@
 """The start of every program: a batch is gathered from the stored data, and normalised."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,6 +68,16 @@ def stored_batch(split: str, feeds: Mapping[str, Feed], count: int) -> Batch:
     return _gather(split, feeds, _counting(counter(names.FIRST_ROW), count))
 
 
+def handed_batch(split: str, feeds: Mapping[str, Feed], count: int) -> Batch:
+    """Rows that the caller has already chosen and expanded."""
+
+    def values(name: str, feed: Feed) -> Node:
+        row = feed.shape if feed.expanded is None else feed.expanded
+        return ops.input(names.data(split, name), (count,) * feed.batched + row, feed.stored)
+
+    return _normalized(feeds, values)
+
+
 def _counting(start: Node, count: int) -> Node:
     return start + ops.cast(ops.iota(count), start.dtype)
 
@@ -75,13 +85,20 @@ def _counting(start: Node, count: int) -> Node:
 def _gather(split: str, feeds: Mapping[str, Feed], places: Node) -> Batch:
     with part_scope("rows"):
         rows = ops.gather(ops.input(names.rows(split), (ANY_ROWS,), np.int64), places)
+
+    def values(name: str, feed: Feed) -> Node:
+        if feed.batched:
+            return _expanded_rows(split, name, feed, rows)
+        return ops.input(names.data(split, name), feed.shape, feed.stored)
+
+    return _normalized(feeds, values)
+
+
+def _normalized(feeds: Mapping[str, Feed], values_of: Callable[[str, Feed], Node]) -> Batch:
     batch = Batch({}, {})
     for name, feed in feeds.items():
         with layer_scope(name):
-            if feed.batched:
-                values = _expanded_rows(split, name, feed, rows)
-            else:
-                values = ops.input(names.data(split, name), feed.shape, feed.stored)
+            values = values_of(name, feed)
             if feed.scaling is not None:
                 wide = np.result_type(feed.stored, feed.dtype)
                 mean = ops.input(names.mean(name), feed.scaling[0], wide)

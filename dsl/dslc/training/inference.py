@@ -10,7 +10,7 @@ from dslc.nn.network import Mode, Network, Port, placeholders
 from dslc.sizes import Size, Symbol, Symbolic
 from dslc.sizes.expression import terms_of
 from dslc.sizes.polynomials import constant_term
-from dslc.training.feeds import Feed, stored_batch
+from dslc.training.feeds import Feed, handed_batch, stored_batch
 from dslc_runtime import names
 from dslc_runtime.plan import IndexLimit
 
@@ -49,9 +49,13 @@ def in_terms_of_sizes(each: IndexLimit) -> IndexLimit:
 
 
 def predict_graph(
-    network: Network, feeds: Mapping[str, Feed], layers: Sequence[str], rows: Size
+    network: Network,
+    feeds: Mapping[str, Feed],
+    layers: Sequence[str],
+    rows: Size,
+    gathers: bool = True,
 ) -> Graph:
     """These layers' values on given rows."""
-    batch = stored_batch(names.GIVEN, feeds, rows)
+    batch = (stored_batch if gathers else handed_batch)(names.GIVEN, feeds, rows)
     values = network.forward(batch.seen, Mode(), raw=batch.raw, wanted=layers).values
     return Graph({names.output(name): values[name] for name in layers})

@@ -16,7 +16,7 @@ from dslc.nn.network import Mode, Network, Parameter
 from dslc.options import OptionError
 from dslc.sizes import Size, maximum
 from dslc.training.buckets import sum_over_ranks
-from dslc.training.feeds import Batch, Feed, counter, shuffled_batch, stored_batch
+from dslc.training.feeds import Batch, Feed, counter, handed_batch, shuffled_batch, stored_batch
 from dslc.training.noise import drawing_layers, target_noise
 from dslc.training.objective import Objective, Sum, mask_over, target_shape
 from dslc.training.optimizers import FirstOrder, Memory, Optimizer, clipped
@@ -54,6 +54,7 @@ class Programs:
     optimizers: Sequence[Optimizer]  # of each phase
     hyperparameters: Hyperparameters
     dtype: np.dtype[Any]
+    gathers: bool = True  # its batch from the stored data; or else the caller hands one over
 
     def step(self, phase: int, rows: Size, total: Size | None = None) -> Graph:
         """A whole step on a batch of `rows`. Where ranks share a batch, they have a `total`."""
@@ -87,7 +88,7 @@ class Programs:
     def evaluate(self, split: str, rows: Size) -> Graph:
         """Each term's sums, and what the metrics need, on rows of a split."""
         scoring = self.scoring if TARGET in self.feeds[split] else None
-        batch = stored_batch(split, self.feeds[split], rows)
+        batch = (stored_batch if self.gathers else handed_batch)(split, self.feeds[split], rows)
         values = self._scored(split, batch, [scoring.layer] if scoring else [])
         outputs = {}
         for index, term in enumerate(self.objective.sums(values, batch.seen, self.hyperparameters)):
@@ -117,7 +118,10 @@ class Programs:
                 total_rows=total,
                 sum_over_ranks=partial(ops.all_reduce, "add"),
             )
-        batch = shuffled_batch(self.feeds["train"], start, rows)
+        if self.gathers:
+            batch = shuffled_batch(self.feeds["train"], start, rows)
+        else:
+            batch = handed_batch("train", self.feeds["train"], rows)
         values, buffers = self._run(batch, mode, [])
 
         sums = self.objective.sums(values, batch.seen, numbers)
@@ -182,7 +186,7 @@ class Programs:
             names.LOSS_SUM: ops.input(names.LOSS_SUM, (), self.dtype) + loss * rows,
             names.DIVERGED: ops.where(finite | (diverged > 0), diverged, taken),
             names.STEP: taken,
-            names.CURSOR: counter(names.CURSOR) + rows,
+            **({names.CURSOR: counter(names.CURSOR) + rows} if self.gathers else {}),
         }
 
 

@@ -15,7 +15,7 @@ def values_in(texts: Sequence[str], codes: Array, cells: Cells) -> list[str]:
     values = sorted_names(texts[code] for code in np.unique(codes[codes >= 0]))
     spellings: dict[str | float, str] = {}
     for value in values:
-        if (other := spellings.setdefault(_loose(value), value)) != value:
+        if (other := spellings.setdefault(loose_spelling(value), value)) != value:
             warn(
                 f"{cells.table.title}, column {cells.name!r}: {other!r} and {value!r} count as "
                 "different values; spell them alike if they are one"
@@ -29,7 +29,7 @@ def places_in(values: Sequence[str], texts: Sequence[str], loosely: bool = True)
     A text that is not there takes the one value that is the same number or, `loosely`, that
     differs only in case or spacing.
     """
-    key = _loose if loosely else _as_number
+    key = loose_spelling if loosely else as_number
     exact = {value: place for place, value in enumerate(values)}
     near: dict[str | float, int] = {}
     if any(text not in exact for text in texts):
@@ -39,11 +39,11 @@ def places_in(values: Sequence[str], texts: Sequence[str], loosely: bool = True)
     return np.array([*places, -1], np.int32)
 
 
-def _loose(text: str) -> str | float:
-    return _as_number(folded(text).removesuffix("."))
+def loose_spelling(text: str) -> str | float:
+    return as_number(folded(text).removesuffix("."))
 
 
-def _as_number(text: str) -> str | float:
+def as_number(text: str) -> str | float:
     try:
         number = float(text.replace(",", "."))
     except ValueError:
