@@ -174,6 +174,12 @@ def test_bad_rows(model, given, message):
         model.predict(given)
 
 
+def test_a_series_is_a_row_and_an_array_of_no_axes_is_a_cell(model):
+    expected = model.predict(ROW)
+    np.testing.assert_array_equal(model.predict(pd.DataFrame([ROW]).iloc[0]), expected)
+    np.testing.assert_array_equal(model.predict(ROW | {"size": np.array(3.5)}), expected)
+
+
 def test_a_dict_of_sources_is_still_one(model, tmp_path):
     expected, path = from_a_file(model, [ROW], tmp_path), tmp_path / "rows.csv"
     for user in (path, str(path), pd.DataFrame([ROW]), [4]):  # u3 has the index 4

@@ -141,3 +141,10 @@ def test_classes_come_back_as_the_frame_had_them(tmp_path, labels):
     for each in (model, load(tmp_path / "run")):
         found = each.classify(table[:3]).tolist()
         assert (found, type(found[0])) == (labels.tolist(), type(labels.tolist()[0]))
+
+
+def test_classes_that_mix_numbers_and_texts_come_back_as_texts():
+    table = pd.DataFrame({"a": list("xyz") * 4, "target": [1, 2, "other"] * 4})
+    model = load(small_spec(width="classes", loss={"kind": "cross_entropy"}))
+    model.fit(table)
+    assert model.classify(table[:3]).tolist() == ["1", "2", "other"]

@@ -5,7 +5,7 @@ from typing import Any
 from dslc.spec import Spec
 from dslc_runtime.data import Preprocessing
 from dslc_runtime.data.request import TARGET
-from dslc_runtime.data.sources import is_table
+from dslc_runtime.data.sources import may_be_table
 from dslc_runtime.problems import JsonPath
 
 
@@ -20,7 +20,7 @@ def data_defaults(spec: Spec, preprocessing: Preprocessing) -> dict[JsonPath, An
             settled["inputs", index, "normalize"] = "standard" if is_scaled else "none"
     if spec.data and target and target.kind == "values":
         settled["data", "target_transform"] = spec.data.target_transform or target.transform
-    if spec.data and preprocessing.table and is_table(spec.data.train):
+    if spec.data and preprocessing.table and may_be_table(spec.data.train):
         columns = {
             name: [column.name for column in each.columns] for name, each in prepared.items()
         }

@@ -27,6 +27,8 @@ class DictRows:
 
 def sources_of(inputs: Any, preprocessing: Preprocessing) -> dict[str | None, Source]:
     """What `read_inputs` takes, from what a program gives."""
+    if _is_row_of_a_frame(inputs, preprocessing):
+        return {None: _of_dict(inputs.to_dict())}
     if isinstance(inputs, Mapping):
         return {None: _of_dict(inputs)} if _holds_columns(inputs, preprocessing) else dict(inputs)
     if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], Mapping):
@@ -42,11 +44,23 @@ def _holds_columns(given: Mapping[Any, Any], preprocessing: Preprocessing) -> bo
     are_cells = _are_cells(given)
     if are_cells and not are_inputs and not _names_a_file(given, preprocessing):
         return True
-    columns = {folded(x.name) for each in preprocessing.inputs.values() for x in each.columns}
+    columns = _column_names(preprocessing)
     are_columns = [folded(str(key)) in columns for key in given]
     if not are_inputs:
         return any(are_columns)
     return are_cells and all(are_columns) and not _names_a_file(given, preprocessing)
+
+
+def _is_row_of_a_frame(given: Any, preprocessing: Preprocessing) -> bool:
+    """A pandas Series may be a column too."""
+    if not (hasattr(given, "iloc") and given.ndim == 1):
+        return False
+    names = {folded(key) for key in given.index if isinstance(key, str)}
+    return not names.isdisjoint(_column_names(preprocessing))
+
+
+def _column_names(preprocessing: Preprocessing) -> set[str]:
+    return {folded(x.name) for each in preprocessing.inputs.values() for x in each.columns}
 
 
 def _are_cells(given: Mapping[Any, Any]) -> bool:
@@ -55,7 +69,8 @@ def _are_cells(given: Mapping[Any, Any]) -> bool:
 
 
 def _is_cell(value: Any) -> bool:
-    return isinstance(value, str | bytes) or not hasattr(value, "__len__")
+    is_sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+    return isinstance(value, str | bytes) or not is_sized
 
 
 def _names_a_file(given: Mapping[Any, Any], preprocessing: Preprocessing) -> bool:

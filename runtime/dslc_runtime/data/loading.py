@@ -9,7 +9,7 @@ from dslc_runtime.data.dataset import Dataset
 from dslc_runtime.data.generated import is_generated
 from dslc_runtime.data.preprocessing import Preprocessing
 from dslc_runtime.data.request import SPLITS, TARGET, Request, Settings, Source
-from dslc_runtime.data.sources import is_path, is_table
+from dslc_runtime.data.sources import is_path, may_be_table
 from dslc_runtime.problems import Findings, JsonPath, SpecError
 
 _TEXT_TABLE_KEYS = ("delimiter", "skip_rows", "header", "decimal")
@@ -25,13 +25,13 @@ def load(request: Request, fitted: Preprocessing | None = None) -> Dataset:
     if "train" not in sources:
         message = "there is no training data; set data.train, or pass `train` to fit()"
         raise SpecError.at(("data",), message)
-    tables = [is_table(source) for source in sources.values()]
+    tables = [may_be_table(source) for source in sources.values()]
     if any(tables) and not all(tables):
         message = "one split is a table, so the others must be tables or fractions"
         raise SpecError.at(("data",), message)
     read = load_arrays
     if any(tables):
-        from dslc_runtime.data.tables.loading import load_tables  # DuckDB is slow to import
+        from dslc_runtime.data.tables.loading import load_tables  # only tables need it
 
         read = load_tables
     with Findings() as findings:
@@ -72,7 +72,7 @@ def _without_effect(
     kinds = {source.get("kind") for source in entries if isinstance(source, Mapping)}
     generated = [source for source in entries if is_generated(source)]
     is_text_table = any(
-        is_path(source) and is_table(source) and Path(source).suffix.lower() != ".parquet"
+        is_path(source) and may_be_table(source) and Path(source).suffix.lower() != ".parquet"
         for source in sources.values()
     )
     is_cut_at_random = bool(fractions(settings)) and not (settings.time_column or settings.window)
@@ -82,14 +82,14 @@ def _without_effect(
         "scale_by_group": (bool(settings.window and settings.group_column), "windows in groups"),
         "encoding": (is_text_table or "text" in kinds, "CSV, TSV and text files"),
         **dict.fromkeys(_TEXT_TABLE_KEYS, (is_text_table, "CSV and TSV files")),
-        **dict.fromkeys(_TABLE_KEYS + _SERIES_KEYS, (is_table(train), "tables")),
+        **dict.fromkeys(_TABLE_KEYS + _SERIES_KEYS, (may_be_table(train), "tables")),
     }
     for key, (applies, subject) in conditions.items():
         if not applies and not _is_default(settings, key):
             yield ("data", key), f"applies only to {subject}; remove it"
-    may_be_folder = is_path(train) and not is_table(train) and Path(train).suffix != ".npz"
+    may_be_folder = is_path(train) and not may_be_table(train) and Path(train).suffix != ".npz"
     for index, each in enumerate(request.inputs):
-        if each.vocabulary and not is_table(train):
+        if each.vocabulary and not may_be_table(train):
             yield ("inputs", index, "vocabulary"), "applies only to a table's column"
         if each.resize and not may_be_folder:
             yield ("inputs", index, "resize"), "applies only to a folder of images"

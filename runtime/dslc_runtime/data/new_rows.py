@@ -13,7 +13,7 @@ from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
 from dslc_runtime.data.ranges import FAR, FAR_UNDER_LOG1P
 from dslc_runtime.data.request import WHITE, Settings, Source
 from dslc_runtime.data.shapes import checked_numbers, fit_shape, fitted_shape
-from dslc_runtime.data.sources import as_array, is_path, is_table
+from dslc_runtime.data.sources import as_array, is_path, is_table, may_be_table
 from dslc_runtime.data.split import Entry, Scaling, Split
 from dslc_runtime.data.storage import stored_as
 from dslc_runtime.data.tables.few_rows import encode_few_rows
@@ -133,7 +133,8 @@ def _read(
     path = Path(source) if is_path(source) else None
     if path and not path.exists():
         raise DslcError(f"{path}: no such file or folder")
-    if preprocessing.scales_by_series and not is_table(source):
+    holds_table = may_be_table(source) if preprocessing.table else is_table(source)
+    if preprocessing.scales_by_series and not holds_table:
         raise DslcError(
             "this model scales each series by its own values, so it needs a table that names them"
         )
@@ -143,11 +144,11 @@ def _read(
         found = [array_files.read_npz_array(path, key) for key in chosen]
         return NewRows(dict(zip(names, found, strict=True)))
     is_text = path is not None and preprocessing.alphabet is not None and is_table(path)
-    if is_table(source) and not is_text and preprocessing.table is None:
+    if holds_table and not is_text and preprocessing.table is None:
         from dslc_runtime.data.tables.plain import read_plain_table
 
         return NewRows(*read_plain_table(path or source, preprocessing, inputs, keep))
-    if is_table(source) and not is_text:
+    if holds_table and not is_text:
         from dslc_runtime.data.tables.new_rows import read_new_table  # only tables need it
 
         return NewRows(*read_new_table(path or source, preprocessing, inputs, keep))

@@ -18,6 +18,7 @@ from dslc_runtime.errors import DslcError, did_you_mean, listed
 from dslc_runtime.problems import Findings, OptionError, within
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".xls", ".xlsx", ".ods")
+_VAGUE_SUFFIXES = (".dat", ".data")  # an array's file may have these too
 
 
 def is_path(source: Source) -> bool:
@@ -29,6 +30,12 @@ def is_table(source: Source) -> bool:
     if is_path(source):
         return Path(source).suffix.lower() in TABLE_SUFFIXES
     return hasattr(source, "columns")
+
+
+def may_be_table(source: Source) -> bool:
+    """Whether this is a table, if it stands where one is expected."""
+    is_vague = is_path(source) and Path(source).suffix.lower() in _VAGUE_SUFFIXES
+    return is_vague or is_table(source)
 
 
 def as_array(values: Source, what: str) -> Array:

@@ -9,11 +9,15 @@ GAP_WORD = re.compile(r"[?.\-–—]+|#[A-Z/0]+[!?]?|(?i:n\.?[ad]\.?|none|nil|mi
 
 _SPACES = " \t\r\n\xa0\u202f\u3000\u200b\x1a"
 _SPACERS = " '’\xa0\u202f"
-_CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|JPY|CHF|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"
+_CURRENCY = (
+    r"[A-Z]{0,2}\$|[£¥￡￥฿\u20a0-\u20bf]|(?:kr|Kr|Fr|Rs|Rp)[. ]"
+    r"|USD|EUR|GBP|JPY|CHF|CNY|INR|CAD|AUD|NZD|HKD|SGD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR|KRW|RUB"
+)
+_EXPONENT = r"(?<=[a-zA-Z])[23](?=[a-z/])|(?<=\s[a-z]-)[123]"  # as in kWh/m2/yr and m s-1
 _QUANTITY = re.compile(
     rf"""(?P<sign>[+−-]?) (?P<currency>{_CURRENCY})? \s*
     (?P<number>[+−-]? [.,]? \d (?:[\d.,{_SPACERS}]*\d)? (?:[eE][+-]?\d+)?) \s*
-    (?P<unit>[^\d\s.,:_+-] (?:\D|(?<=[a-zA-Z]/)\d+){{0,19}} [23]?)?""",
+    (?P<unit>[^\d\s.,:_+-] (?:\D|(?<=[a-zA-Z]/)\d+|{_EXPONENT}){{0,19}} [23]?)?""",
     re.VERBOSE,
 )
 
@@ -53,13 +57,15 @@ def number_of(text: str, mark: str) -> float:
 
 def split_unit(text: str) -> tuple[str, str]:
     """The number and the unit of `12 kg`, `40%` or `-$5`. Any other text has an empty unit."""
-    found = _QUANTITY.fullmatch(text)
+    is_owed = text.startswith("(") and text.endswith(")")  # accountants write -$5 as ($5)
+    found = _QUANTITY.fullmatch(f"-{text[1:-1]}" if is_owed else text)
     if not found or not (unit := (found["currency"] or "") + (found["unit"] or "")):
         return text, ""
-    return found["sign"] + found["number"], unit
+    return found["sign"] + found["number"], unit.strip()
 
 
 def singular(unit: str) -> str:
-    """What `1 year` and `2 years` share. Case counts, as in mW and MW."""
+    """What `1 year` and `2 Years` share. Case counts only as in mW and MW, or kb and kB."""
     unit = "".join(unicodedata.normalize("NFKC", unit).split())
+    unit = re.sub(r"(?!^[MP]|B)[A-Z]", lambda letter: letter[0].lower(), unit)
     return unit.removesuffix("s") if len(unit) > 2 else unit

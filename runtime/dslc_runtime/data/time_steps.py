@@ -20,8 +20,9 @@ class TimeStep:
         """In steps, and NaN where that is no whole number."""
         if self.weekdays:
             first, last = (np.floor(each).astype("datetime64[D]") for each in (earlier, later))
-            steps = np.maximum(np.busday_count(first, last, weekmask=self.weekdays), 1)
-            return np.where(later - earlier > 1 - _JITTER, steps, np.nan)
+            fits = np.is_busday(first, self.weekdays) & np.is_busday(last, self.weekdays)
+            steps = np.maximum(np.busday_count(first, last, self.weekdays), 1)
+            return np.where(fits & (later - earlier > 1 - _JITTER), steps, np.nan)
         steps = (later - earlier) / self.size
         whole = np.round(steps)
         return np.where((np.abs(steps - whole) <= _JITTER) & (whole >= 1), whole, np.nan)

@@ -15,9 +15,13 @@ VALUES = [12.5, 0, 3, -1.25, 1200]
 
 
 AFTER = ["kg", " kg", "%", " %", " €", "°C", " km/h", " m²", " m2", " years", "\xa0kWh", " sq ft"]
+AFTER += [" W/m2/K", " m s-1", " CO2e"]
+BEFORE = ["$", "€ ", "USD ", "kr ", "Rs. ", "₫"]
 
 
-@pytest.mark.parametrize("form", [*(f"{{}}{unit}" for unit in AFTER), "${}", "€ {}", "USD {}"])
+@pytest.mark.parametrize(
+    "form", [*(f"{{}}{unit}" for unit in AFTER), *(f"{x}{{}}" for x in BEFORE)]
+)
 def test_one_unit_is_read_as_the_bare_numbers(tmp_path, caplog, form):
     found = load_column(tmp_path, [*map(form.format, VALUES), "NA"])
     np.testing.assert_array_equal(found, load_column(tmp_path, [*map(str, VALUES), "NA"]))
@@ -31,13 +35,17 @@ def test_one_unit_is_read_as_the_bare_numbers(tmp_path, caplog, form):
         (["-$1,200.50", "$3"], [-1200.5, 3]),
         (["1.200,5 €", "3 €"], [1200.5, 3]),
         (["0", "5 mm", "2mm"], [0, 5, 2]),
+        (["($1,200.50)", "$3"], [-1200.5, 3]),
+        (["1 KG", "2 kg", "3 Kg"], [1, 2, 3]),
     ],
 )
 def test_spellings_of_one_unit(tmp_path, cells, values):
     assert load_column(tmp_path, cells, delimiter=";").ravel().tolist() == values
 
 
-@pytest.mark.parametrize("cells", [["2 mW", "3 MW"], ["$2", "€3"], ["5 km", "300 m"], ["4%", "1"]])
+@pytest.mark.parametrize(
+    "cells", [["2 mW", "3 MW"], ["2 kb", "3 kB"], ["$2", "€3"], ["5 km", "300 m"], ["4%", "1"]]
+)
 def test_two_units_are_refused(tmp_path, cells):
     with pytest.raises(DslcError, match="has a unit that not all"):
         load_column(tmp_path, cells)
@@ -87,6 +95,13 @@ def test_a_mark_in_the_target_or_beside_another(tmp_path, caplog):
     assert "column 'target': 8 rows hold \"-999\"" in caplog.text
 
 
+def test_a_single_mark_or_one_among_classes(caplog):
+    load_data(pd.DataFrame({"a": np.r_[AGES[1:] - 30, -999.25], "target": AGES}))
+    assert "column 'a': 1 row holds \"-999.25\"" in caplog.text
+    load_data(pd.DataFrame({"a": AGES, "target": marked(-999, AGES > 30)}), target="classes")
+    assert "column 'target': 8 rows hold \"-999\"" in caplog.text
+
+
 @pytest.mark.parametrize(
     "values",
     [marked(999, AGES * 16), marked(0, AGES + 500), marked(-999, AGES * -16), marked(-1, AGES % 2)],
@@ -125,6 +140,18 @@ def test_a_saved_index_is_no_feature(tmp_path, name):
             load_data(path)
 
 
+@pytest.mark.parametrize(
+    "index",
+    [np.arange(60) % 30, np.arange(9) * 3, [np.arange(60) // 6, np.arange(60) % 6]],
+    ids=["joined frames", "few rows", "two levels"],
+)
+def test_an_index_with_no_name_need_not_be_distinct_or_long(tmp_path, index):
+    frame = pd.DataFrame(index=index).assign(a=lambda x: AGES[: len(x)], target=1.5)
+    with pytest.raises(DslcError) as refusal:
+        load_data(write(tmp_path, frame.to_csv()))
+    assert str(refusal.value).count("is an id: the index") == frame.index.nlevels
+
+
 def test_parquet_says_which_column_was_the_index(tmp_path):
     frame = pd.DataFrame({"person": np.arange(60) * 3, "a": AGES, "target": AGES})
     assert load_data(parquet(tmp_path, frame)).preprocessing.sizes == {"features": 2}
@@ -158,17 +185,46 @@ def test_months_that_pandas_made_decimals_of(caplog):
     assert "column 'month': '3.2009' may be a date or a decimal" in caplog.text
 
 
-def test_a_short_year_may_be_a_decimal(tmp_path):
-    frame = pd.DataFrame({"month": MONTHS.strftime("%m.%y"), "target": range(30)})
-    with pytest.raises(DslcError, match=r"column 'month': '03.09' may be a date or a decimal"):
+WEEKS = pd.date_range("2020-10-05", periods=30, freq="7D")
+QUARTERS = pd.period_range("2009Q3", periods=30, freq="Q")
+
+
+@pytest.mark.parametrize(
+    ("times", "form"),
+    [(MONTHS, "%m.%y"), (MONTHS, "%-m.%y"), (MONTHS, "%m,%Y"), (WEEKS, "%V.%G")],
+)
+def test_other_dates_with_one_mark_may_be_decimals(times, form):
+    frame = pd.DataFrame({"month": times.strftime(form), "target": range(30)})
+    with pytest.raises(DslcError, match=r"column 'month': '.*' may be a date or a decimal"):
         windows(frame)
-    found = windows(frame, date_format="%m.%y").splits["train"].stored("x")
+    found = windows(frame, date_format=form).splits["train"].stored("x")
     assert found[:, 0, 0].tolist() == list(range(27))
 
 
-@pytest.mark.parametrize("times", [np.arange(30) / 4, 2009 + np.arange(30) / 4, np.arange(30) / 10])
-def test_decimal_times_stay_decimals(caplog, times):
-    data = windows(pd.DataFrame({"month": times, "target": range(30)}))
+@pytest.mark.parametrize(
+    ("times", "form"),
+    [(QUARTERS, "%YQ%q"), (QUARTERS, "%Y-Q%q"), (QUARTERS, "Q%q %Y"), (WEEKS, "%G-W%V")],
+)
+def test_quarters_and_weeks_are_times(caplog, times, form):
+    frame = pd.DataFrame({"month": times.strftime(form), "target": range(30)})
+    data = windows(frame.sample(frac=1, random_state=0))
+    assert data.splits["train"].stored("x")[:, 0, 0].tolist() == list(range(27))
+    assert not caplog.text
+    read_inputs(data.preprocessing, {None: frame.drop(20)}, ["x"])
+    assert "missing times (1 in all)" in caplog.text
+
+
+def test_times_that_were_decimals_in_training_stay_so():
+    fitted = windows(pd.DataFrame({"month": np.arange(30) / 4, "target": range(30)})).preprocessing
+    new = pd.DataFrame({"month": [1.2012, 2.2011, 3.2011], "target": range(3)})
+    assert read_inputs(fitted, {None: new}, ["x"]).stored("x").ravel().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("start", [0, 1, 2009])
+@pytest.mark.parametrize(("count", "parts"), [(30, 4), (30, 10), (30, 100), (400, 100), (90, 20)])
+def test_decimal_times_stay_decimals(caplog, start, count, parts):
+    times = (start + np.arange(count) / parts).round(2)
+    data = windows(pd.DataFrame({"month": times, "target": range(count)}))
     assert data.preprocessing.time_format is None
     assert not caplog.text
 

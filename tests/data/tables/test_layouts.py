@@ -160,3 +160,11 @@ def test_a_blank_line_in_a_series_of_one_column_is_a_gap(tmp_path, caplog):
     assert windows("") == windows("NA")
     assert len(windows("")[1]) == 7
     assert "1 row is empty, and taken as gaps; the first is line 5" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["flats.dat", "flats.data"])
+def test_a_vague_suffix_is_a_table_where_one_is_expected(tmp_path, name):
+    path = write(tmp_path, FRAME.to_csv(sep=" ", index=False), name)
+    data = load_data(path)
+    assert data.fingerprint() == load_data(FRAME).fingerprint()
+    assert len(read_inputs(data.preprocessing, {None: path}, ["x"])) == len(FRAME)

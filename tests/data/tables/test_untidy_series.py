@@ -136,3 +136,11 @@ def test_series_too_short_for_a_window_are_named(caplog):
     caplog.clear()
     new_windows(data, table)
     assert "1 group has under 7 rows, and no prediction: 'harbour'" in caplog.text
+
+
+def test_a_weekday_that_training_never_had_draws_a_warning(caplog):
+    table = shops(a=100)
+    data = load_unscaled(table[table.index % 7 != 6])
+    assert not caplog.text
+    new_windows(data, table)
+    assert "'2023-05-07' is not one step after the row before" in caplog.text

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dslc_runtime.data.messages import warn
-from dslc_runtime.data.tables.table import Cells, folded
+from dslc_runtime.data.spelling import folded
+from dslc_runtime.data.tables.table import Cells
 from dslc_runtime.data.target import sorted_names
 from dslc_runtime.engine import Array
 

@@ -18,6 +18,7 @@ from dslc_runtime.errors import DslcError
 ISO = "iso"
 SERIAL = "spreadsheet serial"
 UNIX = "unix seconds"
+QUARTER_OR_WEEK = "quarter or week"
 
 _DAYS = (
     *(f"%d{gap}%m{gap}{year}" for gap in "/-." for year in ("%Y", "%y")),
@@ -37,6 +38,11 @@ _ISO = re.compile(
     r"\s*(?:Z|UTC|GMT|([+-])(\d\d):?(\d\d)?|([A-Za-z][\w/]*))?"
 )
 _WITH_TIME = re.compile(r"(.*\S)\s+(\d\d?):(\d\d?)(?::(\d\d?(?:\.\d+)?))?\s*([AaPp][Mm])?")
+_QUARTER_OR_WEEK = re.compile(
+    r"(?=.*(?P<year>\d{4}))(?:\d{4}[-/ ]?)?(?P<unit>[QW])(?P<place>\d\d?)(?:[-/ ]\d{4})?",
+    re.IGNORECASE,
+)
+_TWO_PARTS = re.compile(r"(\d\d?)[.,](\d{1,4})")
 _ONE_NUMBER = re.compile(r"\d+([.,]\d+)?")
 _YEAR = r"(1[89]|2[01])\d\d"
 _MONTH = r"(0?[1-9]|1[0-2])"
@@ -59,6 +65,8 @@ def read_dates(cells: Cells, usual: str | None = None) -> tuple[Array, str | Non
     if usual not in (None, SERIAL, UNIX) and not np.isinf(days := _days(cells, usual)).any():
         return days, usual
     readings = {each: _days(cells, each) for each in possible_formats(cells)}
+    if not readings and _QUARTER_OR_WEEK.fullmatch(next(cells.texts())):
+        readings = {QUARTER_OR_WEEK: _days(cells, QUARTER_OR_WEEK)}
     readings = readings or _as_counts(cells)
     faults = {each: int(np.isinf(days).sum()) for each, days in readings.items()}
     best = min(faults, key=lambda each: (faults[each], each != usual))
@@ -91,20 +99,39 @@ def read_times(cells: Cells, usual: str | None = None) -> tuple[Array, str | Non
         for name, kind in settings.column_types.items()
     ):
         return numbers, None
+    found = format_of_numbers(cells)
+    if not (cells.table.is_first or usual) and "." in (found or "."):
+        return numbers, None  # as they were in training
     where = cells.describe(~np.isnan(numbers))
-    if found := format_of_numbers(cells):
+    if found:
         if "." in found and not any(text.startswith("0") for text in cells.texts()):
             warn(
                 f"{where} may be a date or a decimal, and is read as a year's month; set "
                 f'data.date_format to "{found}", or type the column as "number"'
             )
         return read_dates(cells, found)
-    if any(re.fullmatch(r"0[1-9]\.\d\d", text) for text in cells.texts()):
+    if _may_start_with_the_lesser_part(cells):
         raise AmbiguousError(
-            f'{where} may be a date or a decimal; set data.date_format, as to "%m.%y", or type '
-            'the column as "number"'
+            f'{where} may be a date or a decimal; set data.date_format, as to "%m.%y" or for '
+            'weeks "%V.%G", or type the column as "number"'
         )
     return numbers, None
+
+
+def _may_start_with_the_lesser_part(cells: Cells) -> bool:
+    """As 3.11 and 27.2011 do, which sort wrongly as decimals. Their fractions are a few years."""
+    pairs = set()
+    for text in cells.texts():
+        if not (found := _TWO_PARTS.fullmatch(text)) or not 1 <= int(found[1]) <= 53:
+            return False
+        pairs.add(found.groups())
+    if any(whole.startswith("0") and len(fraction) == 2 for whole, fraction in pairs):
+        return True
+    digits = max((len(fraction) for _, fraction in pairs), default=0)
+    years = {int(fraction.ljust(digits, "0")) for _, fraction in pairs}  # 3.1 was 3.10
+    is_one_run = sum((year + 1) % 10**digits not in years for year in years) == 1
+    are_years = digits == 2 or all(re.fullmatch(_YEAR, str(year)) for year in years)
+    return is_one_run and are_years and 2 <= len(years) <= 50 and len({x for x, _ in pairs}) > 2
 
 
 def format_of_numbers(cells: Cells) -> str | None:
@@ -145,7 +172,8 @@ def date_features(days: Array) -> Array:
 def days_of(text: str, date_format: str) -> float:
     """Since 1970, or infinity if the text does not fit the format."""
     with suppress(ValueError, OverflowError):
-        moment = _iso(text) if date_format == ISO else _formatted(text, date_format)
+        parse = {ISO: _iso, QUARTER_OR_WEEK: _first_day}.get(date_format)
+        moment = parse(text) if parse else _formatted(text, date_format)
         if moment.tzinfo:  # a time without an offset is taken to be in UTC
             moment = moment.astimezone(UTC).replace(tzinfo=None)
         return (moment - _EPOCH).total_seconds() / _SECONDS_A_DAY
@@ -168,7 +196,19 @@ def _iso(text: str) -> datetime:
         raise ValueError(text) from None
 
 
+def _first_day(text: str) -> datetime:
+    """Of a quarter, or of an ISO week."""
+    if not (found := _QUARTER_OR_WEEK.fullmatch(text)):
+        raise ValueError(text)
+    year, place = int(found["year"]), int(found["place"])
+    if found["unit"] in "Qq":
+        return datetime(year, 3 * place - 2, 1)
+    return datetime.fromisocalendar(year, place, 1)
+
+
 def _formatted(text: str, date_format: str) -> datetime:
+    if re.search("%[UVW]", date_format) and not re.search("%[aAuwdj]", date_format):
+        return _strptime(f"{text} 1", f"{date_format} %u")  # Python takes no week without its day
     if date_format == "%m.%Y":
         text = text.ljust(text.find(".") + 5, "0")
     if "%H" in date_format or "%I" in date_format or not (found := _WITH_TIME.fullmatch(text)):

@@ -43,7 +43,8 @@ def encode_few_rows(
 def _cells_by_name(source: Source) -> CellsByName | None:
     if isinstance(source, DictRows):
         return source.columns if 0 < source.count <= MOST_ROWS and not source.lacking else None
-    if hasattr(source, "iloc") and 0 < len(source) <= MOST_ROWS:  # a frame of pandas
+    is_of_pandas = hasattr(source, "iloc") and source.ndim == 2
+    if is_of_pandas and 0 < len(source) <= MOST_ROWS:
         columns = source.to_numpy(object).T.tolist()
         cells = dict(zip(source.columns.tolist(), columns, strict=True))
         return cells if len(cells) == len(columns) else None

@@ -27,7 +27,7 @@ _TOTAL = re.compile(
 _WAYS_OUT = {
     "empty": ("", '"ignore"'),
     "id": ("give it an input with a `vocabulary`, or ", '"ignore", "category" or "number"'),
-    "index": ("", '"ignore", "category" or "number"'),
+    "index": ("", '"ignore", "category", "number" or "date"'),
     "date": ("", '"date", "category" or "ignore"'),
     "mixed": ("mend the cell, add it to data.missing, or ", '"category" or "ignore"'),
     "quantity": ("give every cell one unit, name it in data.units, or ", '"category" or "ignore"'),
@@ -52,7 +52,7 @@ def guess_type(cells: Cells, may_count_rows: bool = True) -> Guess:
     if not (is_number.any() or is_text.any()):
         return Guess("empty", f"{where} has no values")
     is_date = _holds_dates(cells, numbers)
-    if not is_date and _is_index(cells, numbers):
+    if _SAVED_INDEX.fullmatch(cells.name) or (not is_date and _is_index(cells, numbers)):
         return Guess("index", f"{where} is an id: the index that was saved with a data frame")
     if _ID_NAME.search(cells.name) or (may_count_rows and _counts_rows(numbers)):
         return Guess("id", f"{where} looks like an id")
@@ -98,13 +98,11 @@ def _holds_dates(cells: Cells, numbers: Array) -> bool:
 
 def _is_index(cells: Cells, numbers: Array) -> bool:
     """Row labels stay in order when rows are filtered or shuffled, and can give a target away."""
-    if _SAVED_INDEX.fullmatch(cells.name):
-        return True
     if not (cells.may_be_index or _MAYBE_INDEX.fullmatch(cells.name)):
         return False
     are_whole = np.isfinite(numbers).all() and (numbers % 1 == 0).all()
-    is_enough = len(numbers) >= _FEWEST_ROWS_FOR_AN_ID
-    return bool(are_whole and is_enough and len(np.unique(numbers)) == len(numbers))
+    are_distinct = len(np.unique(numbers)) == len(numbers) >= _FEWEST_ROWS_FOR_AN_ID
+    return bool(are_whole and (are_distinct or cells.is_unnamed))
 
 
 def _counts_things(cells: Cells) -> bool:

@@ -21,10 +21,10 @@ _YEARS = range(1800, 2101)
 def first_full_row(records: list[Record]) -> int:
     """The place of the first row that fills most columns. Titles above it fill few cells."""
     used = Counter(place for record in records for place in record.filled)
-    columns = [place for place, count in used.items() if 2 * count >= len(records)]
+    columns = sorted(place for place, count in used.items() if 2 * count >= len(records))
 
     def fills_most(record: Record) -> bool:
-        is_beside_an_index = record.filled == [1] and len(columns) == 2
+        is_beside_an_index = record.filled == columns[len(columns) // 2 :]
         return 2 * len(record.filled) > len(columns) or is_beside_an_index
 
     return next((place for place, record in enumerate(records) if fills_most(record)), 0)

@@ -54,7 +54,7 @@ def load_tables(
         refuse_total_row(table)
         roles = assign_roles(table, request)
         target = fitted.target if fitted else _describe_target(table, request, roles)
-        time_format = _time_format(table, request)
+        time_format = _time_format(table, request, fitted)
         rows = _read_rows(table, "train", request, roles, target, time_format)
         rows = _with_windows(table, request, rows, fitted)
         if fitted is None:
@@ -118,10 +118,10 @@ def _describe_target(table: Table, request: Request, roles: Roles) -> Target | N
     return describe_target(table, request, roles) if TARGET in request.needs else None
 
 
-def _time_format(table: Table, request: Request) -> str | None:
-    name = request.settings.time_column
+def _time_format(table: Table, request: Request, fitted: Preprocessing | None) -> str | None:
+    name, usual = request.settings.time_column, fitted.time_format if fitted else None
     with within("data", "time_column"):
-        return read_times(table.column(name))[1] if name else None
+        return read_times(table.column(name), usual)[1] if name else None
 
 
 def _typed(roles: Roles, target: Target | None) -> Roles:

@@ -10,7 +10,7 @@ _PATTERNS = [
     *("9" * digits + fraction for digits in range(2, 11) for fraction in ("", ".9", ".99", ".999")),
     *(digit * digits for digit in "87" for digits in range(3, 8)),
     *("9" * digits + last for digits in range(2, 6) for last in "87"),
-    *("32767", "32768", "65535", "2147483647", "2147483648", "1e20"),
+    *("32767", "32768", "65535", "2147483647", "2147483648", "1e20", "999.25"),
 ]
 # By their float32 values, so that they are found in columns of any precision.
 _USUAL = {float(np.float32(text)) * sign for text in _PATTERNS for sign in (1, -1)}
@@ -18,7 +18,10 @@ _FEWEST_OTHERS = 3
 
 
 def warn_of_sentinels(cells: Cells, values: Array) -> None:
-    """One is repeated, lies far outside the other values, and is usual or the only negative."""
+    """One lies far outside the other values, and is usual or the only negative.
+
+    It must be repeated, unless it is both usual and negative.
+    """
     rest, suspects = values[~np.isnan(values)], []
     while len(rest) and (found := _outermost_suspect(rest)) is not None:
         suspects.append(found)
@@ -30,17 +33,19 @@ def warn_of_sentinels(cells: Cells, values: Array) -> None:
     if far and cells.name not in cells.table.doubted:
         cells.table.doubted.add(cells.name)
         spellings = ", ".join(f'"{_spelled(each)}"' for each in far)
+        count = np.isin(values, far).sum()
+        rows = "1 row holds" if count == 1 else f"{count:,} rows hold"
         warn(
-            f"{cells.table.title}, column {cells.name!r}: {np.isin(values, far).sum():,} rows hold "
-            f"{spellings}, far from the other values ({rest.min():g} to {rest.max():g}); that "
-            "counts as a number, so add it to data.missing if it stands for a gap"
+            f"{cells.table.title}, column {cells.name!r}: {rows} {spellings}, far from the other "
+            f"values ({rest.min():g} to {rest.max():g}); that counts as a value, so add it to "
+            "data.missing if it stands for a gap"
         )
 
 
 def _outermost_suspect(values: Array) -> float | None:
     low, high = float(values.min()), float(values.max())
     for end in (low, high):
-        if (count := np.count_nonzero(values == end)) < 2:
+        if (count := np.count_nonzero(values == end)) < 2 and not (end < 0 and _is_usual(end)):
             continue
         if _is_usual(end) or (end < 0 and end == low and np.count_nonzero(values < 0) == count):
             return end

@@ -21,8 +21,6 @@ from dslc_runtime.data.tables.store import Spool, Store, StoredColumn, store_tex
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, did_you_mean, listed
 
-__all__ = ["Cells", "Table", "folded", "open_table"]
-
 
 class Cells:
     """One column."""
@@ -30,6 +28,7 @@ class Cells:
     def __init__(self, table: "Table", name: str, stored: StoredColumn) -> None:
         self.table, self.name, self.stored = table, name, stored
         self.may_be_index = False  # whether it stands where a frame's row labels are saved
+        self.is_unnamed = False  # though the table has a header
 
     @cached_property
     def holds_numbers(self) -> bool:
@@ -109,8 +108,9 @@ class Table:
         for place, (written, stored) in enumerate(zip(store.names, store.columns, strict=True)):
             name = unicodedata.normalize("NFC", written.strip())
             cells = Cells(self, name or f"column {place + 1}", stored)
-            is_unnamed_first = not (name or self.columns) and settings.header is not False
-            cells.may_be_index = is_unnamed_first or written in store.index_names
+            cells.is_unnamed = not name and settings.header is not False
+            leads = cells.is_unnamed and all(each.is_unnamed for each in self.columns)
+            cells.may_be_index = leads or written in store.index_names
             # Spreadsheets often save columns that have neither a name nor a value.
             if name or not any(store.names) or any(cells.texts()):
                 self.columns.append(cells)

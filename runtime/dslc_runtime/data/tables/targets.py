@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dslc_runtime.data.arrays import check_class_count
 from dslc_runtime.data.request import TARGET, Need, Request
+from dslc_runtime.data.spelling import folded, marks_fitting, number_of
 from dslc_runtime.data.tables.categories import places_in, values_in
 from dslc_runtime.data.tables.numbers import only_numbers, read_numbers
 from dslc_runtime.data.tables.roles import Roles
-from dslc_runtime.data.tables.table import Cells, Table, folded
+from dslc_runtime.data.tables.sentinels import warn_of_sentinels
+from dslc_runtime.data.tables.table import Cells, Table
 from dslc_runtime.data.target import Target
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
@@ -39,6 +42,8 @@ def describe_target(table: Table, request: Request, roles: Roles) -> Target:
         raise SpecError.at(("data", "columns", TARGET), message)
     names = values_in(*cells.coded(), cells)
     check_class_count(need, names)
+    if _are_numbers(names):
+        warn_of_sentinels(cells, cells.mapped(partial(number_of, mark=".")))
     return replace(target, count=len(names), names=names, label_dtype=_label_dtype(cells, names))
 
 
@@ -82,11 +87,15 @@ def _holds_shares(cells: Cells) -> bool:
     return bool(((values > 0) & (values < 1)).any() and not np.isinf(values).any())
 
 
+def _are_numbers(names: Sequence[str]) -> bool:
+    return all("." in marks_fitting(name) for name in names)
+
+
 def _label_dtype(cells: Cells, names: Sequence[str]) -> str | None:
     """A frame or a Parquet file knows its labels' type. In a CSV file they are texts."""
     if cells.holds_bools:
         return "bool"
-    if not cells.holds_numbers:
+    if not (cells.holds_numbers and _are_numbers(names)):
         return None
     if not all(name.removeprefix("-").isdigit() for name in names):
         return "float64"
