@@ -97,7 +97,7 @@ def term_count(term: int) -> str:
 def step_program(kind: str, phase: int, rows: int, rank: int = 0, ranks: int = 1) -> Call:
     """A "step" or a "gradient" on a batch of `rows`, or on one rank's part of it."""
     name = kind if phase == 0 else f"{kind}{phase + 1}"
-    if ranks == 1:
+    if ranks == 1 or rows < ranks:  # each rank then takes the whole batch, and adds nothing up
         return Call(name, ((ROWS, rows),))
     return Call(f"{name}_on_ranks", ((ROWS, len(part_of(rows, rank, ranks))), (TOTAL_ROWS, rows)))
 

@@ -64,15 +64,51 @@ def test_it_trains_and_predicts_as_dslc_does(home, script, tmp_path):
     assert "resuming from step 12" in script("train.py", "--out", "ours", "--resume").err
 
 
-def test_data_may_move_but_not_change_its_size(home, script):
-    np.savez("rows.npz", **regression(32, seed=2))
-    moved = script("train.py", "--data-root", ".", "--json", "--threads", 1).json()
-    expected = command(
-        "--run", home / "spec.json", *REFERENCE, "--set", f"data.root={os.getcwd()}", "--json"
-    )
-    assert moved["final_loss"] == pytest.approx(expected.json()["final_loss"])
+def assert_trains_as_dslc_does(spec, rows, script, **where):
+    np.savez("rows.npz", **regression(rows, seed=2))
+    found = script("train.py", "--data-root", ".", "--json", "--threads", 1, **where).json()
+    moved = ("--set", f"data.root={os.getcwd()}")
+    expected = command("--run", spec, *REFERENCE, *moved, "--json").json()
+    np.testing.assert_allclose(found["losses"], expected["losses"], 1e-9)
+    assert found["metrics"]["train"] == pytest.approx(expected["metrics"]["train"])
+
+
+@pytest.mark.parametrize("rows", [3, 33, 101])
+def test_it_trains_on_any_number_of_rows(home, script, rows):
+    assert_trains_as_dslc_does(home / "spec.json", rows, script)
+
+
+@needs_mpi
+@pytest.mark.parametrize(("ranks", "rows"), [(5, 35), pytest.param(3, 2, marks=pytest.mark.slow)])
+def test_it_trains_on_any_number_of_ranks(home, script, ranks, rows):
+    """A batch of 8 is cut unevenly, and the last has fewer rows than there are ranks."""
+    assert_trains_as_dslc_does(home / "spec.json", rows, script, launch=launcher(ranks))
+
+
+@needs_mpi
+@pytest.mark.slow
+@pytest.mark.parametrize("batch", [8, "all"])
+def test_neither_the_rows_nor_the_ranks_at_emitting_limit_it(script, tmp_path, batch):
+    np.savez("rows.npz", **regression(1))
+    spec = save(mlp(batch=batch, data={"train": "rows.npz"}), tmp_path)
+    command("--emit", spec, "--out", "gen", "--ranks", 2).succeeded()
+    assert_trains_as_dslc_does(spec, 21, script, project=tmp_path / "gen", launch=launcher(3))
+
+
+def test_rows_that_meet_may_be_any_number_too(script, tmp_path):
+    np.savez("rows.npz", **regression(16))
+    centred = {"kind": "formula", "formula": "hidden - sum(hidden[:4], 0)"}
+    spec = save(mlp(between=[centred], data={"train": "rows.npz"}), tmp_path)
+    command("--emit", spec, "--out", "gen").succeeded()
+    assert_trains_as_dslc_does(spec, 17, script, project=tmp_path / "gen")
+
+
+def test_a_project_with_fixed_sizes_says_so(home, script, tmp_path, monkeypatch):
+    command("--emit", home / "spec.json", "--out", "gen", "--backend", "cuda").succeeded()
     np.savez("rows.npz", **regression(35))
-    script("train.py", "--data-root", ".").failed("needs step_3", "emit it again")
+    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+    refused = script("train.py", "--data-root", ".", project=tmp_path / "gen")
+    refused.failed("no program for step, n_rows = 3", "limits the sizes", "emit it again")
 
 
 def test_the_self_test_passes_until_a_weight_changes(home, script, tmp_path):
@@ -102,13 +138,6 @@ def test_a_model_with_no_batch_axis_that_only_predicts(script, tmp_path):
     np.save("x.npy", x := regression(4)["x"])
     found = script("predict.py", "--input", "x.npy", "--json", project=tmp_path / "gen").json()
     np.testing.assert_allclose(found["predictions"], x - x.mean(0))
-
-
-@needs_mpi
-def test_it_trains_on_two_ranks(home, script):
-    alone = command("--run", home / "spec.json", *REFERENCE, "--json").json()
-    together = script("train.py", "--json", launch=launcher(2)).json()
-    np.testing.assert_allclose(together["losses"], alone["losses"], 1e-9)
 
 
 def test_emitting_again_replaces_only_what_nobody_changed(tmp_path):

@@ -47,6 +47,10 @@ class Backend(ABC):
         """A stand-alone project, by each file's path."""
         raise NotImplementedError
 
+    def require_available(self, build: Build) -> None:
+        """Raises if a library or a device is missing."""
+        self.engine(build)
+
     def require_training(self) -> None:
         if not self.trains:
             raise DslcError(f"the {self.name} backend only predicts; train with --backend cpu")

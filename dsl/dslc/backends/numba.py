@@ -32,6 +32,9 @@ class CpuBackend(NumbaBackend):
     def target(self, tf32: bool = False) -> Target:
         return pipeline.CPU
 
+    def require_available(self, build: pipeline.Build) -> None:
+        """It always is, and its engine is slow to import."""
+
 
 class CudaBackend(NumbaBackend):
     name = "cuda"

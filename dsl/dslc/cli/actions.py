@@ -23,7 +23,7 @@ def check(arguments: Arguments, console: Console) -> None:
             job.graph(call)
         job.require_backend(backend)
     model.read_weights()
-    backend.engine(model.build)  # which says if it cannot run here
+    backend.require_available(model.build)
 
     fields, lines = {"name": model.network.name, "ok": True}, [f"OK {model.network.name}"]
     if arguments.summary:

@@ -73,7 +73,9 @@ class Arguments:
     ] = None
     device: Annotated[str | None, _value("NAME", "OpenVINO's CPU, GPU or NPU.")] = None
     threads: Annotated[int | None, _count("By default, the cores that may be used.")] = None
-    ranks: Annotated[list[int] | None, _count("A size of MPI job to emit for; repeatable.")] = None
+    ranks: Annotated[
+        list[int] | None, _count("An MPI job's size, for fixed kernels; repeatable.")
+    ] = None
 
     generate: Annotated[int | None, _count("Decode N more tokens from a causal model.")] = None
     tokenizer: Annotated[Path | None, _value("FILE", "A tokenizer.json.")] = None

@@ -36,14 +36,10 @@ def emit_project(
     model = job.inference if job and job.source is source else _bound(source, backend)
     if ranks and not job:
         raise DslcError("--ranks has no effect on a project that only predicts")
-    if ranks is None:
-        ranks = USUAL_RANKS if job and not job.why_not_parallel else ()
 
     on_all_rows = model.takes_rows and model.plan.batch is None
     predicting = model.call(job.sizes[0] if job and on_all_rows else model.typical_rows)
-    calls = [call for size in (1, *ranks) for call in job.calls(size)] if job else []
-    if job and ranks:  # more ranks than rows leave some with none
-        calls += job.idle_calls()
+    calls = _training_calls(job, backend, ranks) if job else []
     calls += [predicting, *[model.call(1)] * (model.plan.row_axes is not None)]
     feeds = {**(job.feeds if job else {}), names.GIVEN: model.feeds}
     project = scripts.Project(
@@ -78,6 +74,16 @@ def emit_project(
         selftest=partial(_record, tested, weights, _settings(job.plan) if job else {}),
     )
     write_generated(folder, backend.project_files(contents), ".generated.json")
+
+
+def _training_calls(job: Job, backend: Backend, ranks: Sequence[int] | None) -> list[Call]:
+    """Where kernels take sizes, the programs for these serve any rows and any ranks."""
+    if ranks is None:
+        ranks = () if job.why_not_parallel else USUAL_RANKS
+    calls = [call for size in (1, *ranks) for call in job.calls(size)]
+    if backend.takes_sizes and max(ranks, default=1) > 1:  # even if this data has but one row
+        calls += job.steps(job.inference.batch or 2, ranks=2)
+    return calls
 
 
 def _bound(source: Source, backend: Backend) -> Inference:

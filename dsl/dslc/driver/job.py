@@ -138,33 +138,27 @@ class Job:
         """A program to look at. Its rows are a symbol, unless they are `fixed`."""
         return specialize(partial(self.build, call.name), dict(call.sizes), fixed).value
 
-    def calls(self, ranks: int = 1) -> list[Call]:
-        """All that a run on this many ranks makes."""
+    def steps(self, rows: int, ranks: int = 1) -> list[Call]:
+        """What each rank runs on a batch of this many rows, in each phase."""
         if ranks > 1 and self.why_not_parallel:
             raise DslcError(
                 f"this model cannot be split by rows among {ranks} processes: "
                 f"{self.why_not_parallel}; run it without a launcher"
             )
-        steps = (
+        return [
             names.step_program(self._kind(phase), phase, rows, rank, ranks)
-            for phase in range(len(self.spec.optimizers))
-            for rows in self.sizes
-            for rank in range(ranks)
-        )
+            for phase, rank in product(range(len(self.spec.optimizers)), range(ranks))
+        ]
+
+    def calls(self, ranks: int = 1) -> list[Call]:
+        """All that a run on this many ranks makes."""
+        steps = (call for rows in self.sizes for call in self.steps(rows, ranks))
         scorings = (
             names.evaluate_program(name, rows)
             for name, split in self.dataset.splits.items()
             for rows in batch_sizes(len(split), self.inference.batch)
         )
         return list(dict.fromkeys([*steps, *scorings]))
-
-    def idle_calls(self) -> list[Call]:
-        """What a rank runs that has no row of a batch."""
-        phases = range(len(self.spec.optimizers))
-        calls = (
-            names.step_program(self._kind(n), n, 1, rank, 2) for n in phases for rank in (0, 1)
-        )
-        return [call for call in calls if (names.ROWS, 0) in call.sizes]
 
     def _all_programs(self, gathers: bool = True) -> Iterator[tuple[str, Callable[[], Graph]]]:
         # They must not hold the job, or its data would wait for the garbage collector.
@@ -178,7 +172,7 @@ class Job:
             return programs.evaluate(split, rows())
 
         for phase, ranks in product(range(len(self.spec.optimizers)), (1, 2)):
-            call = names.step_program(self._kind(phase), phase, 1, ranks=ranks)
+            call = names.step_program(self._kind(phase), phase, ranks, ranks=ranks)
             yield call.name, partial(step, self._kind(phase), phase, ranks)
         for split in self.dataset.splits:
             yield names.evaluate_program(split, 1).name, partial(evaluate, split)

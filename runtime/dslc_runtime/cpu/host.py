@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import llvmlite.binding as llvm
-
 # Every x86-64 has these, whatever it reports. Without cx8, LLVM calls a library for atomics.
 _X86_64_BASELINE = ("64bit", "cmov", "cx8", "fxsr", "sse", "sse2")
 
@@ -35,6 +33,8 @@ class Host:
         return 16 if self.is_x86 and self.vector_bytes < 64 else 32
 
     def target_machine(self) -> Any:
+        import llvmlite.binding as llvm
+
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         target = llvm.Target.from_triple(self.triple)
@@ -43,6 +43,8 @@ class Host:
 
 @cache
 def host() -> Host:
+    import llvmlite.binding as llvm  # slow, and --check needs no processor
+
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     if triple.startswith("x86_64"):
         features.update(dict.fromkeys(_X86_64_BASELINE, True))

@@ -10,7 +10,6 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-import llvmlite
 import numpy as np
 
 from dslc_runtime.cpu.host import host
@@ -111,5 +110,5 @@ def _toolchain() -> str:
         package.parent / "execution/hashing.py",
     ]
     digest = hashlib.blake2b(b"".join(source.read_bytes() for source in sources)).hexdigest()
-    versions = sys.implementation.cache_tag, version("numba"), llvmlite.__version__
+    versions = sys.implementation.cache_tag, version("numba"), version("llvmlite")
     return f"{digest} {host()} {versions}"

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from dslc_runtime import names
 from dslc_runtime.engine import Array, Call, dtype_named
 from dslc_runtime.errors import DslcError
 from dslc_runtime.execution.arena import assign_offsets
@@ -104,8 +105,12 @@ def loader(
             function, condition = entry if isinstance(entry, tuple) else (entry, lambda: True)
             if _with_sizes(condition, call)():
                 return Program(_with_sizes(function, call), constants)
+        way_out = (
+            "with --ranks for this job" if names.TOTAL_ROWS in dict(call.sizes) else "for this data"
+        )
         raise NotCompiled(
-            f"this project was not compiled for {call}; emit it again for these sizes"
+            f"this project has no program for {call}: its backend or a layer limits the sizes, "
+            f"so emit it again {way_out}"
         )
 
     return load
