@@ -13,6 +13,7 @@ from dslc.emit.importing import import_sources
 from dslc.emit.source import CONSTANTS_FILE, Sources, print_sources
 from dslc.ir import Graph
 from dslc.ir.primitives.indexing import only_gathered
+from dslc.ir.repeats import types_by_name, unroll
 from dslc.ir.text import format_graph
 from dslc.kernels.listing import format_plan, format_program
 from dslc.kernels.lowering import lower
@@ -66,12 +67,15 @@ PASS_NAMES = (*graph_passes(CPU), *LAST_PASSES)
 def optimize(graph: Graph, after: str | None = None, target: Target = CPU) -> Graph:
     """The graph after one pass, or after all.
 
-    Other packages' passes come first, where the graph is as the layers built it.
+    Other packages' passes come first, where the graph is as the layers built it, and has every
+    copy of a repeated block.
     """
     passes = _plugin_passes() | graph_passes(target)
     known = [*passes, *LAST_PASSES]
     if after is not None and after not in known:
         raise DslcError(f"there is no pass {after!r}; the passes are {', '.join(known)}")
+    if _plugin_passes() or not target.takes_repeats:
+        graph = unroll(graph)
     for name, run in passes.items():
         graph = run(graph)
         if name == after:
@@ -80,7 +84,7 @@ def optimize(graph: Graph, after: str | None = None, target: Target = CPU) -> Gr
 
 
 def plan(graph: Graph, target: Target = CPU) -> Plan:
-    state = graph.inputs.keys() & graph.outputs.keys()
+    state = types_by_name(graph.inputs).keys() & types_by_name(graph.outputs).keys()
     return plan_memory(optimize(graph, target=target), state)
 
 

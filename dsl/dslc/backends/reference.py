@@ -9,6 +9,7 @@ from dslc.backends.base import Backend
 from dslc.ir import Graph
 from dslc.ir.interpreter import evaluate
 from dslc.ir.primitives.indexing import only_gathered
+from dslc.ir.repeats import unroll
 from dslc.sizes import specialize
 from dslc_runtime.engine import KEPT_RECORDINGS, Array, Call, KernelTime, as_call
 from dslc_runtime.errors import DslcError
@@ -28,7 +29,9 @@ class ReferenceEngine(HostState):
     def __init__(self, build: Callable[[str], Graph]) -> None:
         super().__init__()
         self._graph = lru_cache(KEPT_RECORDINGS)(
-            lambda call: specialize(lambda: build(call.name), dict(call.sizes), fixed=True).value
+            lambda call: unroll(
+                specialize(lambda: build(call.name), dict(call.sizes), fixed=True).value
+            )
         )
 
     def prepare(self, *programs: Call | str) -> None:

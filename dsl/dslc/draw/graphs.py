@@ -20,6 +20,7 @@ from dslc.ir.primitives.leaves import Constant, Fill, Iota
 from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.primitives.view import Reshape, View
+from dslc.ir.repeats import unroll
 
 MOST_ARROWS = 4  # from a scalar
 
@@ -32,6 +33,7 @@ class _Mention:
 
 
 def draw_graph(graph: Graph, title: str) -> str:
+    graph = unroll(graph)
     drawer = _Drawer()
     origins = drawer.draw(graph, {name: _Mention(name) for name in graph.inputs}, (), None)
     boxes = {box.key: box for box in drawer.boxes}

@@ -17,6 +17,7 @@ from dslc.driver.open_sizes import bind_example
 from dslc.driver.sources import Source, SpecSource
 from dslc.emit.contents import Contents
 from dslc.ir import Graph, Node
+from dslc.ir.repeats import unroll
 from dslc.training.feeds import ANY_ROWS, Feed
 from dslc_runtime import names, scripts
 from dslc_runtime.engine import Array, Call
@@ -150,7 +151,7 @@ def _record(
             name: np.array(settings[name], node.dtype)
             if name in settings
             else _made_up(name, node, rows, random)
-            for name, node in graph.inputs.items()
+            for name, node in unroll(graph).inputs.items()
             if name not in weights and not name.startswith(names.MOMENT)
         }
         outputs = selftest.observe(engine, program, {**weights, **state})

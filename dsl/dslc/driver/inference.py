@@ -92,7 +92,7 @@ class Inference:
         def analyse() -> _Facts:
             rows = self.symbolic_rows()
             inputs = placeholders(self.symbolic_ports(), rows)
-            forward = self.network.forward(inputs, Mode(), wanted=self.outputs)
+            forward = self.network.forward(inputs, Mode(loops=True), wanted=self.outputs)
             limits = [in_terms_of_sizes(each) for each in forward.index_limits]
             axes = find_rows(Graph({name: forward.values[name] for name in self.outputs}), rows)
             if isinstance(axes, str) or not self.takes_rows:

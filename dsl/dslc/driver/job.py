@@ -11,6 +11,7 @@ from dslc.driver.memory import checked_build
 from dslc.driver.sources import SpecSource
 from dslc.driver.targets import fit_targets
 from dslc.ir import Graph
+from dslc.ir.repeats import types_by_name
 from dslc.nn.hyperparameters import Hyperparameters
 from dslc.sizes import Size, named, remembered, specialize
 from dslc.training import Training
@@ -87,7 +88,7 @@ class Job:
         from dslc.driver.diagnosis import find_fault
 
         try:
-            return find_fault(trainer, lambda rows: self._programs.backward(0, rows))
+            return find_fault(trainer, lambda rows: self._programs.backward(0, rows, loops=False))
         except MemoryError:  # the interpreter needs more than the kernels do
             return None
 
@@ -205,10 +206,11 @@ class Job:
         settings, stopping = self._settings, self._settings.early_stopping
         network, filled = self.inference.network, self.source.filled_in(self.inference)
         step, *_ = (self.graph(self.step_program(n)) for n in range(len(self.spec.optimizers)))
+        written = types_by_name(step.outputs)
         trained = [
             each.name
             for each in network.parameters
-            if not each.buffer and {each.name, names.gradient(each.name)} & step.outputs.keys()
+            if not each.buffer and {each.name, names.gradient(each.name)} & written.keys()
         ]
         return plan.TrainingPlan(
             batch=self.inference.batch,
@@ -226,7 +228,7 @@ class Job:
             term_weights=[term.weight for term in self.spec.losses],
             trained=trained,
             repeatable=names.SEED not in step.inputs
-            and not any(each.buffer and each.name in step.outputs for each in network.parameters),
+            and not any(each.buffer and each.name in written for each in network.parameters),
             aliases=dict(self.inference.aliases),
             shapes=self._targets.shapes,
             index_limits=self._targets.index_limits,
@@ -266,7 +268,7 @@ def _check_early_stopping(settings: Training, dataset: Dataset) -> None:
 
 def _moments(step: Graph) -> Mapping[str, plan.Tensor]:
     return {
-        name: plan.Tensor(node.shape, node.dtype.name)
-        for name, node in step.outputs.items()
+        name: plan.Tensor(each.shape, each.dtype.name)
+        for name, each in types_by_name(step.outputs).items()
         if name.startswith(names.MOMENT)
     }

@@ -3,14 +3,14 @@
 import os
 import resource
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
 from dslc import pipeline
 from dslc.backends import Backend
-from dslc.ir import Graph, Node
+from dslc.ir import Graph
+from dslc.ir.repeats import find_sweeps, types_by_name
 from dslc.kernels.program import Program, lifetimes
 from dslc.sizes import Size, estimate
 from dslc_runtime.errors import DslcError
@@ -42,9 +42,9 @@ def require_room_for(graph: Graph, what: str, beside: int = 0) -> None:
 
     Sizes that are symbols are bounded, and so one that is too large has the graph built again.
     """
-    state = _bytes_of(graph.inputs.values()) + beside
+    state = _state_bytes(graph) + beside
     require_room(state, f"the state of {what} alone")
-    if _bytes_of(graph.nodes) + beside > machine_bytes():
+    if _all_bytes(graph) + beside > machine_bytes():
         for live in sorted(_live_bytes(pipeline.compile_graph(graph)), key=estimate, reverse=True):
             require_room(state + live, what)
 
@@ -63,20 +63,25 @@ def checked_build(
 
 def planned_bytes(graph: Graph) -> int:
     """A program's state, such as weights and moments, and its arena."""
-    return _bytes_of(graph.inputs.values()) + pipeline.compile_graph(graph).arena_bytes
+    return _state_bytes(graph) + pipeline.compile_graph(graph).arena_bytes
 
 
 def _live_bytes(program: Program) -> set[Size]:
     """What the temporaries take during each launch."""
     changes: dict[int, Size] = defaultdict(int)
     for place, (first, last) in lifetimes(program).items():
-        changes[first] += place.type.nbytes
-        changes[last + 1] -= place.type.nbytes
+        changes[first] += place.nbytes
+        changes[last + 1] -= place.nbytes
     return set(accumulate(changes[turn] for turn in sorted(changes)))
 
 
-def _bytes_of(nodes: Iterable[Node]) -> int:
-    return sum(node.type.nbytes for node in nodes)
+def _state_bytes(graph: Graph) -> int:
+    return sum(each.nbytes for each in types_by_name(graph.inputs).values())
+
+
+def _all_bytes(graph: Graph) -> int:
+    sweeps = find_sweeps(graph).earliest
+    return sum(x.type.nbytes * (sweeps[x].copies.count if x in sweeps else 1) for x in graph.nodes)
 
 
 def spelled(size: float) -> str:

@@ -10,6 +10,7 @@ from itertools import groupby
 from dslc.emit.identifiers import Identifiers
 from dslc.ir.origin import Origin, in_common
 from dslc.ir.primitives.collective import AllReduce
+from dslc.ir.primitives.repeat import Copies
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.phases import is_scatter
 from dslc.kernels.product import find_product
@@ -22,8 +23,10 @@ from dslc.kernels.program import (
     Launch,
     Loop,
     Program,
+    Repeat,
     flatten,
     lifetimes,
+    member_index,
     places_in,
 )
 from dslc.kernels.sizing import size_parameters
@@ -124,23 +127,34 @@ class _Printer:
     def program(self, name: str, program: Program) -> str:
         """Each buffer is declared, with its shape, just above the first step that uses it."""
         function = Block(f"def {name}({', '.join(['memory', *program.sizes])})")
-        names = Identifiers([*_MODEL_NAMES, *program.sizes])
+        names = Identifiers([*_MODEL_NAMES, *program.sizes, "copy"])
         self._buffers, self._lifetimes = {}, lifetimes(program)
 
-        def declare(places: Iterable[Place]) -> None:
+        def declare(places: Iterable[Place], copies: Copies | None = None) -> None:
             for place in (place for place in places if place not in self._buffers):
-                buffer = self._buffers[place] = names.fresh(*_words_for(place))
-                method, *arguments = self._declaration(place, program)
-                function.lines += call_lines(f"{buffer} = memory.{method}", arguments, indent=4)
+                words, fallback = _words_for(place)
+                words = each.unnumbered(words) if (each := place.copies or copies) else words
+                buffer = self._buffers[place] = names.fresh(words, fallback)
+                function.lines += self._declared(buffer, place, program)
 
         for heading, steps in groupby(program.steps, _heading):
             function.lines += [""] * bool(function.lines) + [f"# {heading}"] * bool(heading)
             for step in steps:
-                declare(places_in([step]))
+                declare(places_in([step]), step.copies if isinstance(step, Repeat) else None)
                 self._steps((step,), function, 0)
         declare(program.outputs)
         function.lines = function.lines or ["pass"]
         return "".join(line.rstrip() + "\n" for line in function.render())
+
+    def _declared(self, buffer: str, place: Place, program: Program) -> list[str]:
+        method, *arguments = self._declaration(place, program)
+        if place.count is None or place.values is not None:
+            return call_lines(f"{buffer} = memory.{method}", arguments, indent=4)
+        each = call_lines(f"memory.{method}", arguments, indent=8)
+        loop = f"for {'_' if place.kind == 'temporary' else 'copy'} in range({place.count})"
+        if len(line := f"{buffer} = [{' '.join(each)} {loop}]") <= LINE_LENGTH - 4:
+            return [line]
+        return [f"{buffer} = [", *(f"    {line}" for line in [*each, loop]), "]"]
 
     def _declaration(self, place: Place, program: Program) -> list[str]:
         """The method of `memory`, and its arguments."""
@@ -150,27 +164,37 @@ class _Printer:
             return ["constant", repr(self.constants.setdefault(id(place.values), fresh)[0])]
         if place.kind == "temporary":
             return ["temporary", *described, f"live={self._lifetimes[place]}"]
+        name = _name_in_copy(place.name, place.copies) if place.copies else repr(place.name)
         if place.kind == "output":
-            return ["output", repr(place.name), *described]
+            return ["output", name, *described]
         any_rows = ["any_rows=True"] * (place.name in program.any_rows)
-        return ["state", repr(place.name), *described, *any_rows]
+        return ["state", name, *described, *any_rows]
 
-    def _steps(self, steps: tuple[Instruction, ...], block: Block, depth: int) -> None:
+    def _steps(
+        self, steps: tuple[Instruction, ...], block: Block, depth: int, copies: Copies | None = None
+    ) -> None:
         for step in steps:
-            if isinstance(step, Loop):
+            if isinstance(step, Repeat):
+                times = f"range({step.copies.count})"
+                loop = Block(f"for copy in {f'reversed({times})' if step.reverse else times}")
+                block.lines.append(loop)
+                self._steps(step.steps, loop, depth, step.copies)
+            elif isinstance(step, Loop):
                 times = f"range({step.length})"
                 loop = Block(f"for t{depth} in {f'reversed({times})' if step.reverse else times}")
                 block.lines.append(loop)
                 loop.lines += [] if step.steps else ["pass"]
-                self._steps(step.steps, loop, depth + 1)
+                self._steps(step.steps, loop, depth + 1, copies)
             elif isinstance(step, Communicate):
                 block.lines.append(self._communicate(step))
             else:
                 arguments = [*map(self._argument, step.arguments)]
                 arguments += size_parameters(step.kernel) if isinstance(step, Launch) else []
-                arguments += [f"layers={step.layers!r}"] * bool(step.layers)
+                arguments += [f"layers={_layers(step.layers, copies)}"] * bool(step.layers)
                 function = f"kernels.{self._kernel(step)}"
-                block.lines += call_lines(function, arguments, indent=4 * (depth + 1))
+                block.lines += call_lines(
+                    function, arguments, indent=4 * (depth + 1 + bool(copies))
+                )
 
     def _communicate(self, step: Communicate) -> str:
         buffers = f"{self._argument(step.source)}, {self._argument(step.result)}"
@@ -180,6 +204,7 @@ class _Printer:
 
     def _argument(self, argument: Argument) -> str:
         text, shape = self._buffers[argument.place], argument.place.type.shape
+        text += f"[{member_index(argument)}]" if argument.member else ""
         if not argument.slices:
             return text
         lengths = tuple(length for _, length in argument.slices)
@@ -210,6 +235,18 @@ class _Printer:
             self.definitions.append(f"{comment}\n{write(name, buffers)}")
             self._kernels[launch.kernel] = name
         return self._kernels[launch.kernel]
+
+
+def _name_in_copy(name: str, copies: Copies) -> str:
+    """An f-string, in which the user's own braces stay text."""
+    before, after = (x.replace("{", "{{").replace("}", "}}") for x in copies.around(name))
+    number = f"copy + {copies.first}" if copies.first else "copy"
+    return "f" + repr(f"{before}{{{number}}}{after}")
+
+
+def _layers(layers: Sequence[str], copies: Copies | None) -> str:
+    each = [_name_in_copy(x, copies) if copies and copies.owns(x) else repr(x) for x in layers]
+    return f"({', '.join(each)}{',' * (len(each) == 1)})"
 
 
 def _heading(step: Instruction) -> str:

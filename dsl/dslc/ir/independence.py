@@ -19,6 +19,7 @@ from dslc.ir.primitives.fourier import Fourier
 from dslc.ir.primitives.indexing import Gather, Scatter
 from dslc.ir.primitives.leaves import Fill, Input, Iota
 from dslc.ir.primitives.reduce import Reduce
+from dslc.ir.primitives.repeat import Carried, Final, Shared
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.types import Shape, row_major_strides
@@ -64,6 +65,7 @@ def row_axes(graph: Graph, rows: Symbolic) -> dict[str, RowAxis | None]:
 class _Analysis:
     def __init__(self, rows: Symbolic) -> None:
         self.rows = rows
+        self._carried: dict[str, _Held] = {}  # from copy to copy of a repeated block
 
     def counts_rows(self, attribute: object) -> bool:
         return not self.rows.symbols.isdisjoint(symbols_of(attribute))
@@ -88,6 +90,14 @@ class _Analysis:
                     results[node] = self._scan(node, scan, [held[x] for x in node.operands])
                 case Result(name) if node.operands[0] in results:
                     held[node] = results[node.operands[0]][name]
+                case Carried(_, name):
+                    held[node] = self._carried.setdefault(name, held[node.operands[0]])
+                case Final(_, name):
+                    before = self._carried.get(name, held[node.operands[0]])
+                    held[node] = _agreed(node, [before, held[node.operands[0]]])
+                    if held[node] != before:  # the next copy is given something else
+                        self._carried[name] = held[node]
+                        return self.outputs(graph, inputs)
                 case _:
                     held[node] = self._node(node, [held[x] for x in node.operands])
         return {name: held[node] for name, node in graph.outputs.items()}
@@ -105,7 +115,7 @@ class _Analysis:
 
     def _node(self, node: Node, operands: list[_Held]) -> _Held:
         axis, op = self.axis(node), node.op
-        if isinstance(op, CustomGradient):
+        if isinstance(op, CustomGradient | Shared):
             return operands[0]
         if axis is None:
             if self.counts_rows(op) or any(each is not _Special.NO_ROWS for each in operands):

@@ -20,6 +20,7 @@ from dslc.ir.affine import Affine
 from dslc.ir.graph import Graph, Node, Primitive
 from dslc.ir.origin import layer_scope
 from dslc.ir.primitives.leaves import Input
+from dslc.ir.primitives.repeat import Copies, CopyInput, Sweep
 from dslc.ir.types import IRError, TensorType, require
 from dslc.ir.verify import verify
 from dslc.sizes import Size, as_size, minimum, symbol
@@ -117,9 +118,8 @@ def parse_graph(text: str) -> Graph:
 
 def _primitives(base: type[Primitive]) -> dict[str, type[Primitive]]:
     """The classes under `base` that can be computed, by name."""
-    kinds = (
-        {base.__name__: base} if base.evaluate is not Primitive.evaluate or base is Input else {}
-    )
+    is_complete = base.evaluate is not Primitive.evaluate or base in (Input, CopyInput)
+    kinds = {base.__name__: base} if is_complete else {}
     for derived in base.__subclasses__():
         kinds |= _primitives(derived)
     return kinds
@@ -199,6 +199,9 @@ class _Parser:
                 return TensorType(
                     shape if isinstance(shape, tuple) else (shape,), self._value(dtype)
                 )
+            case ast.Call(ast.Name("Copies" | "Sweep" as kind), [], keywords):
+                fields = {str(k.arg): self._value(k.value) for k in keywords}
+                return {"Copies": Copies, "Sweep": Sweep}[kind](**fields)
             case ast.Call(ast.Name("at"), [index]):
                 return self._affine(index)
             case ast.Call(ast.Name("array"), [annotation, contents]):

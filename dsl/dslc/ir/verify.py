@@ -4,6 +4,7 @@ from dslc.ir.graph import Graph, Node
 from dslc.ir.primitives.call import Call, Result
 from dslc.ir.primitives.custom import CustomGradient
 from dslc.ir.primitives.leaves import Input
+from dslc.ir.primitives.repeat import Carried, Final
 from dslc.ir.types import IRError, require
 
 
@@ -31,6 +32,9 @@ def _verify_node(node: Node, graph: Graph) -> None:
             return
         case Input(name):
             require(graph.inputs[name].type == node.type, f"{name!r} has two types")
+        case Carried(sweep, name):
+            ends = [x.type for x in graph.nodes if x.op == Final(sweep, name)]
+            require(set(ends) == {node.type}, f"no Final gives {name!r} its next value")
         case Call(body) | CustomGradient(body):
             verify(body)
     require(not calls, "it uses a call without choosing a result")

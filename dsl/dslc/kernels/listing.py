@@ -1,16 +1,31 @@
 """A program as text, in no target's language."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from dslc.ir.primitives.repeat import Copies
 from dslc.ir.text import node_names
 from dslc.kernels.kernel import Address, Apply, Kernel, Literal, Load, Position, Reduction, Value
-from dslc.kernels.program import Argument, Communicate, Instruction, Launch, Loop, Program
-from dslc.passes.memory_planning import Copy, Place, Plan
+from dslc.kernels.program import (
+    Argument,
+    Communicate,
+    Instruction,
+    Launch,
+    Loop,
+    Program,
+    Repeat,
+    member_index,
+)
+from dslc.passes.memory_planning import Copy, ForEachCopy, Place, Plan
 
 
 def format_plan(plan: Plan, indent: str = "") -> Iterator[str]:
     names = node_names(plan.graph)
     for step in plan.steps:
+        if isinstance(step, ForEachCopy):
+            yield indent + _for_each(step.sweep.copies, step.sweep.reverse)
+            yield from format_plan(replace(plan, steps=[*step.steps]), indent + "    ")
+            continue
         if isinstance(step, Copy):
             yield f"{indent}copy {_place(step.source)} -> {_place(step.target)}"
             continue
@@ -38,18 +53,28 @@ def _steps(steps: tuple[Instruction, ...], numbers: dict[Kernel, int], depth: in
         elif isinstance(step, Loop):
             yield f"{indent}for t{depth} in {step.length}{', backwards' * step.reverse}:"
             yield from _steps(step.steps, numbers, depth + 1)
+        elif isinstance(step, Repeat):
+            yield _for_each(step.copies, step.reverse)
+            yield from (f"    {line}" for line in _steps(step.steps, numbers, depth))
         elif isinstance(step, Communicate):
             yield f"{indent}{step.op}({_argument(step.source)}, {_argument(step.result)})"
 
 
+def _for_each(copies: Copies, reverse: bool) -> str:
+    return f"for copy in {copies.count} of {copies.path!r}{', backwards' * reverse}:"
+
+
 def _place(place: Place) -> str:
+    if place.within:
+        return _argument(Argument(place.within[0], member=place.within[1]))
     if place.kind == "temporary":
         return f"temporary {place.type}"
     return f"{place.kind} {place.type if place.kind == 'constant' else repr(place.name)}"
 
 
 def _argument(argument: Argument) -> str:
-    return _place(argument.place) + "".join(f"[t{depth}]" for depth, _ in argument.slices)
+    member = f"[{member_index(argument)}]" if argument.member else ""
+    return _place(argument.place) + member + "".join(f"[t{depth}]" for depth, _ in argument.slices)
 
 
 def _kernel(kernel: Kernel, number: int) -> Iterator[str]:

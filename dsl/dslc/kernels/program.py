@@ -8,8 +8,9 @@ from typing import Protocol
 
 from dslc.ir.origin import Origin
 from dslc.ir.primitives.collective import Collective
+from dslc.ir.primitives.repeat import Copies
 from dslc.kernels.kernel import Kernel
-from dslc.passes.memory_planning import Place
+from dslc.passes.memory_planning import Member, Place
 from dslc.sizes import Size, estimate
 from dslc_runtime.execution.arena import assign_offsets
 
@@ -24,6 +25,7 @@ class Argument:
 
     place: Place
     slices: tuple[tuple[int, Size], ...] = ()
+    member: Member | None = None  # if the place is a list: the one that is meant, before slicing
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,19 @@ class Loop:
     steps: tuple[Instruction, ...]
     origin: Origin
     shared: frozenset[Place]  # its operands and results; its other temporaries last one step
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Steps that run for each copy of a block. It is never inside a Loop or another Repeat.
+
+    The `layers` of its launches are those of the first copy.
+    """
+
+    copies: Copies
+    reverse: bool
+    steps: tuple[Instruction, ...]
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -73,7 +88,7 @@ class Compound:
     origin: Origin
 
 
-Instruction = Launch | Loop | Communicate | Compound
+Instruction = Launch | Loop | Repeat | Communicate | Compound
 
 
 @dataclass(frozen=True)
@@ -86,17 +101,33 @@ class Program:
     @property
     def arena_bytes(self) -> int:
         """At typical sizes. An engine plans the arena for those of each call."""
-        spans = lifetimes(self).items()
-        return assign_offsets([(estimate(place.type.nbytes), span) for place, span in spans])[1]
+        tensors = [
+            (estimate(place.type.nbytes), span)
+            for place, span in lifetimes(self).items()
+            for _ in range(place.count or 1)
+        ]
+        return assign_offsets(tensors)[1]
 
     @property
     def launches(self) -> list[Launch]:
         return [step for step in flatten(self.steps) if isinstance(step, Launch)]
 
 
+def member_index(argument: Argument) -> str:
+    """Which member of a list an argument is, in terms of `copy`. It reads alike in Python and C."""
+    place, member = argument.place, argument.member
+    assert member and place.count and place.copies
+    if not member.moves:
+        return str(member.start % place.count)
+    index = f"copy + {member.start}" if member.start else "copy"
+    if member.start + place.copies.count <= place.count:
+        return index
+    return f"({index}) % {place.count}" if member.start else f"{index} % {place.count}"
+
+
 def flatten(steps: Sequence[Instruction]) -> Iterator[Launch | Communicate | Compound]:
     for step in steps:
-        if isinstance(step, Loop):
+        if isinstance(step, Loop | Repeat):
             yield from flatten(step.steps)
         else:
             yield step
@@ -121,12 +152,17 @@ def lifetimes(program: Program) -> dict[Place, tuple[int, int]]:
 
     def widen(steps: Sequence[Instruction], first: int) -> int:
         for step in steps:
-            end = widen(step.steps, first) if isinstance(step, Loop) else first + 1
-            if isinstance(step, Loop):
-                for place in spans.keys() & step.shared:
-                    spans[place] = min(spans[place][0], first), max(spans[place][1], end - 1)
+            end = widen(step.steps, first) if isinstance(step, Loop | Repeat) else first + 1
+            for place in shared(step, first, end):
+                spans[place] = min(spans[place][0], first), max(spans[place][1], end - 1)
             first = end
         return first
+
+    def shared(step: Instruction, first: int, end: int) -> set[Place]:
+        if isinstance(step, Repeat):
+            used = places_in(step.steps)
+            return {x for x in used if x.count or not first <= spans[x][0] <= spans[x][1] < end}
+        return spans.keys() & step.shared if isinstance(step, Loop) else set()
 
     widen(program.steps, 0)
     return {place: span for place, span in spans.items() if place.kind == "temporary"}

@@ -1,12 +1,10 @@
-"""Sub-networks."""
+"""Sub-networks. They have no `build`, since it is `walk` that builds the layers inside."""
 
 from typing import Literal
 
 from pydantic import Field
 
-from dslc.ir import Node
 from dslc.layers.base import Layer, Manual
-from dslc.layers.scope import Scope
 from dslc.options import Count, Name
 
 
@@ -26,10 +24,3 @@ class Block(Layer):
     repeat: Count | None = Field(
         None, description="Chains copies through the first input. All of them get the others."
     )
-
-    def build(self, scope: Scope, x: Node, *others: Node) -> Node:
-        if self.repeat is None:
-            return scope.builder.run_block(self.block, scope, [x, *others])
-        for copy in range(self.repeat):
-            x = scope.builder.run_block(self.block, scope.child(str(copy)), [x, *others])
-        return x

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from dslc.ir import Node, Shape, ops
 from dslc.ir.types import DType
 from dslc.layers import initializers
+from dslc.layers.builder import Builder
 from dslc.layers.initializers import Initializer
 from dslc.nn import random
 from dslc.nn.network import Mode, Parameter
@@ -18,9 +19,6 @@ from dslc_runtime.data.request import BATCH
 from dslc_runtime.errors import did_you_mean
 from dslc_runtime.plan import FORMS
 from dslc_runtime.problems import SpecError
-
-if TYPE_CHECKING:
-    from dslc.layers.builder import Builder
 
 T = TypeVar("T")
 UNKNOWN = 0  # a size that the data would bind, if it could be read

@@ -53,6 +53,7 @@ class Mode:
     key: Node | None = None  # of this pass's random numbers; training needs it
     noiseless: Collection[str] = ()  # layers whose `randn_like` is zero, though there is a key
     hyperparameters: Hyperparameters | None = None  # without them, dropout rates are literals
+    loops: bool = False  # whether a repeated block may be held once (see `ir.primitives.repeat`)
 
     # Where ranks share a batch: this rank's place in it, and how to add up over all of them.
     first_row: Node | int = 0
@@ -63,8 +64,8 @@ class Mode:
 @dataclass(frozen=True)
 class Forward:
     outputs: Mapping[str, Node]
-    values: Mapping[str, Node]  # of every input and layer, in order
-    updates: Mapping[str, Node] = field(default_factory=dict)  # the next values of buffers
+    values: Mapping[str, Node]  # of every input and layer, in order, but for those inside a loop
+    updates: Mapping[str, Node] = field(default_factory=dict)  # buffers, and loops' back edges
     index_limits: Sequence[IndexLimit] = ()  # each limit is a `Size`
 
 

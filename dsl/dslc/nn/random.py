@@ -5,7 +5,7 @@ import math
 from dslc.ir import Node, Shape, ops
 
 
-def uniform(key: Node, salt: int, shape: Shape, first_row: Node | int = 0) -> Node:
+def uniform(key: Node, salt: Node | int, shape: Shape, first_row: Node | int = 0) -> Node:
     """float32 in [0, 1). `first_row` is where axis 0 starts in the batch of all ranks."""
     index = ops.reshape(ops.iota(math.prod(shape)), shape)
     if isinstance(first_row, Node):

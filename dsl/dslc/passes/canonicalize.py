@@ -10,6 +10,7 @@ from dslc.ir.primitives.elementwise import Cast, Elementwise
 from dslc.ir.primitives.fourier import Fourier
 from dslc.ir.primitives.indexing import Gather
 from dslc.ir.primitives.leaves import Fill
+from dslc.ir.primitives.repeat import Shared
 from dslc.ir.rewrite import rebuild, representatives, rewrite
 from dslc.passes.fourier import expand_fourier
 from dslc.passes.views import VIEW_RULES
@@ -38,7 +39,7 @@ def _number_collectives(graph: Graph) -> Graph:
 
 def _expand(node: Node) -> Node | None:
     match node.op:
-        case CustomGradient():
+        case CustomGradient() | Shared():
             return node.operands[0]
         case Convolve() as convolution:
             return convolution.expand(*node.operands)

@@ -1,4 +1,4 @@
-"""Drops what a scan stacks, carries or is given for nobody, and state that does not change.
+"""Drops what a loop stacks, carries or is given for nobody, and state that does not change.
 
 A graph is only what its outputs need, so no other node can be dead.
 """
@@ -10,13 +10,23 @@ from dslc.ir import Graph, Node
 from dslc.ir.graph import postorder
 from dslc.ir.primitives.call import Result
 from dslc.ir.primitives.leaves import Input
+from dslc.ir.primitives.repeat import Carried, is_back_edge
 from dslc.ir.primitives.scan import Scan
 
 
 def eliminate_dead_code(graph: Graph) -> Graph:
-    return _trim_scans(
-        Graph({name: x for name, x in graph.outputs.items() if x is not graph.inputs.get(name)})
-    )
+    changing = {name: x for name, x in graph.outputs.items() if x is not graph.inputs.get(name)}
+    return _trim_scans(_without_idle_back_edges(changing))
+
+
+def _without_idle_back_edges(outputs: dict[str, Node]) -> Graph:
+    idle = {name for name, x in outputs.items() if is_back_edge(name, x)}
+    while True:  # one loop's back edge may need another loop
+        graph = Graph({name: x for name, x in outputs.items() if name not in idle})
+        carried = {x.op.name for x in graph.nodes if isinstance(x.op, Carried)}
+        if idle.isdisjoint(carried):
+            return graph
+        idle -= carried
 
 
 def _trim_scans(graph: Graph) -> Graph:

@@ -6,6 +6,7 @@ product's epilogue, and a softmax or a norm with its reductions is one pass over
 """
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from dslc.ir import Graph, Node, Shape, ops
@@ -17,7 +18,9 @@ from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.indexing import Scatter
 from dslc.ir.primitives.leaves import Constant, Input
 from dslc.ir.primitives.reduce import Reduce
+from dslc.ir.primitives.repeat import Carried, CopyConstant, CopyOutput, Final, is_back_edge
 from dslc.ir.primitives.view import View
+from dslc.ir.repeats import Sweeps, find_sweeps
 from dslc.ir.rewrite import map_scan_bodies
 from dslc.passes.access import Index, own_loops, reads
 from dslc.passes.materialize import find_roots, is_memory
@@ -35,6 +38,7 @@ class _Group:
     sizes: Shape
     inner: tuple[int, ...]
     turn: int  # groups run in this order
+    region: Hashable = None  # see `_Grouping._region`
     members: dict[Node, Index] = field(default_factory=dict)
     nodes: int = 0
     is_read: bool = False  # until another group reads it, it can move to the end
@@ -49,8 +53,9 @@ class _Group:
 
 def fuse(graph: Graph) -> Graph:
     graph = _with_own_outputs(map_scan_bodies(graph, fuse))
-    roots, stored = find_roots(graph)
-    grouping = _Grouping(roots | set(filter(is_memory, graph.nodes)))
+    sweeps = find_sweeps(graph)
+    roots, stored = find_roots(graph, sweeps)
+    grouping = _Grouping(roots | set(filter(is_memory, graph.nodes)), sweeps)
     for turn, node in enumerate(graph.nodes):
         if node in grouping.sources:
             grouping.place(node, turn)
@@ -58,22 +63,31 @@ def fuse(graph: Graph) -> Graph:
 
 
 def _with_own_outputs(graph: Graph) -> Graph:
-    """Makes a copy of each output that is an input, a constant, or another output too."""
+    """Makes a copy of each output that has a place already, or is another output too."""
     outputs: dict[str, Node] = {}
     taken: set[Node] = set()
     for name, x in graph.outputs.items():
-        is_borrowed = storage_of(x) in taken or isinstance(storage_of(x).op, Input | Constant)
-        outputs[name] = View(x.shape, identity_index(x.shape))(x) if is_borrowed else x
-        taken.add(storage_of(x))
+        source = storage_of(x)
+        is_placed = isinstance(source.op, Input | Constant | CopyConstant | Carried | Final)
+        is_borrowed = (is_placed or source in taken) and not is_back_edge(name, x)
+        outputs[name] = _copied(x) if is_borrowed else x
+        taken.add(source)
     return Graph(outputs)
 
 
+def _copied(x: Node) -> Node:
+    if isinstance(x.op, CopyOutput):
+        return x.with_operands(map(_copied, x.operands))
+    return View(x.shape, identity_index(x.shape))(x)
+
+
 class _Grouping:
-    def __init__(self, sources: set[Node]) -> None:
+    def __init__(self, sources: set[Node], sweeps: Sweeps) -> None:
         self.sources = sources  # the roots, and what is in memory anyway
         self.group_of: dict[Node, _Group] = {}
         self.exported: set[Node] = set()
-        self._latest: dict[Shape, _Group] = {}  # by loop sizes
+        self._sweeps = sweeps
+        self._latest: dict[tuple[Shape, Hashable], _Group] = {}  # by loop sizes and region
         self._newest: _Group | None = None
 
     def place(self, node: Node, turn: int) -> None:
@@ -96,16 +110,22 @@ class _Grouping:
             group.inner = group.inner or tuple(loops[loop] for loop in inner)
             self._enter(group, node, _renumber(index, loops), read)
             return
-        self._newest = self._latest[sizes] = _Group(sizes, inner, turn)
+        region = self._region(node)
+        self._newest = self._latest[sizes, region] = _Group(sizes, inner, turn, region)
         self._enter(self._newest, node, index, read)
+
+    def _region(self, node: Node) -> Hashable:
+        """A kernel lies within one loop over a block's copies, or between the same such loops."""
+        return self._sweeps.earliest.get(node) or self._sweeps.after.get(node)
 
     def _candidates(self, node: Node, sizes: Shape, read: Reads) -> list[_Group]:
         if isinstance(node.op, Contract | Scatter):
             return []
         producers = {self.group_of[x] for x, _ in read if not is_memory(x)}
-        groups = sorted(producers, key=lambda group: -group.turn)
+        region = self._region(node)
+        groups = sorted((g for g in producers if g.region == region), key=lambda g: -g.turn)
         # Unconnected neighbours of one size share a loop too: a cell's gates, a step's scalars.
-        sibling = self._latest.get(sizes)
+        sibling = self._latest.get((sizes, region))
         if sibling is not None and (sibling is self._newest or not sizes):
             groups.append(sibling)
         return [g for g in groups if g.nodes < MOST_NODES and not g.has(Scatter)]

@@ -18,6 +18,7 @@ from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.elementwise import Cast, Elementwise
 from dslc.ir.primitives.leaves import Constant, Fill, Input
 from dslc.ir.primitives.reduce import Reduce
+from dslc.ir.primitives.repeat import Carried, Final, is_back_edge
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.rewrite import rebuild, rewrite
@@ -32,15 +33,40 @@ LANES = 8  # a typical vector's length: enough to rank the choices on any target
 
 
 def assign_layouts(graph: Graph, costs: SumCosts) -> Graph:
-    ordering = [_orient_product, _follow_memory_order, _merge_in_memory_order, _delay_reshape]
-    graph = rewrite(graph, [*VIEW_RULES, *ordering])
+    graph = _order_axes(_lay_out_carried_values(graph))
     graph = rewrite(graph, [_transpose_fixed_operands, *VIEW_RULES])
     graph = split_long_sums(graph, costs)
     return eliminate_dead_code(eliminate_common_subexpressions(graph))
 
 
+def _order_axes(graph: Graph) -> Graph:
+    ordering = [_orient_product, _follow_memory_order, _merge_in_memory_order, _delay_reshape]
+    return rewrite(graph, [*VIEW_RULES, *ordering])
+
+
+def _lay_out_carried_values(graph: Graph) -> Graph:
+    """What goes from copy to copy of a block takes the order that a copy would leave it in."""
+    if not any(isinstance(x.op, Carried) for x in graph.nodes):
+        return graph
+    trial = _order_axes(graph).nodes
+    orders = {x.op.name: _memory_order(*x.operands) for x in trial if isinstance(x.op, Final)}
+
+    def in_order(_: Node, node: Node) -> Node:
+        if not isinstance(op := node.op, Carried | Final):
+            return node
+        order = orders.get(op.name) or range(node.ndim)
+        op = replace(op, laid_out=True) if isinstance(op, Carried) else op
+        return _undo(op(reorder(node.operands[0], order)), order)
+
+    back_edges = {name for name, x in graph.outputs.items() if is_back_edge(name, x)}
+    outputs = rebuild(graph, in_order).outputs
+    return Graph({name: as_view(x)[0] if name in back_edges else x for name, x in outputs.items()})
+
+
 def _memory_order(x: Node) -> tuple[int, ...] | None:
     """The axes of `x` from slowest to fastest, or None where it has no say."""
+    if isinstance(base := as_view(x)[0].op, Carried) and not base.laid_out:
+        return None
     steps = strides(x)
     real = [axis for axis, size in enumerate(x.shape) if size != 1]
     moving = sorted((axis for axis in real if steps[axis]), key=lambda axis: -abs(steps[axis]))

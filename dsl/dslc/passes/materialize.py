@@ -8,7 +8,9 @@ from dslc.ir.primitives.elementwise import CHEAP, FUNCTIONS, Cast, Elementwise
 from dslc.ir.primitives.indexing import Gather, Scatter
 from dslc.ir.primitives.leaves import Constant, Fill, Input, Iota
 from dslc.ir.primitives.reduce import Reduce
+from dslc.ir.primitives.repeat import OverCopies
 from dslc.ir.primitives.view import Partition, Reshape, View
+from dslc.ir.repeats import Sweeps
 from dslc.passes.views import as_view
 from dslc.sizes import estimate
 
@@ -17,10 +19,10 @@ LONGEST_EXPRESSION = 40  # nodes; longer kernels take more than linear time to c
 
 def is_memory(node: Node) -> bool:
     """Whether a node's value is in memory without any kernel of this graph putting it there."""
-    return isinstance(node.op, Input | Constant | Reshape | Result | Call | Collective)
+    return isinstance(node.op, Input | Constant | Reshape | Result | Call | Collective | OverCopies)
 
 
-def find_roots(graph: Graph) -> tuple[set[Node], set[Node]]:
+def find_roots(graph: Graph, sweeps: Sweeps) -> tuple[set[Node], set[Node]]:
     """The nodes that are computed once, and those among them that must be stored."""
     stored = set(graph.outputs.values()).union(*map(_read_from_memory, graph.nodes))
     stored = {node for node in stored if not is_memory(node)}
@@ -30,7 +32,8 @@ def find_roots(graph: Graph) -> tuple[set[Node], set[Node]]:
     repeats: dict[Node, float] = {}
     for node in reversed(graph.nodes):
         repeats[node] = sum(
-            (1 if user in roots else repeats[user]) * _spread(user) for user in graph.users[node]
+            (1 if user in roots else repeats[user]) * _spread(user) * _copies(node, user, sweeps)
+            for user in graph.users[node]
         )
         if repeats[node] > 1 and not _is_free(node, graph, roots):
             roots.add(node)
@@ -68,6 +71,12 @@ def _spread(user: Node) -> float:
     if isinstance(user.op, View) and not isinstance(user.op, Partition):
         return max(1.0, estimate(user.size) / max(estimate(user.operands[0].size), 1))
     return 1.0
+
+
+def _copies(node: Node, user: Node, sweeps: Sweeps) -> int:
+    """How many copies of a repeated block would compute the same value, were it in the loop."""
+    enters_loop = user in sweeps.earliest and node not in sweeps.earliest
+    return sweeps.earliest[user].copies.count if enters_loop else 1
 
 
 def _is_free(node: Node, graph: Graph, roots: set[Node]) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Literal
 
 from dslc.ir import Graph, Node, TensorType
@@ -12,21 +13,59 @@ from dslc.ir.affine import Affine
 from dslc.ir.primitives.call import Call, Fused, Result
 from dslc.ir.primitives.indexing import Scatter
 from dslc.ir.primitives.leaves import Constant, Input
+from dslc.ir.primitives.repeat import (
+    Carried,
+    Copies,
+    CopyConstant,
+    Final,
+    Sweep,
+    copies_of,
+    is_back_edge,
+)
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.types import row_major_strides
 from dslc.passes.access import Index, reads
-from dslc.passes.schedule import is_step, producer_of, schedule, storage_of
+from dslc.passes.schedule import assign_sweeps, is_step, producer_of, schedule, storage_of
 from dslc_runtime.engine import Array
+
+
+@dataclass(frozen=True)
+class Member:
+    """Number `start` of a list, plus the copy that the loop is at if it `moves`. It wraps round."""
+
+    start: int = 0
+    moves: bool = True
 
 
 @dataclass(eq=False)
 class Place:
-    """Memory for a tensor. Inputs and outputs go by their names, and others by their origin."""
+    """Memory for a tensor. Inputs and outputs go by their names, and others by their origin.
+
+    With a `count`, it is a list of that many tensors, for the `copies` of a repeated block.
+    """
 
     kind: Literal["input", "output", "constant", "temporary"]
     name: str
     type: TensorType
     values: Array | None = None  # of a constant
+    count: int | None = None
+    copies: Copies | None = None
+    within: tuple[Place, Member] | None = None  # if it is one of a list
+
+    @property
+    def nbytes(self) -> int:
+        return self.type.nbytes * (self.count or 1)
+
+    @property
+    def whole(self) -> Place:
+        return self.within[0] if self.within else self
+
+    def member(self, start: int = 0, moves: bool = True) -> Place:
+        return Place(self.kind, self.name, self.type, within=(self, Member(start, moves)))
+
+    def for_each(self, copies: Copies | None) -> Place:
+        """The current copy's member of a new list of such places, if there are copies."""
+        return replace(self, count=copies.count, copies=copies).member() if copies else self
 
 
 @dataclass(frozen=True)
@@ -46,9 +85,15 @@ class Step:
 
 
 @dataclass(frozen=True)
+class ForEachCopy:
+    sweep: Sweep
+    steps: list[Step | Copy]
+
+
+@dataclass(frozen=True)
 class Plan:
     graph: Graph
-    steps: list[Step | Copy]
+    steps: list[Step | Copy | ForEachCopy]
     outputs: list[Place]
 
 
@@ -60,12 +105,19 @@ def plan_memory(graph: Graph, state: Collection[str]) -> Plan:
 class _Planner:
     def __init__(self, graph: Graph, state: Collection[str]) -> None:
         self.graph = graph
-        self.inputs = {name: Place("input", name, x.type) for name, x in graph.inputs.items()}
+        self.inputs = {
+            name: Place("input", name, x.type).for_each(copies_of(x))
+            for name, x in graph.inputs.items()
+        }
+        outputs = {name: x for name, x in graph.outputs.items() if not is_back_edge(name, x)}
         self.targets = {
             name: self.inputs.get(name)
-            or Place("input" if name in state else "output", name, x.type)
-            for name, x in graph.outputs.items()
+            or Place("input" if name in state else "output", name, x.type).for_each(copies_of(x))
+            for name, x in outputs.items()
         }
+        self.sweeps = assign_sweeps(graph)
+        self.kept: set[Node] = set()  # for every copy of a block, since a later loop reads them
+        self.passed_on: dict[Node, Place] = {}  # where each Carried and Final puts its operand
         self.places: dict[Node, Place] = {}
         self.readers: dict[Place, set[Node]] = defaultdict(set)
         self.uses: dict[Node, int] = defaultdict(int)
@@ -75,36 +127,81 @@ class _Planner:
             elif isinstance(node.op, Constant):
                 name = node.origin.words
                 self.places[node] = Place("constant", name, node.type, values=node.op.values)
+            elif isinstance(node.op, CopyConstant):
+                constant = Place("constant", node.origin.words, node.type, node.op.values)
+                self.places[node] = constant.for_each(node.op.copies)
             elif is_step(node):
                 for source in map(storage_of, node.operands):
                     self.uses[source] += 1
+                    if self._sweep_of(source) not in (None, self.sweeps.get(node)):
+                        self.kept.add(source)
                     if source in self.places:
                         self.readers[self.places[source]].add(node)
-        self.sources = {name: storage_of(x) for name, x in graph.outputs.items()}
+        self.sources = {name: storage_of(x) for name, x in outputs.items()}
 
     def plan(self) -> Plan:
         writers = {name: producer_of(x) for name, x in self.sources.items()}
         better_after: dict[Node, set[Node]] = defaultdict(set)
         for name, writer in writers.items():
             better_after[writer] |= self.readers[self.targets[name]] - {writer}
-        order = schedule(self.graph, better_after)
+        order = schedule(self.graph, better_after, self.sweeps)
         turn = {step: number for number, step in enumerate(order)}
 
-        late = []
+        late: list[tuple[Sweep | None, Step | Copy]] = []
         for name, source in self.sources.items():
-            if self._can_overwrite(self.targets[name], source, writers[name], turn):
-                self.places[source] = self.targets[name]
+            target, sweep = self.targets[name], self._sweep_of(source)
+            copies = target.whole.copies
+            is_alike = copies == (sweep and sweep.copies)
+            if is_alike and self._can_overwrite(target, source, writers[name], turn):
+                self.places[source] = target
             else:
-                late.append(Copy(self._place(source), self.targets[name]))
-        backwards = [list(self._steps(node)) for node in reversed(order)]
-        steps = [*(step for some in reversed(backwards) for step in some), *late]
-        return Plan(self.graph, steps, list(self.targets.values()))
+                self.kept.add(source)
+                loop = Sweep(copies, 2) if copies else None
+                late.append((loop, Copy(self._place(source), target)))
+        self._place_carried_values()
+        backwards = [(node, list(self._steps(node))) for node in reversed(order)]
+        placed = [(self.sweeps.get(node), x) for node, some in reversed(backwards) for x in some]
+        steps = [*_in_loops(placed), *_in_loops(late)]
+        return Plan(self.graph, steps, [target.whole for target in self.targets.values()])
+
+    def _sweep_of(self, node: Node) -> Sweep | None:
+        """The loop that computes a node's value for each copy."""
+        if isinstance(node.op, Carried | Final):
+            return node.op.sweep if isinstance(node.op, Carried) else None
+        return self.sweeps.get(producer_of(node))
 
     def _place(self, node: Node) -> Place:
         node = storage_of(node)
         if node not in self.places:
-            self.places[node] = Place("temporary", node.origin.words, node.type)
+            sweep = self._sweep_of(node) if node in self.kept else None
+            place = Place("temporary", node.origin.words, node.type)
+            self.places[node] = place.for_each(sweep.copies if sweep else None)
         return self.places[node]
+
+    def _place_carried_values(self) -> None:
+        """Each has a list, in which a copy reads one member and writes the next.
+
+        Two members take turns, unless a later loop reads the values.
+        """
+        carried = {x.op.name: x for x in self.graph.nodes if isinstance(x.op, Carried)}
+        finals = [(x, x.op) for x in self.graph.nodes if isinstance(x.op, Final)]
+        for final, op in finals:
+            current, following = carried.get(op.name), storage_of(final.operands[0])
+            copies, reverse = op.sweep.copies, op.sweep.reverse
+            is_kept = current in self.kept or following in self.kept
+            count = copies.count + 1 if is_kept else 2
+            values = Place("temporary", final.origin.words, final.type, None, count, copies)
+            first, last = (copies.count, 0) if reverse else (0, copies.count)
+            self.places[final] = values.member(last, moves=False)
+            self.passed_on[final] = values.member(int(not reverse))
+            if self._sweep_of(following) == op.sweep and not isinstance(following.op, Carried):
+                self.places.setdefault(following, self.passed_on[final])
+            if current is not None:
+                self.places[current] = values.member(int(reverse))
+                self.passed_on[current] = values.member(first, moves=False)
+                start = storage_of(current.operands[0])
+                if is_kept or self.uses[start] == 1:
+                    self.places.setdefault(start, self.passed_on[current])
 
     def _can_overwrite(
         self, target: Place, result: Node, writer: Node, turn: dict[Node, int]
@@ -134,11 +231,16 @@ class _Planner:
 
     def _steps(self, node: Node) -> Iterator[Step | Copy]:
         """Called from the last step to the first, so that users can place what they are given."""
+        if node in self.passed_on:
+            if (source := self._place(node.operands[0])) is not self.passed_on[node]:
+                yield Copy(source, self.passed_on[node])
+            return
         results = self._results(node)
         if isinstance(node.op, Call):
             for name, start in _starting_operands(node.op).items():
                 x = storage_of(node.operands[node.op.names.index(start)])
                 is_private = x not in self.places and self.uses[x] == 1
+                is_private &= self._sweep_of(x) == self.sweeps.get(node)
                 if is_private and _only_start(node.op, start) and not self.readers[results[name]]:
                     self.places[x] = results[name]
                 elif self._place(x) is not results[name]:
@@ -148,6 +250,12 @@ class _Planner:
             yield Step(node, operands, results, plan_memory(node.op.body, node.op.carries))
         else:
             yield Step(node, operands, results)
+
+
+def _in_loops(steps: list[tuple[Sweep | None, Step | Copy]]) -> Iterator[Step | Copy | ForEachCopy]:
+    for sweep, group in groupby(steps, lambda each: each[0]):
+        some = [step for _, step in group]
+        yield from [ForEachCopy(sweep, some)] if sweep else some
 
 
 def _starting_operands(op: Call) -> dict[str, str]:

@@ -2,19 +2,26 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping
-from itertools import pairwise
+from collections.abc import Container, Hashable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise, permutations
+from typing import TypeVar
 
 from dslc.ir import Graph, Node
+from dslc.ir.graph import postorder
 from dslc.ir.primitives.call import Call, Result
 from dslc.ir.primitives.collective import Collective
+from dslc.ir.primitives.repeat import Carried, CopyOutput, Final, Sweep
 from dslc.ir.primitives.view import Reshape
+from dslc.ir.repeats import find_sweeps
 from dslc.sizes import estimate
+
+T = TypeVar("T", bound=Hashable)
 
 
 def storage_of(node: Node) -> Node:
     """The node whose memory holds this one."""
-    while isinstance(node.op, Reshape):
+    while isinstance(node.op, Reshape | CopyOutput):
         node = node.operands[0]
     return node
 
@@ -25,37 +32,96 @@ def producer_of(node: Node) -> Node:
 
 
 def is_step(node: Node) -> bool:
-    return isinstance(node.op, Call | Collective)
+    return isinstance(node.op, Call | Collective | Carried | Final)
 
 
-def schedule(graph: Graph, better_after: Mapping[Node, set[Node]]) -> list[Node]:
-    """Each step comes after what it reads and, where that allows, after its `better_after`."""
+def assign_sweeps(graph: Graph) -> dict[Node, Sweep]:
+    """The loop over a block's copies that each step is in, for those that are in one.
+
+    A `Carried` is the step before its loop, which sets the first value. A `Final` is inside.
+    """
+    earliest = find_sweeps(graph).earliest
+    finals = {x: x.op.sweep for x in graph.nodes if isinstance(x.op, Final)}
+    steps = [x for x in earliest if is_step(x) and not isinstance(x.op, Carried)]
+    sweeps = {step: earliest[step] for step in steps} | finals
+    # What only the gradient needs is computed with it, and so is not kept for every copy.
+    for backward in {sweep for sweep in finals.values() if sweep.number == 1}:
+        forward = replace(backward, number=0)
+        needed = set(postorder(x for x, sweep in finals.items() if sweep == forward))
+        sweeps |= {x: backward for x in steps if sweeps[x] == forward and x not in needed}
+    return sweeps
+
+
+def schedule(
+    graph: Graph, better_after: Mapping[Node, set[Node]], sweeps: Mapping[Node, Sweep]
+) -> list[Node]:
+    """Each step comes after what it reads and, where that allows, after its `better_after`.
+
+    The steps of each sweep come together.
+    """
     steps = list(filter(is_step, graph.nodes))
     needs = {step: set(filter(is_step, map(producer_of, step.operands))) for step in steps}
     turns = {step: step.op.turn for step in steps if isinstance(step.op, Collective)}
     for earlier, later in pairwise(sorted(turns, key=turns.__getitem__)):
         needs[later].add(earlier)
-    waits = {step: needs[step] | better_after.get(step, set()) for step in steps}
-    followers = defaultdict(list)
-    for step in steps:
-        for earlier in waits[step]:
-            followers[earlier].append(step)
-
     outputs = set(map(storage_of, graph.outputs.values()))
-    rank = {step: (not _frees_memory(step, graph, outputs), n) for n, step in enumerate(steps)}
-    ready = sorted(rank[step] for step in steps if not waits[step])
-    order: dict[Node, None] = {}
-    while len(order) < len(steps):
+    urgent = {step for step in steps if _frees_memory(step, graph, outputs)}
+
+    members: dict[Node | Sweep, list[Node]] = defaultdict(list)
+    for step in steps:
+        members[sweeps.get(step, step)].append(step)
+
+    def between_units(edges: Mapping[Node, set[Node]]) -> dict[Node | Sweep, set[Node | Sweep]]:
+        return {
+            unit: {sweeps.get(x, x) for step in some for x in edges.get(step, ())} - {unit}
+            for unit, some in members.items()
+        }
+
+    unit_needs = between_units(needs)
+    for earlier_sweep, sweep in permutations(set(sweeps.values()), 2):
+        if earlier_sweep.copies == sweep.copies and earlier_sweep.number < sweep.number:
+            unit_needs[sweep].add(earlier_sweep)
+    units = _ordered(list(members), unit_needs, between_units(better_after), urgent)
+    return [
+        step
+        for unit in units
+        for step in (
+            [unit]
+            if isinstance(unit, Node)
+            else _ordered(members[unit], needs, better_after, urgent)
+        )
+    ]
+
+
+def _ordered(
+    items: Sequence[T],
+    needs: Mapping[T, set[T]],
+    better_after: Mapping[T, set[T]],
+    urgent: Container[object],
+) -> list[T]:
+    """List scheduling. Whatever is not among the `items` is done already."""
+    rank = {item: (item not in urgent, n) for n, item in enumerate(items)}
+    waits = {x: {y for y in needs[x] | better_after.get(x, set()) if y in rank} for x in items}
+    followers = defaultdict(list)
+    for item in items:
+        for earlier in waits[item]:
+            followers[earlier].append(item)
+
+    ready = sorted(rank[item] for item in items if not waits[item])
+    order: list[T] = []
+    remaining = dict.fromkeys(items)
+    while remaining:
         if ready:
-            step = steps[heapq.heappop(ready)[1]]
+            item = items[heapq.heappop(ready)[1]]
         else:  # the preferences form a cycle
-            step = next(s for s in steps if s not in order and needs[s] <= order.keys())
-        order[step] = None
-        for follower in followers[step]:
-            waits[follower].discard(step)
-            if not waits[follower] and follower not in order:
+            item = next(x for x in remaining if remaining.keys().isdisjoint(needs[x]))
+        order.append(item)
+        del remaining[item]
+        for follower in followers[item]:
+            waits[follower].discard(item)
+            if not waits[follower] and follower in remaining:
                 heapq.heappush(ready, rank[follower])
-    return list(order)
+    return order
 
 
 def _frees_memory(step: Node, graph: Graph, outputs: set[Node]) -> bool:

@@ -7,6 +7,7 @@ from dslc.ir.primitives.elementwise import Cast, Elementwise
 from dslc.ir.primitives.indexing import Scatter
 from dslc.ir.primitives.leaves import Fill, Input
 from dslc.ir.primitives.reduce import Reduce, neutral_element
+from dslc.ir.primitives.repeat import OverCopies
 from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.rewrite import rewrite
 from dslc.passes.canonicalize import drop_identity
@@ -19,7 +20,7 @@ def infer_shapes(graph: Graph) -> Graph:
 
 
 def _empty(node: Node) -> Node | None:
-    if isinstance(node.op, Fill | Input | Call):
+    if isinstance(node.op, Fill | Input | Call | OverCopies):
         return None
     if node.size == 0:
         return ops.full_like(node, 0)

@@ -10,7 +10,9 @@ import numpy as np
 from dslc.ir import Graph, Node, ops
 from dslc.ir.primitives.indexing import Gather
 from dslc.layers.builder import Builder, check_size
+from dslc.layers.repeating import Looping
 from dslc.layers.scope import UNKNOWN
+from dslc.layers.walk import Walk
 from dslc.nn.network import Forward, LayerSummary, Mode, Parameter, Port, placeholders
 from dslc.options import OptionError
 from dslc.spec.data import InputSpec
@@ -83,8 +85,11 @@ class Model:
                 sizes |= {name: size for name, size in found if isinstance(name, str)}
         builder = self._builder(sizes, mode, self._found.parameters)
         builder.unscaled = {inputs[name]: x for name, x in (raw or {}).items() if name in inputs}
+        # Derivatives in formulas may be nested, and a loop has only a first.
+        may_loop = mode.loops and wanted is not None and not self._found.derivative_orders
+        walk = Walk(self.spec.wiring, Looping(wanted or (), self.aliases) if may_loop else None)
         with self.spec.locating():
-            builder.run(inputs, self._needed_for(self.values if wanted is None else wanted))
+            walk.run(builder, inputs, self._needed_for(self.values if wanted is None else wanted))
         values = builder.values
         outputs = {name: values[name] for name in self.spec.outputs if name in values}
         return Forward(outputs, values, builder.updates, self._index_limits_in(builder))
@@ -109,12 +114,12 @@ class Model:
         self, sizes: Mapping[str, int], mode: Mode, settled: Mapping[str, Parameter] | None
     ) -> Builder:
         sizes = {**self.sizes, **sizes}
-        return Builder(self.spec.wiring, sizes, self.spec.dtype, mode, settled=settled)
+        return Builder(sizes, self.spec.dtype, mode, settled=settled)
 
     def _survey(self, rows: int) -> Builder:
         builder = self._builder({BATCH: rows}, Mode(), settled=None)
         with self.spec.locating():
-            builder.run(placeholders(self.inputs, rows))
+            Walk(self.spec.wiring).run(builder, placeholders(self.inputs, rows))
         return builder
 
     def _port(self, declared: InputSpec) -> Port:

@@ -13,6 +13,7 @@ class Target(Protocol):
 
     engine: str  # the dotted name of its Engine class, made with `(load, threads)`
     takes_sizes: bool  # at run time; or else a program is compiled for each
+    takes_repeats: bool  # loops over the copies of a block; or else they are unrolled
     sum_costs: SumCosts
 
     @property

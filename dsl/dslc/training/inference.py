@@ -18,7 +18,7 @@ from dslc_runtime.plan import IndexLimit
 def layers_graph(
     network: Network, ports: Sequence[Port], layers: Sequence[str], rows: Size
 ) -> Graph:
-    values = network.forward(placeholders(ports, rows), Mode(), wanted=layers).values
+    values = network.forward(placeholders(ports, rows), Mode(loops=True), wanted=layers).values
     return Graph({name: values[name] for name in layers})
 
 
@@ -57,5 +57,5 @@ def predict_graph(
 ) -> Graph:
     """These layers' values on given rows."""
     batch = (stored_batch if gathers else handed_batch)(names.GIVEN, feeds, rows)
-    values = network.forward(batch.seen, Mode(), raw=batch.raw, wanted=layers).values
+    values = network.forward(batch.seen, Mode(loops=True), raw=batch.raw, wanted=layers).values
     return Graph({names.output(name): values[name] for name in layers})

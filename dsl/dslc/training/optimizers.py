@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from dslc.ir import Node, ops, part_scope
+from dslc.ir.primitives.repeat import Copies, Sweep, input_like, output_like, sum_over_copies
 from dslc.nn.hyperparameters import Hyperparameters
 from dslc.options import Count, NonNegative, OptionError, Options, Positive
 from dslc.training.schedules import Schedule
@@ -26,8 +27,9 @@ class Memory:
     def update(self, kind: str, change: Callable[[Node], Node]) -> Node:
         """Change one piece of the state, and return its new value."""
         name = names.moment(kind, self.owner)
-        self.updates[name] = change(ops.input(name, self.like.shape, self.like.dtype))
-        return self.updates[name]
+        value = change(input_like(self.like, name))
+        self.updates[name] = output_like(self.like, value)
+        return value
 
     def average(self, kind: str, value: Node | float, share: Node) -> Node:
         """A running average, in which the newest value has this share: 1 less the decay."""
@@ -178,8 +180,15 @@ class Lbfgs(Phased):
 Optimizer = Annotated[Sgd | Adam | AdamW | RmsProp | Lbfgs, Field(discriminator="kind")]
 
 
-def clipped(gradients: list[Node], most: Node) -> list[Node]:
-    """As `torch.nn.utils.clip_grad_norm_`."""
-    first, *others = (ops.sum(gradient * gradient) for gradient in gradients)
+def clipped(gradients: list[Node], copies: list[Copies | None], most: Node) -> list[Node]:
+    """As `torch.nn.utils.clip_grad_norm_`. Each gradient may be one for each of some `copies`."""
+    squares: dict[Copies | None, Node] = {}
+    for gradient, each in zip(gradients, copies, strict=True):
+        square = ops.sum(gradient * gradient)
+        squares[each] = squares[each] + square if each in squares else square
+    first, *others = (
+        sum_over_copies(x, Sweep(each, 1), f"@norm:{each.path}.{each.first}") if each else x
+        for each, x in squares.items()
+    )
     factor = ops.minimum(most / (ops.sqrt(sum(others, first)) + 1e-6), 1)
     return [gradient * factor for gradient in gradients]

@@ -11,6 +11,7 @@ from dslc.autodiff import gradients
 from dslc.ir import Graph, Node, layer_scope, ops
 from dslc.ir.origin import Origin, origin_scope, part_scope
 from dslc.ir.primitives.leaves import Fill
+from dslc.ir.primitives.repeat import Carried, back_edge, copies_of, output_like
 from dslc.nn.hyperparameters import Hyperparameters
 from dslc.nn.network import Mode, Network, Parameter
 from dslc.options import OptionError
@@ -34,7 +35,7 @@ class Backward:
     loss: Node
     gradients: dict[Parameter, Node]
     weights: dict[Parameter, Node]
-    buffers: Mapping[str, Node]
+    buffers: Mapping[str, Node]  # and the back edges of loops
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class Programs:
             part = parameter.name.removeprefix(f"{parameter.layer}.")
             with origin_scope(Origin(parameter.layer, part, "update")):
                 memory = Memory(parameter.name, weight, outputs)
-                outputs[parameter.name] = update(weight, backward.gradients[parameter], memory)
+                updated = update(weight, backward.gradients[parameter], memory)
+                outputs[parameter.name] = output_like(weight, updated)
         with layer_scope("loss"):
             outputs |= self._bookkeeping(backward.loss, total or rows)
         return Graph(outputs)
@@ -79,7 +81,8 @@ class Programs:
         with layer_scope("optimizer"):
             rate = self._rate(phase)
         by_parameter = {
-            names.gradient(each.name): gradient for each, gradient in backward.gradients.items()
+            names.gradient(each.name): output_like(backward.weights[each], gradient)
+            for each, gradient in backward.gradients.items()
         }
         return Graph(
             {names.LOSS: backward.loss, names.RATE: rate, **by_parameter, **backward.buffers}
@@ -105,10 +108,13 @@ class Programs:
                 outputs[names.COUNTED] = mask_over(mask, shape[: mask.ndim])
         return Graph(outputs)
 
-    def backward(self, phase: int, rows: Size, total: Size | None = None) -> Backward:
+    def backward(
+        self, phase: int, rows: Size, total: Size | None = None, loops: bool = True
+    ) -> Backward:
+        """With `loops`, one parameter of a repeated block may stand for that of every copy."""
         start, numbers = counter(names.CURSOR), self.hyperparameters
         key = _random_key(counter(names.STEP))
-        mode = Mode(training=True, key=key, hyperparameters=numbers)
+        mode = Mode(training=True, key=key, hyperparameters=numbers, loops=loops and total is None)
         if total is not None:
             first_row = counter(names.FIRST_ROW)
             start += first_row
@@ -131,14 +137,16 @@ class Programs:
                 for n, term in enumerate(self.objective.terms)
             )
             loss = sum(others, first)
-        read = Graph({names.LOSS: loss}).inputs
+        forward = Graph({names.LOSS: loss})
+        read = forward.inputs
         trainable = (each for each in self.network.parameters if each.trainable)
         weights = {each: read[each.name] for each in trainable if each.name in read}
-        found = zip(weights, gradients(loss, list(weights.values())), strict=True)
+        carried = [x for x in forward.nodes if isinstance(x.op, Carried)]
+        sources = [*weights.values(), *carried]
+        found = dict(zip(sources, gradients(loss, sources), strict=True))
+        buffers = {**buffers, **dict(back_edge(x, found[x]) for x in carried)}
         # PyTorch leaves a parameter with no gradient alone: it does not even decay.
-        by_parameter = {
-            parameter: gradient for parameter, gradient in found if not _is_zero(gradient)
-        }
+        by_parameter = {p: found[x] for p, x in weights.items() if not _is_zero(found[x])}
         if not by_parameter:
             raise OptionError("depends on no trainable parameter, so nothing would learn", "loss")
         if total is not None:
@@ -147,7 +155,8 @@ class Programs:
         if norm := self.optimizers[phase].clip_grad_norm:
             with layer_scope("optimizer"):
                 most = numbers.at("optimizer", phase).input("clip_grad_norm", norm)
-                shorter = clipped(list(by_parameter.values()), most)
+                copies = [copies_of(weights[p]) for p in by_parameter]
+                shorter = clipped(list(by_parameter.values()), copies, most)
             by_parameter = dict(zip(by_parameter, shorter, strict=True))
         return Backward(loss, by_parameter, {p: weights[p] for p in by_parameter}, buffers)
 
@@ -155,8 +164,12 @@ class Programs:
         """The layers as they predict, but for noise that is a target: zero would be too easy."""
         key = _random_key(-1 - SPLITS.index(split))  # which no step has
         mode = Mode(key=key, first_row=counter(names.FIRST_ROW))
-        values, _ = self._run(batch, mode, also)
-        if drawing := drawing_layers(Graph(values).nodes):
+        values, _ = self._run(batch, replace(mode, loops=True), also)
+        if drawing_layers(Graph(values).nodes):
+            values, _ = self._run(
+                batch, mode, also
+            )  # a copy's noise may be a target, and no other's
+            drawing = drawing_layers(Graph(values).nodes)
             weights = {each.name for each in self.network.parameters if each.trainable}
             noiseless = drawing - target_noise(self.objective, values, weights)
             values, _ = self._run(batch, replace(mode, noiseless=noiseless), also)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from dslc.ir import ops
 from dslc.ir.graph import Node, Operand, Primitive
-from dslc.ir.types import BOOL, FLOAT32, INT32, DType, IRError, Scalar, TensorType, require
+from dslc.ir.types import BOOL, FLOAT32, INT32, DType, IRError, TensorType, require
 from dslc.sizes import Symbolic
 from dslc_runtime.engine import Array
 from dslc_runtime.execution.hashing import uniform_from_counter
@@ -193,13 +193,11 @@ def clamp(x: Node, low: Operand | None = None, high: Operand | None = None) -> N
     return x if high is None else where(x > high, high, x)
 
 
-def uniform(key: Node, salt: Scalar, index: Node) -> Node:
-    """float32 in [0, 1): a hash of an integer `key`, a 32-bit `salt` and an integer `index`.
-
-    The salt is read from memory, so that layers which differ only in it share their kernels.
-    """
-    salt_node = ops.constant(np.array(int(salt) % 2**32, np.uint32).view(INT32))
-    return apply("uniform", cast(key, INT32), salt_node, cast(index, INT32))
+def uniform(key: Node, salt: Node | int, index: Node) -> Node:
+    """float32 in [0, 1): a hash of an integer `key`, a 32-bit `salt` and an integer `index`."""
+    if not isinstance(salt, Node):
+        salt = ops.constant(np.array(int(salt) % 2**32, np.uint32).view(INT32))
+    return apply("uniform", cast(key, INT32), salt, cast(index, INT32))
 
 
 abs: Builder = partial(apply, "abs")

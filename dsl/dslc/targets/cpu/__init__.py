@@ -34,6 +34,7 @@ class CpuTarget:
     engine = "dslc_runtime.cpu.engine.CpuEngine"
     reserved = WORDS | LOCAL_NAMES | {"kernel", "range", "min", "max"}
     takes_sizes = True
+    takes_repeats = True
     sum_costs = SumCosts(product_depth=256, deepest_product=2048, part_elements=8192, most_parts=32)
 
     def adapt(self, program: Program) -> Program:

@@ -30,6 +30,7 @@ class CudaTarget:
     engine = "dslc_runtime.cuda.engine.CudaEngine"
     reserved = INTRINSICS | LOCAL_NAMES | {"kernel", "range"}
     takes_sizes = False
+    takes_repeats = False  # launches are merged across copies
     sum_costs = SumCosts(product_depth=256, deepest_product=2048, part_elements=8192, most_parts=32)
 
     def adapt(self, program: Program) -> Program:
