@@ -23,6 +23,21 @@ def compiling_afresh():
 
 
 @pytest.fixture
+def compiled(monkeypatch):
+    """The programs that were compiled."""
+    from dslc import pipeline
+
+    programs, compile_graph = [], pipeline.compile_graph
+
+    def counted(*arguments):
+        programs.append(compile_graph(*arguments))
+        return programs[-1]
+
+    monkeypatch.setattr(pipeline, "compile_graph", counted)
+    return programs
+
+
+@pytest.fixture
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 

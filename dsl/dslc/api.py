@@ -145,8 +145,8 @@ class Model:
     ) -> list[int]:
         """`count` more tokens from a causal model: the likeliest, or with a temperature, drawn."""
         with self._serving.held():
-            capacity = capacity_for(self._source, len(prompt) + count)
-            if self._generator is None or self._generator.capacity < capacity:
+            if self._generator is None:
+                capacity = capacity_for(self._source, len(prompt) + count)
                 self._generator = Generator(self._source, self._backend, capacity)
             return list(self._generator.generate(prompt, count, temperature, seed))
 

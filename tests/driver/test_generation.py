@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import dslc
+from dslc import pipeline
 from dslc.backends import get_backend
-from dslc.driver.generation import Generator
+from dslc.driver.generation import CAPACITY, Generator
 from dslc.driver.opening import open_source
 from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.scan import Scan
+from dslc.sizes import fix, value_of
 from dslc_runtime.cpu.cache import code_cache
 from dslc_runtime.errors import DslcError
 from tests.training.support import REFERENCE, TESTDATA, command, load, save, word_tokenizer
@@ -43,6 +46,23 @@ def language_model(mixers, length="length"):
         "inputs": [{"name": "tokens", "shape": ["batch", length], "dtype": "int64"}],
         "layers": [embed, *mixers, {"name": "out", "kind": "linear", "out_features": VOCABULARY}],
     }
+
+
+def formula(text, name=None):
+    return {"kind": "formula", "formula": text} | ({"name": name} if name else {})
+
+
+def shifted(layer, places):
+    """Later by so many places, after copies of the first token's embedding."""
+    return (
+        [
+            formula("embed[:, :1]", "first"),
+            {"name": "later", "kind": "concat", "inputs": ["first"] * places + [layer], "dim": 1},
+            formula("later[:, :length] + embed"),
+        ]
+        if places
+        else []
+    )
 
 
 def random_tokens(count):
@@ -78,15 +98,103 @@ def test_a_new_token_compiles_nothing_and_multiplies_one_row():
     compiled = code_cache().compiled
     assert len(list(tokens)) == 19
     assert code_cache().compiled == compiled
-    products = [x for x in generator.program("decode_1").nodes if isinstance(x.op, Contract)]
-    assert max(x.size for x in products) == LLAMA["num_heads"] * 64  # a row of scores for each head
+    products = [x for x in generator.programs.decode.nodes if isinstance(x.op, Contract)]
+    largest = max(value_of(x.size, {CAPACITY: 64}) for x in products)
+    assert largest == LLAMA["num_heads"] * 64  # a row of scores for each head
+
+
+def by_predict(model, prompt, count):
+    tokens = list(prompt)
+    for _ in range(count):
+        tokens.append(int(model.predict(np.array([tokens]))[0, -1].argmax()))
+    return tokens[len(prompt) :]
+
+
+@pytest.mark.parametrize("mixer", ["rotary", pytest.param("mamba", marks=pytest.mark.slow)])
+def test_prompts_of_all_lengths_share_two_programs(mixer, compiled):
+    spec = language_model(MIXERS[mixer])
+    model, reference = dslc.load(spec, threads=1), load(spec)
+    for length in (5, 1, 2, 17, 64, 131, 3):
+        prompt = random_tokens(length)
+        assert model.generate(prompt, 3) == by_predict(reference, prompt, 3)
+    assert len(compiled) == 2
+
+
+def test_a_pass_that_needs_the_capacity_gets_it(monkeypatch):
+    compile_graph = pipeline.compile_graph
+
+    def on_numbers(graph, target):
+        fix(each for each in graph.symbols if len(graph.symbols) == 2 and each.name == CAPACITY)
+        return compile_graph(graph, target)
+
+    monkeypatch.setattr(pipeline, "compile_graph", on_numbers)
+    spec = language_model(
+        [formula("embed + mean(cumsum(embed, 1), 2, keepdim=True)"), *shifted("embed", 1)]
+    )
+    model = dslc.load(spec, threads=1)
+    for prompt in map(random_tokens, (5, 70)):
+        assert model.generate(prompt, 3) == by_predict(load(spec), prompt, 3)
+
+
+def along_time(layer):
+    return [
+        {"kind": "permute", "dims": [0, 2, 1]},
+        layer,
+        {"name": "seen", "kind": "permute", "dims": [0, 2, 1]},
+    ]
+
+
+def centred(dilation):
+    options = {"out_channels": WIDTH, "kernel_size": 3, "dilation": dilation, "padding": "same"}
+    return along_time({"kind": "conv1d", **options})
+
+
+# The weights of each position's own token and the next, from a table of the distances between them.
+BAND = [
+    formula("cumsum(0 * embed[:, :, 0] + 1, 1)", "place"),
+    formula("where(abs(place[:, None] - place[:, :, None]) < 1.5, 1.0, 0.0) @ embed", "band"),
+    formula("tanh(band)", "seen"),
+]
+LOOKING_AHEAD = {
+    "convolution": (centred(1), 1),
+    "dilated": (centred(6), 6),
+    "pool": (along_time({"kind": "max_pool1d", "kernel_size": 5, "stride": 1, "padding": 2}), 2),
+    "scan": (
+        [
+            *centred(5)[:-1],
+            {"kind": "permute", "dims": [0, 2, 1]},
+            {"name": "seen", "kind": "gru", "hidden_size": WIDTH},
+        ],
+        5,
+    ),
+    "mask": (BAND, 1),
+}
+
+
+@pytest.mark.parametrize("name", LOOKING_AHEAD)
+@pytest.mark.parametrize("backend", ["reference", pytest.param("cpu", marks=pytest.mark.slow)])
+def test_a_value_may_look_ahead_if_it_is_shifted_back(name, backend):
+    layers, ahead = LOOKING_AHEAD[name]
+    spec = language_model([*layers, *shifted("seen", ahead), LLAMA])
+    generator = Generator(open_source(spec), get_backend(backend, 1), capacity=64)
+    for tokens in map(random_tokens, (20, 19)):
+        found = [generator.start(tokens[:3]), *(generator.read([token]) for token in tokens[3:])]
+        np.testing.assert_allclose(found, load(spec).predict(np.array([tokens]))[0, 2:], atol=2e-5)
+    with pytest.raises(DslcError, match="needs a causal model"):
+        load(language_model([*layers, *shifted("seen", ahead - 1)])).generate([1], 2)
+
+
+def test_what_is_shifted_back_is_cached_again():
+    spec = language_model([*centred(2), *shifted("seen", 2), *MIXERS["lstm"]])
+    generator = Generator(open_source(spec), get_backend("reference"), 64)
+    assert {x.op.length for x in generator.programs.decode.nodes if isinstance(x.op, Scan)} == {1}
 
 
 def test_attention_after_a_convolution_still_has_a_cache():
     generator = Generator(
         open_source(language_model(MIXERS["mamba"])), get_backend("reference"), 64
     )
-    scans = [x.op for x in generator.program("decode_1").nodes if isinstance(x.op, Scan)]
+    scans = [x.op for x in generator.programs.decode.nodes if isinstance(x.op, Scan)]
     assert [scan.length for scan in scans] == [1]
 
 
@@ -110,7 +218,7 @@ def test_weights_that_are_exactly_bfloat16_give_the_same_logits(tmp_path):
     save_file(weights, tmp_path / "w.safetensors")
     source = open_source(spec, weights=tmp_path / "w.safetensors")
     generator, tokens = Generator(source, get_backend("reference"), capacity=5), random_tokens(5)
-    assert generator.program("decode_1").inputs["out.weight"].dtype == ml_dtypes.bfloat16
+    assert generator.programs.decode.inputs["out.weight"].dtype == ml_dtypes.bfloat16
     expected = load(spec, weights=tmp_path / "w.safetensors").predict(np.array([tokens]))
     np.testing.assert_allclose(generator.start(tokens), expected[0, -1], atol=1e-5)
 
@@ -129,6 +237,7 @@ def test_a_temperature_draws_from_the_softened_distribution():
         ([{**LLAMA, "causal": False}], [1], "needs a causal model"),
         ([{"kind": "gru", "hidden_size": 3, "bidirectional": True}], [1], "needs a causal model"),
         ([{"kind": "formula", "formula": "embed - mean(embed, 1, keepdim=True)"}], [1], "causal"),
+        ([formula("embed * length")], [1], "or their number"),
         ([{"kind": "mean", "dim": 1}], [1], "logits for each position"),
         ([], [1, VOCABULARY], f"holds the value {VOCABULARY}"),
         ([], [], "prompt is empty"),

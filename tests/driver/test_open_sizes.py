@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import dslc
-from dslc import pipeline
 from dslc_runtime.errors import DslcError
 from tests.layers.cases import BY_NAME, CASES
 from tests.layers.parity import assert_same
@@ -13,20 +12,6 @@ from tests.training.support import load
 
 OPENED = [opened for case in CASES if (opened := case.opened())]
 QUICK = {"max_pool2d_ceil", "conv_transpose2d_smooth", "spectral_conv1d", "graph_conv"}
-
-
-@pytest.fixture
-def compiled(monkeypatch):
-    """The graphs that were compiled."""
-    graphs, compile_graph = [], pipeline.compile_graph
-
-    def counted(graph, *target):
-        program = compile_graph(graph, *target)
-        graphs.append(graph)
-        return program
-
-    monkeypatch.setattr(pipeline, "compile_graph", counted)
-    return graphs
 
 
 @pytest.mark.parametrize(

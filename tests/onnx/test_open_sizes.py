@@ -4,25 +4,12 @@ import numpy as np
 import onnx
 import pytest
 
-from dslc import onnx_backend, pipeline
+from dslc import onnx_backend
 from dslc_runtime.errors import DslcError
 from tests.onnx import published
 from tests.onnx.building import floats, in_onnx_runtime, parse
 
 SIZES = [(3, 7), (1, 4), (2, 17), (5, 5)]
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    """The graphs that were compiled."""
-    graphs, compile_graph = [], pipeline.compile_graph
-
-    def counted(graph, target):
-        graphs.append(compile_graph(graph, target))
-        return graphs[-1]
-
-    monkeypatch.setattr(pipeline, "compile_graph", counted)
-    return graphs
 
 
 def assert_agrees(model, examples, tolerance=1e-5):
@@ -84,9 +71,9 @@ GENERAL = {
 
 
 @pytest.mark.parametrize("name", GENERAL)
-def test_shape_arithmetic_compiles_once(name, builds):
+def test_shape_arithmetic_compiles_once(name, compiled):
     assert_agrees(on_rows(GENERAL[name]), rows(SIZES))
-    assert len(builds) == 1
+    assert len(compiled) == 1
 
 
 BY_CASES = {
@@ -103,10 +90,10 @@ BY_CASES = {
 
 
 @pytest.mark.parametrize("name", BY_CASES)
-def test_what_depends_on_a_value_is_built_for_each_case(name, builds):
+def test_what_depends_on_a_value_is_built_for_each_case(name, compiled):
     body, count = BY_CASES[name]
     assert_agrees(on_rows(body), rows([(2, 9), (3, 1), (4, 9), (2, 2), (2, 5)]))
-    assert len(builds) == count
+    assert len(compiled) == count
 
 
 @pytest.mark.parametrize("lengths", [(5, 20, 21), (21,)])
@@ -124,13 +111,13 @@ def test_a_length_past_the_table_is_an_error(name, message, lengths):
         prepared.run([floats(2, lengths[-1])])
 
 
-def test_an_index_is_checked_against_the_size_in_hand(builds):
+def test_an_index_is_checked_against_the_size_in_hand(compiled):
     model = parse("g (float[n] x, int64[k] i) => (y) { y = Gather(x, i) }")
     examples = [{"x": floats(n), "i": np.array([n - 1, -n])} for n in (9, 4, 12)]
     prepared = assert_agrees(model, [*examples])
     with pytest.raises(DslcError, match=r"holds the value 4, but .* takes 0 to 3"):
         prepared.run([floats(4), np.array([4])])
-    assert len(builds) == 1
+    assert len(compiled) == 1
     assert_agrees(model, [examples[0], {"x": floats(3), "i": np.zeros(0, np.int64)}])
 
 
@@ -166,23 +153,23 @@ def lstm(torch):
 
 
 @pytest.mark.parametrize("make", [transformer, cnn, lstm])
-def test_an_export_from_pytorch_compiles_once(make, builds, tmp_path):
+def test_an_export_from_pytorch_compiles_once(make, compiled, tmp_path):
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)
     module, shapes, axes = make(torch)
     free = {"x": {axis: f"size {axis}" for axis in axes}}
     path = published.export_from_pytorch(module, floats(*shapes[0]), tmp_path / "m.onnx", free)
     assert_agrees(onnx.load(path), rows(shapes))
-    assert len(builds) == 1
+    assert len(compiled) == 1
 
 
 @pytest.mark.slow
-def test_minilm_compiles_once(builds):
+def test_minilm_compiles_once(compiled):
     try:
         model = onnx.load(published.minilm_file())
     except OSError as error:
         pytest.skip(f"the model cannot be downloaded: {error}")
     prepared = assert_agrees(model, [published.minilm_inputs(*each) for each in SIZES], 1e-4)
-    assert len(builds) == 1
+    assert len(compiled) == 1
     with pytest.raises(DslcError, match="asks for 513 positions of a table that has 512"):
         prepared.run(published.minilm_inputs(1, 513))

@@ -2,28 +2,29 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dslc.backends import Backend, get_backend
-from dslc.driver.inference import Inference, holding
+from dslc.backends import Backend
+from dslc.driver.causality import LOGITS, decodes_with_caches, logits_graph
+from dslc.driver.inference import SHORT_LENGTH, TYPICAL_LENGTH, holding
 from dslc.driver.open_sizes import bind_sizes, open_sizes
 from dslc.driver.sources import Source
 from dslc.ir import Graph, Node, ops
 from dslc.ir.rewrite import rebuild
-from dslc.nn.network import Mode
-from dslc.passes.decoding import POSITION, decoding_step, new_tokens
+from dslc.passes.decoding import CACHE, POSITION, TOKENS, Sequential
+from dslc.sizes import Size, Symbolic, named, specialize, value_of
 from dslc_runtime.data import Entry, Split
 from dslc_runtime.data.feeding import batch_sizes, check_indices
-from dslc_runtime.engine import Array, KernelTime
+from dslc_runtime.engine import Array, Call, KernelTime
 from dslc_runtime.errors import DslcError
+from dslc_runtime.plan import IndexLimit
 
-TOKENS, LOGITS = "@tokens", "@logits"
+DECODE, PREFILL = "decode", "prefill"  # the programs for one token, and for more
+CAPACITY, COUNT = "n_capacity", "n_tokens"  # their sizes
 PROMPT_CHUNK = 64  # tokens of a prompt that are read at once
-CAPACITY_STEP = 64  # caches are rounded up to this, so that similar requests share their kernels
-PROBE_STEPS = 3
-PROBE_TOLERANCE = 1e-3  # of the largest logit
+CAPACITY_STEP = 64  # caches are rounded up to this, so that similar requests share their launches
 
 
 def capacity_for(source: Source, length: int) -> int:
@@ -38,24 +39,59 @@ def capacity_for(source: Source, length: int) -> int:
     return size if isinstance(size, int) else source.preprocessing.sizes.get(size, rounded)
 
 
+class _CapacityNeeded(DslcError):
+    """A program cannot be compiled for every capacity."""
+
+
+@dataclass(frozen=True)
+class _Programs:
+    """Both come from one graph, so that they agree on what is cached."""
+
+    sequential: Sequential
+    decode: Graph
+    index_limits: Sequence[IndexLimit]
+
+    def build(self, name: str) -> Graph:
+        length = self.sequential.tokens.shape[1]
+        if isinstance(length, Symbolic) and _capacity_symbol() is not length:
+            raise _CapacityNeeded("this model is compiled for each capacity of its cache")
+        return self.decode if name == DECODE else _step(self.sequential, named(COUNT, PROMPT_CHUNK))
+
+
 class Generator:
     """Runs one program for a prompt's tokens, and then one other for every new token."""
 
     def __init__(self, source: Source, backend: Backend, capacity: int) -> None:
-        self._source, self.capacity = source, capacity
-        self.model = self._bound(capacity)
+        self._source, self._backend, self.capacity = source, backend, capacity
+        self.model = bind_sizes(source, dict.fromkeys(open_sizes(source), capacity))
         weights = self.model.read_weights()
-        self._require_causal(weights)
         self._weights = {name: _narrowest(values) for name, values in weights.items()}
-        self._engine = holding(backend.engine(self.program, self.model.tf32), self._weights)
-        self._rewind()
+        self._is_fixed = not (backend.takes_sizes and open_sizes(source))
+        self._caches = True
+        self._compile()
+        length = None if open_sizes(source) else capacity
+        if not decodes_with_caches(self.model, weights, length, self.programs.sequential.lookahead):
+            self._caches = False
+            self._compile()
+
+    @property
+    def programs(self) -> _Programs:
+        return self._variant.value
 
     def prepare(self, prompt_length: int, count: int) -> None:
-        """Compile all that such a request needs."""
-        sizes = {*batch_sizes(min(prompt_length, self.capacity), PROMPT_CHUNK), 1}
+        """Make room for such a request, and compile all that it needs."""
+        capacity = capacity_for(self._source, prompt_length + count)
+        if capacity > self.capacity or (capacity < self.capacity and not self._is_fixed):
+            self._resize(capacity)
+        counts = {*batch_sizes(min(prompt_length, self.capacity), PROMPT_CHUNK), 1}
         if prompt_length + count > self.capacity + 1:
-            sizes.update(batch_sizes(self.capacity, PROMPT_CHUNK))
-        self._engine.prepare(*map(_program_name, sorted(sizes)))
+            counts.update(batch_sizes(self.capacity, PROMPT_CHUNK))
+        try:
+            self._engine.prepare(*map(self._call, sorted(counts, reverse=True)))
+        except _CapacityNeeded:
+            self._is_fixed = True
+            self._compile()
+            self.prepare(prompt_length, count)
 
     def generate(
         self, prompt: Sequence[int], count: int, temperature: float = 0, seed: int | None = None
@@ -86,68 +122,63 @@ class Generator:
     def profile(self) -> list[KernelTime]:
         """The kernels of one new token."""
         self._rewind()
-        return self._engine.profile(_program_name(1))
+        return self._engine.profile(self._call(1))
 
     def read(self, tokens: Sequence[int]) -> Array:
         """Goes on with the sequence, and gives the logits of the token that follows."""
         if self._length + len(tokens) > self.capacity:  # kernels would write past the cache
             raise DslcError(f"the cache holds only {self.capacity} tokens")
-        row = np.array([tokens], np.int64)
+        row, sizes = np.array([tokens], np.int64), {CAPACITY: self.capacity}
         given = Split({self._source.inputs[0]: Entry(row, row.dtype)}, np.arange(1))
-        check_indices(given, self.model.index_limits)
+        check_indices(
+            given, [replace(x, limit=value_of(x.limit, sizes)) for x in self.programs.index_limits]
+        )
         self._length += len(tokens)
-        self._engine.write(new_tokens(len(tokens)), row)
-        return self._engine.run(_program_name(len(tokens)))[LOGITS]
+        self._engine.write(TOKENS, np.resize(row, (1, PROMPT_CHUNK)))
+        return self._engine.run(self._call(len(tokens)))[LOGITS]
+
+    def _call(self, count: int) -> Call:
+        capacity = (CAPACITY, self.capacity)
+        return (
+            Call(DECODE, (capacity,)) if count == 1 else Call(PREFILL, (capacity, (COUNT, count)))
+        )
 
     def _rewind(self) -> None:
         self._length = 0
         self._engine.write(POSITION, np.array(0, np.int32))
 
-    def _bound(self, length: int) -> Inference:
-        return bind_sizes(self._source, dict.fromkeys(open_sizes(self._source), length))
+    def _compile(self, capacity: int | None = None) -> None:
+        """Starts a new engine, whose programs serve as many capacities as the model allows."""
+        sizes = {CAPACITY: capacity or self.capacity}
+        self._variant = specialize(self._build, sizes, self._is_fixed)
+        engine = self._backend.engine(self.programs.build, self.model.tf32)
+        self._engine = holding(engine, self._weights)
+        self._resize(sizes[CAPACITY])
 
-    @cached_property
-    def _sequence_graph(self) -> Graph:
-        return _with_stored_types(_logits_graph(self.model, self.capacity), self._weights)
+    def _build(self) -> _Programs:
+        graph, index_limits = logits_graph(self.model, _capacity_symbol())
+        sequential = Sequential(_with_stored_types(graph, self._weights), self._caches)
+        return _Programs(sequential, _step(sequential, 1), index_limits)
 
-    def program(self, name: str) -> Graph:
-        step = decoding_step(self._sequence_graph, TOKENS, int(name.rpartition("_")[2]))
-        return Graph({**step.outputs, LOGITS: step.outputs[LOGITS][0, -1]})
-
-    def _require_causal(self, weights: Mapping[str, Array]) -> None:
-        """Reading the first tokens one by one must give what a whole sequence does. Try that."""
-        length = PROBE_STEPS + 1 if open_sizes(self._source) else self.capacity
-        graph, tokens = _logits_graph(self._bound(length), length), np.ones((1, length), np.int64)
-        tokens[0, 2::2] = 0
-        expected = ops.evaluate(graph, {**weights, TOKENS: tokens})[LOGITS][0]
-        allowed = PROBE_TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        engine = holding(
-            get_backend("reference").engine(lambda _: decoding_step(graph, TOKENS, 1)), weights
-        )
-        for position in range(min(PROBE_STEPS, length)):
-            engine.write(new_tokens(1), tokens[:, position : position + 1])
-            if not np.allclose(engine.run("probe")[LOGITS], expected[position], 0, allowed, True):
-                raise DslcError(
-                    "--generate needs a causal model, but later tokens change earlier outputs; "
-                    "set `causal` on each attention layer, and use no bidirectional one"
-                )
+    def _resize(self, capacity: int) -> None:
+        if not self._variant.covers(sizes := {CAPACITY: capacity}):
+            self._compile(capacity)
+            return
+        self.capacity = capacity
+        for name, x in self.programs.decode.inputs.items():
+            if name.startswith(CACHE):
+                self._engine.write(name, np.zeros([value_of(n, sizes) for n in x.shape], x.dtype))
+        self._rewind()
 
 
-def _program_name(count: int) -> str:
-    return f"decode_{count}"
+def _capacity_symbol() -> Size:
+    return named(CAPACITY, TYPICAL_LENGTH, SHORT_LENGTH)
 
 
-def _logits_graph(model: Inference, length: int) -> Graph:
-    (port,) = (port for port in model.network.inputs if port.name in model.inputs)
-    tokens = ops.cast(ops.input(TOKENS, (1, length), np.int64), port.dtype)
-    name = model.outputs[0]
-    logits = model.network.forward({port.name: tokens}, Mode(), wanted=[name]).values[name]
-    if logits.ndim != 3 or logits.shape[:2] != (1, length):
-        raise DslcError(
-            f"--generate needs logits for each position, [batch, length, tokens], "
-            f"but {name!r} is {list(logits.shape)} for {length} tokens"
-        )
-    return Graph({LOGITS: logits})
+def _step(sequential: Sequential, count: Size) -> Graph:
+    """The input has one shape for every count, so that a new count moves no state."""
+    outputs = sequential.step(ops.input(TOKENS, (1, PROMPT_CHUNK), np.int64)[:, :count]).outputs
+    return Graph({**outputs, LOGITS: outputs[LOGITS][0, -1]})
 
 
 def _narrowest(weight: Array) -> Array:

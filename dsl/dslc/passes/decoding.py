@@ -4,7 +4,8 @@ Working back from the output, each node is asked for its *part* at the new posit
 axis, or for its *whole*. Most operations compute a part from their operands' parts. Where one needs
 the whole of a value that grows with the sequence, as attention needs its keys and values, that
 value becomes state, into which each run writes its part. A scan keeps its carry as state. Whatever
-fits no rule is computed whole and then cut, which is slower but still right.
+fits no rule is computed whole and then cut, which is slower but still right. So is a value that
+looks ahead, since its part is not final when it is first computed.
 """
 
 import math
@@ -14,44 +15,54 @@ from dataclasses import replace
 import numpy as np
 
 from dslc.ir import Graph, Node, Shape, ops
-from dslc.ir.affine import Affine
 from dslc.ir.origin import origin_scope
 from dslc.ir.primitives.call import Result, result
-from dslc.ir.primitives.contract import Contract, Convolve
 from dslc.ir.primitives.custom import CustomGradient
-from dslc.ir.primitives.elementwise import Cast, Elementwise
-from dslc.ir.primitives.indexing import Gather
 from dslc.ir.primitives.leaves import Fill, Iota
-from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.primitives.view import Reshape, View
+from dslc.passes.time_axes import MERGED, TIME, WHOLE, Demand, lined_up, lookaheads, time_axes
+from dslc.sizes import Size
 
+TOKENS = "@tokens"  # the input of a whole sequence, `[1, length]`
 POSITION = "@position"  # state: how many tokens have been read. Writing 0 starts a new sequence.
-TIME = 1  # the axis of the tokens, and of the outputs
-WHOLE = None
-MERGED = -1  # stands for a time axis that has been mixed into others
-
-Demand = int | None  # the axis along which only the new positions are wanted, or WHOLE
+CACHE = "@cache"  # starts the names of all other state
 
 
-def new_tokens(count: int) -> str:
-    """The input of a step. Steps of all sizes share one state, in which a name has one shape."""
-    return f"@tokens:{count}"
+class Sequential:
+    """A graph from `TOKENS` to outputs at each position. Unless it `caches`, only they are kept."""
 
+    def __init__(self, graph: Graph, caches: bool = True) -> None:
+        self.graph, self.tokens, self._caches = graph, graph.inputs[TOKENS], caches
+        self.time_axes = time_axes(graph, self.tokens)
+        self._lookaheads = lookaheads(graph, self.tokens, self.time_axes)
 
-def decoding_step(graph: Graph, tokens: str, count: int) -> Graph:
-    """The graph that reads `count` more of `tokens`, and gives the outputs at their positions.
+    @property
+    def lookahead(self) -> int:
+        """The farthest that any value looks ahead, where that is bounded."""
+        return int(max(filter(math.isfinite, self._lookaheads.values())))
 
-    The caller keeps the position within the length of the sequence that `graph` is built for.
-    """
-    return _Decoder(graph, tokens, count).build()
+    def is_final(self, node: Node) -> bool:
+        """Whether later tokens leave the part at earlier positions as it was."""
+        return node is self.tokens or (self._caches and self._lookaheads.get(node, 0) <= 0)
+
+    def step(self, new_tokens: Node) -> Graph:
+        """The graph that reads these, `[1, count]`, and gives the outputs at their positions.
+
+        The caller keeps the position within the length of the sequence.
+        """
+        return _Decoder(self, new_tokens).build()
 
 
 class _Decoder:
-    def __init__(self, graph: Graph, tokens: str, count: int) -> None:
-        self._graph, self._count = graph, count
-        self._tokens = graph.inputs[tokens]
-        self._time_axes = _time_axes(graph, self._tokens)
+    def __init__(self, sequential: Sequential, new_tokens: Node) -> None:
+        self._sequential, self._graph, self._tokens = (
+            sequential,
+            sequential.graph,
+            sequential.tokens,
+        )
+        self._new_tokens, count = new_tokens, new_tokens.shape[TIME]
+        self._count: Size = count
         self._start = ops.input(POSITION, (), np.int32)
         self._positions = ops.iota(count) + self._start
         self._state = {POSITION: self._start + count}
@@ -65,7 +76,7 @@ class _Decoder:
                 axes = range(node.ndim)
                 order = [*(axis for axis in axes if self._is_direct(node, axis)), WHOLE, *axes]
                 for demand in (each for each in dict.fromkeys(order) if each in demands[node]):
-                    self._built[node, demand] = self._build(node, demand, f"@cache{number}")
+                    self._built[node, demand] = self._build(node, demand, f"{CACHE}{number}")
         outputs = {name: self._built[x, TIME] for name, x in self._graph.outputs.items()}
         return Graph(outputs | self._state)
 
@@ -83,28 +94,32 @@ class _Decoder:
                 if demand is None:
                     passed: list[Demand] = [WHOLE] * len(node.operands) if cached is None else []
                 else:
-                    passed = _lined_up(node, demand) or []
+                    passed = self._lined_up(node, demand) or []
                 for operand, its_demand in zip(node.operands, passed, strict=False):
                     demands[operand].add(its_demand)
         return demands
 
+    def _lined_up(self, node: Node, axis: int) -> list[Demand] | None:
+        is_resumed = isinstance(node.op, Scan | Result)
+        return None if is_resumed and not self._sequential.is_final(node) else lined_up(node, axis)
+
     def _is_direct(self, node: Node, axis: Demand) -> bool:
         """Whether this part is computed without the node's whole."""
-        return axis is not None and (node is self._tokens or _lined_up(node, axis) is not None)
+        return axis is not None and (node is self._tokens or self._lined_up(node, axis) is not None)
 
     def _cached_axis(self, node: Node) -> int | None:
         """A value can be cached if it has one entry for each position, and only one time axis."""
-        axis, *others = self._time_axes[node] or [MERGED]
+        axis, *others = self._sequential.time_axes[node] or [MERGED]
         if others or axis == MERGED or node.shape[axis] != self._tokens.shape[TIME]:
             return None
-        return axis if self._is_direct(node, axis) else None
+        return axis if self._is_direct(node, axis) and self._sequential.is_final(node) else None
 
     def _build(self, node: Node, axis: Demand, name: str) -> Node:
         if axis is None:
             return self._whole(node, name)
         if node is self._tokens:
-            return ops.input(new_tokens(self._count), self._shortened(node.shape, axis), node.dtype)
-        demands = _lined_up(node, axis)
+            return self._new_tokens
+        demands = self._lined_up(node, axis)
         if demands is None:
             rows = ops.moveaxis(self._built[node, WHOLE], axis, 0)
             return ops.moveaxis(ops.gather(rows, self._positions), 0, axis)
@@ -151,63 +166,3 @@ class _Decoder:
 
     def _shortened(self, shape: Shape, axis: int) -> Shape:
         return (*shape[:axis], self._count, *shape[axis + 1 :])
-
-
-def _lined_up(node: Node, axis: int) -> list[Demand] | None:
-    """What a part of `node` needs of each operand, or None if it cannot be computed from parts."""
-    operands = node.operands
-    match node.op:
-        case Elementwise() | Cast() | Fill() | Iota():
-            return [axis] * len(operands)
-        case CustomGradient():
-            return [axis]
-        case Reduce(_, axes):
-            return [[a for a in range(operands[0].ndim) if a not in axes][axis]]
-        case Contract(left, right, letters):
-            letter = letters[axis]
-            return [side.index(letter) if letter in side else WHOLE for side in (left, right)]
-        case Gather() if axis < operands[1].ndim:
-            return [WHOLE, *[axis] * (len(operands) - 1)]
-        case View(shape, index):
-            moved = [source for source, position in enumerate(index) if axis in position.axes]
-            if not moved:
-                return [WHOLE]
-            (source,) = moved
-            is_whole = operands[0].shape[source] == shape[axis]
-            return [source] if is_whole and index[source] == Affine.along(axis) else None
-        case Reshape(shape):
-            before, sizes = math.prod(shape[:axis]), operands[0].shape
-            for source, size in enumerate(sizes):
-                if (size, math.prod(sizes[:source])) == (shape[axis], before):
-                    return [source]
-        case Scan() as scan if not scan.reverse:
-            return [0 if name in scan.sequences else WHOLE for name in scan.names]
-        case Result(name) if axis == 0 and isinstance(call := operands[0].op, Scan):
-            return None if name in call.carries or call.reverse else [0]
-    return None
-
-
-def _time_axes(graph: Graph, tokens: Node) -> dict[Node, set[int]]:
-    """The axes of each node that run along the sequence."""
-    axes: dict[Node, set[int]] = defaultdict(set, {tokens: {TIME}})
-    for node in graph.nodes:
-        for place, operand in enumerate(node.operands):
-            for source in axes[operand]:
-                axes[node] |= _result_axes(node, place, source)
-    return axes
-
-
-def _result_axes(node: Node, place: int, source: int) -> set[int]:
-    """The axes of `node` that an axis of one of its operands becomes."""
-    if source == MERGED:
-        return {MERGED}
-    needs = {axis: _lined_up(node, axis) or [] for axis in range(node.ndim)}
-    lined_up = {axis for axis, demands in needs.items() if demands[place : place + 1] == [source]}
-    match node.op:
-        case Reduce() | Contract() | CustomGradient():
-            return lined_up
-        case View(_, index) if all(step > 0 for _, step in index[source].terms):
-            return set(index[source].axes)
-        case Convolve() if place == 0 and source > 2:
-            return {source}
-    return lined_up or {MERGED}
