@@ -1,24 +1,30 @@
-"""Train a sample on kernels and in the interpreter, and find where they differ.
+"""Train a sample and predict with it, on kernels and in the interpreter, and find differences.
 
-A random network can be badly conditioned. So the interpreter also runs from weights that are a
+One engine runs all of a sample's sizes, so that a program compiled for one must serve the others.
+
+A random network can be badly conditioned. So the interpreter also runs from values that are a
 few units in the last place away, and the kernels may differ by a multiple of what that changes.
 """
 
 import copy
 import os
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from unittest import mock
 
 import numpy as np
 
+import dslc
 from dslc import pipeline
-from dslc.backends import Backend, get_backend
-from dslc.backends.reference import ReferenceEngine
+from dslc.backends import get_backend
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
-from dslc.ir.primitives.indexing import only_gathered
+from dslc.ir.interpreter import evaluate
+from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
-from dslc_runtime.training.trainer import DivergedError
+from dslc_runtime.errors import DslcError
+from dslc_runtime.training.trainer import DivergedError, Trainer
 
 TOLERANCE = {"float32": 2e-4, "float64": 1e-9}  # as a share of how far a tensor has moved
 NUDGES = 2
@@ -32,50 +38,85 @@ class Inconclusive(Exception):
     """The interpreter itself diverges, or is too sensitive to rounding."""
 
 
-class OptimizedEngine(ReferenceEngine):
-    """Prints each program's kernels, but interprets the graph that they come from."""
+@dataclass(frozen=True)
+class Runner:
+    backend: str
+    threads: int | None = None
+    optimizes: bool = False  # the interpreter gets each graph after the passes
 
-    def __init__(self, build):
-        super().__init__(self._optimized)
-        self._build = build
-
-    def _optimized(self, program):
-        pipeline.generate(self._build, [program])
-        return pipeline.optimize(self._build(program))
-
-    def prepare(self, *programs):
-        """Data has more rows than it declares, which only the graph before fusion shows."""
-        for graph in map(self._build, programs):
-            for name, node in graph.inputs.items():
-                self.claim(name, node.shape, node.dtype, only_gathered(graph, node))
+    def __call__(self, run, values):
+        optimized = cache(pipeline.optimize) if self.optimizes else lambda graph: graph
+        with mock.patch(
+            "dslc.backends.reference.evaluate", lambda graph, x: evaluate(optimized(graph), x)
+        ):
+            return run((self.backend, self.threads), values)
 
 
-class PassesOnly(Backend):
-    name = "passes"
-
-    def engine(self, build, tf32):
-        return OptimizedEngine(build)
-
-
-KERNELS = {"one thread": get_backend("cpu", 1), "two threads": get_backend("cpu", 2)}
-PASSES = {"the passes": PassesOnly()}
+KERNELS = {"one thread": Runner("cpu", 1), "two threads": Runner("cpu", 2)}
+PASSES = {"the passes": Runner("reference", optimizes=True)}
 
 
 def job_of(sample):
-    return Job(replace(open_source(copy.deepcopy(sample.spec)), splits={"train": sample.data}))
+    """There are rows enough for the largest batch."""
+    batched = {each["name"]: each["shape"][0] == "batch" for each in sample.spec["inputs"]}
+    rows = max(len(x) for x in sample.data.values())
+    more = np.arange(max(rows, *sample.batches, 0)) % rows
+    data = {
+        name: x[more] if sample.batches and batched.get(name, True) else x
+        for name, x in sample.data.items()
+    }
+    return Job(replace(open_source(copy.deepcopy(sample.spec)), splits={"train": data}))
 
 
-def trained(job, backend, weights, evaluates):
-    """How far the steps move each weight, and the losses."""
-    trainer = job.start(backend, Console(silent=True)).trainer
-    for name, values in weights.items():
-        trainer.engine.write(name, values)
-    trainer.run(trainer.total_steps)
+def trained(job, engine_on, batch, evaluates, backend, weights):
+    """How far the steps move each weight, and the losses. Another `batch` takes one step."""
+    plan = replace(job.plan, batch=batch or job.plan.batch)
+    trainer = Trainer(engine_on(backend), plan, job.dataset, copy.deepcopy(weights), world())
+    trainer.run(1 if batch else trainer.total_steps)
     losses = [loss for _, loss in trainer.progress.losses]
     if evaluates:
         losses.append(trainer.evaluator.evaluate("train", []).scores["loss"])
     moves = {name: x.astype(float) - weights[name] for name, x in trainer.weights().items()}
     return {**moves, "the losses": np.array(losses)}
+
+
+def predicted(model_on, backend, inputs):
+    return {name: x.astype(float) for name, x in model_on(backend).outputs(inputs).items()}
+
+
+def inputs_of(sample, rows, length):
+    """Drawn from the sample's own data, so that indices stay valid."""
+    numbers, inputs = np.random.default_rng([rows, length or 0]), {}
+    for each in sample.open_spec["inputs"]:
+        values = sample.data[each["name"]]
+        for axis, size in enumerate(each["shape"]):
+            if count := {"batch": rows, "length": length}.get(size):
+                values = values.take(numbers.integers(values.shape[axis], size=count), axis)
+        if values.dtype.kind == "f":  # repeated values would tie, and leave norms no variance
+            values = numbers.normal(size=values.shape).astype(values.dtype)
+        inputs[each["name"]] = values
+    return inputs
+
+
+def trials(sample):
+    """For each: what it is, a function of a backend and values, the values, and if they move."""
+    job = job_of(sample)
+    weights = job.inference.read_weights()
+
+    @cache
+    def engine_on(backend):
+        return job.start(get_backend(*backend), Console(silent=True)).trainer.engine
+
+    @cache
+    def model_on(backend):
+        return dslc.load(copy.deepcopy(sample.open_spec), backend=backend[0], threads=backend[1])
+
+    for batch in (None, *sample.batches):
+        train = partial(trained, job, engine_on, batch, sample.evaluates)
+        yield f"a step on {batch} rows" if batch else "training", train, weights, True
+    for rows, length in zip(sample.batches, sample.lengths, strict=False):
+        what = f"predicting {rows} rows" + (f" of length {length}" if length else "")
+        yield what, partial(predicted, model_on), inputs_of(sample, rows, length), False
 
 
 def nudged(weights, dtype, seed):
@@ -93,7 +134,8 @@ def largest(values):
 def allowances(start, expected, others, dtype):
     """For each result, the largest difference that rounding explains."""
     moved = {name: largest(x) for name, x in expected.items()}
-    typical = max(moved[name] for name in start if start[name].dtype.kind == "f")
+    floats = (moved[name] for name in start if start[name].dtype.kind == "f")
+    typical = max(floats, default=1)
     allowed = {}
     for name, x in expected.items():
         scale = max(moved[name], 0.01 * typical, 1e-4)  # a gradient may be zero but for rounding
@@ -105,30 +147,32 @@ def allowances(start, expected, others, dtype):
     return allowed
 
 
-def interpreted(job, weights, evaluates):
+def interpreted(run, values):
     try:
         with np.errstate(all="ignore"):
-            return trained(job, get_backend("reference"), weights, evaluates)
+            return Runner("reference")(run, values)
     except DivergedError as error:
         raise Inconclusive("it diverges") from error
 
 
-def differences(sample, backends=KERNELS):
-    """A line for each result that is wrong."""
-    job = job_of(sample)
-    start, dtype = job.inference.read_weights(), sample.spec["model"]["dtype"]
-    expected = interpreted(job, start, sample.evaluates)
+def mismatches(run, values, moves, dtype, backends, may_be_refused):
+    try:
+        expected = interpreted(run, values)
+    except DslcError as error:  # as one row is by a batch norm, or a length below a window's
+        if may_be_refused:
+            raise Inconclusive(str(error)) from error
+        raise
 
     def allowed_after(nudges):
-        starts = [nudged(start, dtype, seed) for seed in range(nudges)]
-        others = [interpreted(job, weights, sample.evaluates) for weights in starts]
-        return allowances(start, expected, others, dtype)
+        others = [interpreted(run, nudged(values, dtype, seed)) for seed in range(nudges)]
+        return allowances(values if moves else {}, expected, others, dtype)
 
     allowed, errors = allowed_after(NUDGES), {}
     for label, backend in backends.items():
-        with mock.patch.dict(os.environ, DSLC_CHECKED=str(int(sample.checked))):
-            results = trained(job, backend, start, sample.evaluates)
-        errors |= {(name, label): largest(results[name] - x) for name, x in expected.items()}
+        results = backend(run, values)
+        for name, x in expected.items():
+            is_alike = results[name].shape == x.shape
+            errors[name, label] = largest(results[name] - x) if is_alike else np.inf
     if not all(error <= allowed[name] for (name, _), error in errors.items()):
         allowed = allowed_after(NUDGES_IN_DOUBT)
     return [
@@ -136,3 +180,22 @@ def differences(sample, backends=KERNELS):
         for (name, label), error in errors.items()
         if not error <= allowed[name]
     ]
+
+
+def compare(sample, backends=KERNELS):
+    """For each trial that rounding does not swamp, a line for each result that is wrong."""
+    found, dtype = {}, sample.spec["model"]["dtype"]
+    with mock.patch.dict(os.environ, DSLC_CHECKED=str(int(sample.checked))):
+        for what, run, values, moves in trials(sample):
+            is_extra = what != "training"
+            with suppress(*[Inconclusive] * is_extra):
+                found[what] = mismatches(run, values, moves, dtype, backends, is_extra)
+    return found
+
+
+def lines_of(found):
+    return [f"{line}, in {what}" for what, lines in found.items() for line in lines]
+
+
+def differences(sample, backends=KERNELS):
+    return lines_of(compare(sample, backends))

@@ -9,6 +9,8 @@ from dslc.spec import Model, load_spec
 
 SMALL = [1, 1, 2, 3, 3, 4, 5, 6, 7, 8, 9]
 WIDE = [1, 3, 7, 8, 13, 16, 17, 24, 31, 32, 33, 48, 63, 64, 67, 100, 129]
+PRIMES = [2, 3, 5, 7, 11, 13, 19, 23, 29, 37]
+NEAR_VECTORS = [width + off for width in (4, 8, 16, 32) for off in (-1, 0, 1)]
 MOST_VALUES = 150_000  # in one layer's output
 
 
@@ -38,6 +40,10 @@ class Draft:
 
     def size(self):
         return self.chance.choice(WIDE if self.wide and self.sometimes(0.7) else SMALL)
+
+    def run_time_sizes(self):
+        """1, a prime, and one at a vector's width or next to it, in any order."""
+        return self.chance.sample([1, self.choice(*PRIMES), self.choice(*NEAR_VECTORS)], 3)
 
     def divisor(self, number):
         return self.chance.choice([n for n in range(1, number + 1) if number % n == 0])

@@ -1,9 +1,11 @@
 """Random specs that train, each with its data, from a seed."""
 
+import copy
 import random
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dslc.spec import Model, load_spec
 from dslc_runtime.errors import DslcError
 from tests.fuzz.draft import Draft, Unfit
 from tests.fuzz.moves import GRAPH_KINDS, MOVES
@@ -28,6 +30,9 @@ class Sample:
     data: dict
     evaluates: bool  # whether the program that scores the model is compared too
     checked: bool  # guards change what LLVM does, so half of the samples go without
+    batches: list  # other numbers of rows, for the programs that were compiled for the spec's
+    open_spec: dict  # for prediction. One size of its inputs is named "length", where one can be
+    lengths: list  # one for each of `batches`
 
     @property
     def kinds(self):
@@ -65,7 +70,25 @@ def attempt_at(featured, checked, chance):
         optimizer=optimizer(draft),
         training={"steps": STEPS, "seed": chance.getrandbits(16), "log_every": 1},
     )
-    return Sample(spec, draft.data, evaluates=draft.sometimes(0.3), checked=checked)
+    evaluates = draft.sometimes(0.3)
+    batches = [] if draft.on_graph else draft.run_time_sizes()
+    return Sample(spec, draft.data, evaluates, checked, batches, *opened(draft))
+
+
+def opened(draft):
+    """A spec that predicts, and lengths for it. They are None if every size is tied down."""
+    spec, lengths = draft.spec(outputs=[draft.last]), draft.run_time_sizes()
+    first, parameters = draft.inputs[0]["shape"], draft.model().parameters
+    for axis in draft.chance.sample(range(1, len(first)), len(first) - 1):
+        named = copy.deepcopy(spec)
+        for each in named["inputs"]:
+            if each["shape"][axis : axis + 1] == [first[axis]]:
+                each["shape"][axis] = "length"
+        with suppress(DslcError):
+            longer = Model(load_spec(named), {"length": first[axis] + 1})
+            if longer.parameters == parameters:
+                return named, lengths
+    return spec, [None] * len(lengths)
 
 
 def is_trainable(draft):

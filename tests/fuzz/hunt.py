@@ -3,6 +3,9 @@
     python -m tests.fuzz.hunt [--first 0] [--count 300] [--seeds N ...] [--passes-only]
     python -m tests.fuzz.hunt --show SEED
 
+Each spec also takes steps, and predicts, at 1 row, a prime number and a number near a vector's
+width, and at such lengths if its weights allow.
+
 For half of the seeds, kernels guard every access and the arena starts as NaN. Seeds run in another
 process, so a crash or a hang is reported too. The status is 1 if any seed fails. `--passes-only`
 compiles nothing, so it is faster, and tells a pass's fault from a kernel's.
@@ -18,24 +21,26 @@ from collections import Counter
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 from dslc.layers.registry import built_in_kinds
-from tests.fuzz.comparing import KERNELS, PASSES, Inconclusive, differences
+from tests.fuzz.comparing import KERNELS, PASSES, Inconclusive, compare, lines_of
 from tests.fuzz.generator import LOSSES, OPTIMIZERS, sample
 
 PATIENCE = 900  # seconds for one seed
+TRIALS = ("a step on", "predicting", "of length")
 
 
 def verdict_on(seed, backends):
     faulthandler.enable()
     faulthandler.dump_traceback_later(PATIENCE, exit=True)
     try:
-        lines = differences(sample(seed), backends)
+        found = compare(sample(seed), backends)
     except Inconclusive as reason:
         return "inconclusive", str(reason)
     except Exception:
         return "ERROR", traceback.format_exc(limit=-3)
     finally:
         faulthandler.cancel_dump_traceback_later()
-    return ("MISMATCH", "\n".join(lines)) if lines else ("ok", "")
+    lines = lines_of(found)
+    return ("MISMATCH", "\n".join(lines)) if lines else ("ok", "; ".join(found))
 
 
 def verdicts(seeds, backends):
@@ -62,6 +67,7 @@ def hunt(seeds, backends):
         outcomes[verdict] += 1
         if verdict == "ok":
             covered.update({*kinds, *ending})
+            covered.update({trial: details.count(trial) for trial in TRIALS})
         seconds, dtype = time.perf_counter() - began, spec["model"]["dtype"]
         print(f"{seed} {verdict} ({seconds:.0f} s): {mode}, {dtype}, {', '.join(kinds + ending)}")
         print("".join(f"    {line}\n" for line in details.splitlines()), end="", flush=True)
@@ -69,6 +75,8 @@ def hunt(seeds, backends):
     every = [*built_in_kinds(), *(f"{kind} loss" for kind in LOSSES), *OPTIMIZERS]
     print("\n" + ", ".join(f"{count} {verdict}" for verdict, count in outcomes.most_common()))
     print("Specs that matched, by kind:", ", ".join(f"{kind} {covered[kind]}" for kind in every))
+    steps, predictions, lengths = (covered[trial] for trial in TRIALS)
+    print(f"At other sizes: {steps} steps, {predictions} predictions ({lengths} with a length)")
     print("Not covered:", ", ".join(kind for kind in every if not covered[kind]) or "none")
     return outcomes.keys() <= {"ok", "inconclusive"}
 

@@ -5,10 +5,9 @@ import dataclasses
 import pytest
 
 from dslc import pipeline
-from dslc.backends import get_backend
 from dslc.ir import Graph
 from dslc.layers.registry import built_in_kinds
-from tests.fuzz.comparing import PASSES, differences
+from tests.fuzz.comparing import PASSES, Runner, compare, differences
 from tests.fuzz.generator import KINDS, sample
 
 SEEDS = [2, 5, 22, 27, 28, 33, 35, 37, 46]
@@ -36,17 +35,28 @@ def test_the_passes_keep_the_results(seed):
     assert differences(sample(seed), PASSES) == []
 
 
+def test_one_program_serves_every_size(monkeypatch):
+    compiled, compile_graph = [], pipeline.compile_graph
+    monkeypatch.setattr(
+        pipeline, "compile_graph", lambda *x: compiled.append(x) or compile_graph(*x)
+    )
+    chosen = next(x for x in map(sample, SEEDS) if x.lengths[0] and not x.evaluates)
+    found = compare(chosen, {"cpu": Runner("cpu", 1)})
+    assert list(found.values()) == [[]] * 7
+    assert len(compiled) == 2  # a step and a prediction
+
+
 def test_a_planted_miscompile_is_found(monkeypatch):
     """The compiler makes one tensor's step a hundredth too long."""
     compile_graph = pipeline.compile_graph
-    chosen = dataclasses.replace(sample(SEEDS[0]), evaluates=False)
+    chosen = dataclasses.replace(sample(SEEDS[0]), evaluates=False, batches=[])
     victim = "l0.weight"
 
-    def miscompile(graph):
+    def miscompile(graph, target):
         before, after = graph.inputs[victim], graph.outputs[victim]
-        return compile_graph(Graph({**graph.outputs, victim: after + 0.01 * (after - before)}))
+        return compile_graph(
+            Graph({**graph.outputs, victim: after + 0.01 * (after - before)}), target
+        )
 
     monkeypatch.setattr(pipeline, "compile_graph", miscompile)
-    assert any(
-        line.startswith(victim) for line in differences(chosen, {"cpu": get_backend("cpu", 1)})
-    )
+    assert any(line.startswith(victim) for line in differences(chosen, {"cpu": Runner("cpu", 1)}))
