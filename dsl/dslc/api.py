@@ -17,6 +17,7 @@ from dslc.spec.loading import spec_of
 from dslc_runtime import data, predictor, run_folder
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
+from dslc_runtime.data.predictions import predicted_labels, predicted_values
 from dslc_runtime.engine import Array, Engine
 from dslc_runtime.errors import DslcError
 from dslc_runtime.execution.locking import Lock
@@ -106,16 +107,12 @@ class Model:
     def predict(self, inputs: Rows) -> Array:
         """The first output: in the target's own units, or else as the network gives it."""
         first, preprocessing, given = self._first_output(inputs)
-        if preprocessing.target_kind == "values":
-            return data.decode_predictions(first, preprocessing, given.series_scaling)
-        return first
+        return predicted_values(first, preprocessing, given.series_scaling)
 
     def classify(self, inputs: Rows) -> Array:
         """Each row's likeliest class, as the training data had it: a text, a number or a bool."""
         first, preprocessing, _ = self._first_output(inputs)
-        if preprocessing.target is None or preprocessing.target.kind == "values":
-            raise DslcError("this model's first output is not about classes; use predict()")
-        return preprocessing.target.labels(data.likeliest_classes(first, preprocessing))
+        return predicted_labels(first, preprocessing)
 
     def outputs(self, inputs: Rows) -> dict[str, Array]:
         """Every output by name, as the network gives it."""

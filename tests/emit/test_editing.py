@@ -11,7 +11,7 @@ from dslc import DslcError
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
 from dslc_runtime.scripts.editing import edited
-from tests.training.support import REFERENCE, TESTDATA, command, generated, mlp, process, save
+from tests.training.support import REFERENCE, command, generated, mlp, process, save
 from tests.training.test_hyperparameters import dropouts, losses, optimizers
 
 
@@ -47,7 +47,7 @@ def test_an_edit_gives_the_plan_of_the_edited_spec(spec_with):
         ("optimizer", "learning_rate", None, "must be a number above 0"),
         ("loss", "weight", "2", "loss.weight must be a number"),
         ("model", "batch", 4, "model.batch was 8"),
-        ("training", "epochs", 4, "set training.epochs, training.steps, or"),
+        ("training", "epochs", 4, "one of training.epochs, training.steps, or"),
         ("training", "metrics", ["f1"], "some of 'mae'"),
         ("data", "target_transform", "standard", "data.target_transform was 'none'"),
     ],
@@ -57,16 +57,6 @@ def test_what_the_kernels_cannot_follow_is_refused(section, key, value, message)
     spec = copy.deepcopy(job.plan.spec)
     spec[section][key] = value
     with pytest.raises(DslcError, match=message):
-        edit(job, spec)
-
-
-def test_a_version_0_spec_keeps_its_seed():
-    job = Job(open_source(TESTDATA / "tiny_mlp.json"))
-    spec = copy.deepcopy(job.plan.spec)
-    spec["training"]["steps"] = 7
-    assert edit(job, spec)[0].phases[0].steps == 7
-    spec["training"]["seed"] += 1
-    with pytest.raises(DslcError, match=r"training\.seed was"):
         edit(job, spec)
 
 

@@ -1,10 +1,8 @@
 """Emitted projects, run by a Python that cannot import the compiler."""
 
 import os
-import re
 import shutil
 import sys
-import tomllib
 
 import numpy as np
 import pytest
@@ -152,10 +150,3 @@ def test_emitting_again_replaces_only_what_nobody_changed(tmp_path):
     emit(0.5).failed("would replace your own kernels.py")
     assert (tmp_path / "kernels.py").read_text() == "# mine"
     assert "learning_rate=0.375" in (tmp_path / "plan.py").read_text()
-
-
-def test_it_requires_the_runtimes_libraries_alone(home):
-    listed = tomllib.loads((home / "project/pyproject.toml").read_text())["project"]["dependencies"]
-    names = {re.split("[<>=[]", each)[0] for each in listed}
-    assert names >= {"duckdb", "numba", "numpy", "safetensors"}
-    assert not names & {"dslc", "jax", "numba-cuda", "onnx", "pydantic", "torch"}

@@ -22,7 +22,7 @@ class NumbaBackend(Backend):
         from dslc.emit.project import project_files
 
         code = pipeline.generate(contents.build, contents.calls, self.target(contents.tf32))
-        return project_files(contents.project, self.name) | code | contents.data_files()
+        return project_files(contents, self.name, code)
 
 
 class CpuBackend(NumbaBackend):

@@ -51,6 +51,7 @@ def emit_project(
         entries={split: _tensors(entries) for split, entries in feeds.items()},
         scaled=sorted({name for each in feeds.values() for name in each if each[name].scaling}),
         metrics=job.fitting_metrics if job else [],
+        draws=job.source.draws(job.inference) if job else None,
     )
 
     def build(name: str, gathers: bool = True) -> Graph:

@@ -23,6 +23,7 @@ from dslc_runtime.plan import Tensor
 from dslc_runtime.problems import Problem, SpecError, within
 from dslc_runtime.run_folder import RunFolder
 from dslc_runtime.storage.weights import fit_weights
+from dslc_runtime.training.initializers import Draw
 
 
 class Source(Protocol):
@@ -178,6 +179,12 @@ class SpecSource:
         elif spec.weights:
             settled["model", "weights", "file"] = str((spec.folder / spec.weights.file).absolute())
         return spec.filled_in(settled)
+
+    def draws(self, model: Inference) -> dict[str, Draw | None] | None:
+        """How the seed decides initial values. None if weights are given in place of them all."""
+        assert isinstance(model.network, Model)
+        only = model.network.skipped if self.spec.weights else None
+        return None if self.weights else model.network.draws(only)
 
     @property
     def is_untrained(self) -> bool:

@@ -1,31 +1,19 @@
 """Imports generated modules from memory: the same text that an emitted project has in files."""
 
-import builtins
 import hashlib
 import linecache
-from types import ModuleType
-from typing import Any
+from types import CodeType, ModuleType
 
 from dslc.emit.source import Sources
+from dslc_runtime.execution.importing import import_model
 
 
 def import_sources(sources: Sources) -> ModuleType:
-    """The `model` module. Neither it nor its `kernels` enters `sys.modules`."""
-    kernels = _run("kernels", sources.kernels, {})
-
-    def import_module(name: str, *arguments: Any) -> ModuleType:
-        return kernels if name == "kernels" else builtins.__import__(name, *arguments)
-
-    return _run(
-        "model", sources.model, {"__builtins__": vars(builtins) | {"__import__": import_module}}
-    )
+    return import_model(_compiled("model", sources.model), _compiled("kernels", sources.kernels))
 
 
-def _run(name: str, source: str, scope: dict[str, Any]) -> ModuleType:
+def _compiled(name: str, source: str) -> CodeType:
     filename = f"<dslc {hashlib.blake2b(source.encode(), digest_size=4).hexdigest()}>/{name}.py"
     # Tracebacks, debuggers and Numba's messages then show the lines.
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    module = ModuleType(name)
-    vars(module).update(scope)
-    exec(compile(source, filename, "exec"), vars(module))
-    return module
+    return compile(source, filename, "exec")

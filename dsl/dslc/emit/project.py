@@ -4,48 +4,72 @@ import dataclasses
 import keyword
 import re
 from collections.abc import Iterator
-from importlib import metadata, resources
-from pathlib import Path
+from importlib import resources
+from itertools import groupby
 from string import Template
 
-import dslc_runtime
+from dslc.emit.contents import Contents
+from dslc.emit.dependencies import requirements, runtime_files
 from dslc.targets.source import LINE_LENGTH, filled_lines
-from dslc_runtime.scripts import Project
+from dslc_runtime.scripts.settings import settings_of
 
-COMPILER_ONLY = ("pydantic", "typer")
+# For the README, which lists those that the project has.
+_PURPOSES = {
+    "model.py": "each program, as a list of kernel calls on named buffers",
+    "kernels.py": "the kernels. One that you edit is compiled again at the next run",
+    "constants.safetensors": "fixed arrays that kernels read",
+    "plan.py": "the learning rate, the run's length, the data's paths and the like, to edit",
+    "compiled.py": "what the programs were compiled for, the whole spec included",
+    "initial.safetensors": "the weights that training starts from",
+    "weights.safetensors": "the weights that `predict.py` uses unless given `--run`",
+    "preprocessing.json": "how new rows are prepared, and the names of the classes",
+    "selftest.safetensors": "inputs, and the outputs that a NumPy interpreter gave for them",
+    "dslc_runtime/": "the readers of data, and the routines, that this model uses",
+}
 
 
-def project_files(project: Project, backend: str) -> dict[str, bytes]:
-    """Everything but the generated code and the tensors."""
+def project_files(contents: Contents, backend: str, code: dict[str, bytes]) -> dict[str, bytes]:
+    """The whole project, around the generated `code`."""
+    project, files = contents.project, code | contents.data_files()
+    names = ["README.md", "pyproject.toml", "compiled.py", "predict.py", "selftest.py"]
+    names += ["plan.py", "train.py"] if project.training else []
     package = re.sub("[^a-z0-9]+", "-", project.model.name.lower())[:60].strip("-")
-    words = {
+    required, extras = requirements(contents, backend, code)
+    present = {*files, *names, "dslc_runtime/"}
+    settings = settings_of(project) if project.training else {}
+    fields = {
         # The suffix keeps a model called "numpy" from replacing that package.
         "package": f"{package or 'emitted'}-model",
-        "requirements": "\n".join(f'    "{each}",' for each in _requirements(backend)),
+        "requirements": "\n".join(f'    "{each}",' for each in required),
+        "extras": "\n".join(f'{extra} = ["{each}"]' for extra, each in sorted(extras.items())),
+        "files": "\n".join(f"| `{x}` | {text} |" for x, text in _PURPOSES.items() if x in present),
+        "imports": _imports_for(project),
         "project": _source(project, "PROJECT = "),
-        "spec": _source(_keyworded(project.training.spec if project.training else {}), "SPEC = "),
+        "settings": _source(_keyworded(settings), "SETTINGS = "),
         "train": "python train.py --out run\n" if project.training else "",
         "run": " --run run" if project.training else "",
     }
-    names = ["README.md", "pyproject.toml", "plan.py", "compiled.py", "predict.py", "selftest.py"]
-    files = {}
-    for name in [*names, "train.py"] if project.training else names:
+    for name in names:
         template = resources.files(__package__) / "templates" / f"{name}.in"
-        files[name] = Template(template.read_text("utf-8")).substitute(words).encode()
-
-    runtime = Path(dslc_runtime.__file__).parent
-    for path in sorted(runtime.rglob("*")):
-        if path.is_file() and "__pycache__" not in path.parts:
-            files[path.relative_to(runtime.parent).as_posix()] = path.read_bytes()
-    return files
+        files[name] = Template(template.read_text("utf-8")).substitute(fields).encode()
+    return files | runtime_files(contents, (x for name, x in files.items() if name.endswith(".py")))
 
 
-def _requirements(backend: str) -> Iterator[str]:
-    """Those of dslc that the runtime uses, with the extra that is named like the backend."""
-    for line in metadata.requires("dslc") or ():
-        requirement, _, marker = line.partition(";")
-        if not requirement.startswith(COMPILER_ONLY) and (not marker or backend in marker):
-            yield requirement
+def _imports_for(value: object) -> str:
+    by_module = groupby(sorted({*_classes_in(value)}), key=lambda each: each[0])
+    return "\n".join(
+        f"from {module} import {', '.join(name for _, name in classes)}"
+        for module, classes in by_module
+    )
+
+
+def _classes_in(value: object) -> Iterator[tuple[str, str]]:
+    if dataclasses.is_dataclass(value):
+        yield type(value).__module__, type(value).__name__
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    if isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _classes_in(each)
 
 
 class _Keywords(dict[str, object]):
@@ -60,7 +84,7 @@ def _keyworded(value: object) -> object:
         return list(map(_keyworded, value))
     if not isinstance(value, dict):
         return value
-    plain = all(key.isascii() and key.isidentifier() for key in value)
+    plain = all(isinstance(key, str) and key.isascii() and key.isidentifier() for key in value)
     plain = plain and not any(keyword.iskeyword(key) or key == "__debug__" for key in value)
     return (_Keywords if value and plain else dict)((k, _keyworded(x)) for k, x in value.items())
 

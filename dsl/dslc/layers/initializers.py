@@ -3,15 +3,16 @@
 from __future__ import annotations  # NumPy imports its random module only on first use
 
 import math
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from dslc.ir import Shape
 from dslc_runtime.engine import Array
-
-Initializer = Callable[["np.random.Generator", Shape], Array]
+from dslc_runtime.training.initializers import Draw as Draw
+from dslc_runtime.training.initializers import Initializer as Initializer
+from dslc_runtime.training.initializers import fans as fans
 
 InitName = Literal[
     "xavier_uniform",
@@ -31,11 +32,11 @@ def constant(value: float | Array) -> Initializer:
 
 
 def uniform(low: float, high: float) -> Initializer:
-    return lambda random, shape: random.uniform(low, high, shape)
+    return Draw("uniform", (low, high))
 
 
 def normal(std: float) -> Initializer:
-    return lambda random, shape: random.normal(0.0, std, shape)
+    return Draw("normal", (std,))
 
 
 def fan_in_uniform(fan_in: int) -> Initializer:
@@ -45,6 +46,9 @@ def fan_in_uniform(fan_in: int) -> Initializer:
 
 
 def with_zero_row(start: Initializer, row: int) -> Initializer:
+    if isinstance(start, Draw):
+        return replace(start, zero_rows=(*start.zero_rows, row))
+
     def draw(random: np.random.Generator, shape: Shape) -> Array:
         values = np.array(start(random, shape))
         values[row] = 0
@@ -53,37 +57,19 @@ def with_zero_row(start: Initializer, row: int) -> Initializer:
     return draw
 
 
-def fans(shape: Shape) -> tuple[int, int]:
-    """The fan in and fan out of a weight `[out, in, *kernel]`."""
-    kernel = math.prod(shape[2:])
-    return shape[1] * kernel, shape[0] * kernel
+def is_random(start: Initializer, shape: Shape) -> bool:
+    """Whether the seed has a say in it. A plug-in's initializer may be any function."""
+    if isinstance(start, Draw):
+        return True
+    random = np.random.default_rng(0)
+    before = random.bit_generator.state
+    start(random, shape)
+    return random.bit_generator.state != before
 
 
-def xavier_uniform(random: np.random.Generator, shape: Shape) -> Array:
-    bound = math.sqrt(6 / sum(fans(shape)))
-    return random.uniform(-bound, bound, shape)
-
-
-def xavier_normal(random: np.random.Generator, shape: Shape) -> Array:
-    return random.normal(0.0, math.sqrt(2 / sum(fans(shape))), shape)
-
-
-def kaiming_uniform(random: np.random.Generator, shape: Shape) -> Array:
-    bound = math.sqrt(6 / fans(shape)[0])
-    return random.uniform(-bound, bound, shape)
-
-
-def kaiming_normal(random: np.random.Generator, shape: Shape) -> Array:
-    return random.normal(0.0, math.sqrt(2 / fans(shape)[0]), shape)
-
-
-def orthogonal(random: np.random.Generator, shape: Shape) -> Array:
-    rows, columns = shape[0], math.prod(shape[1:])
-    q, r = np.linalg.qr(random.normal(size=(max(rows, columns), min(rows, columns))))
-    q *= np.sign(np.diag(r))  # makes the draw uniform over orthogonal matrices
-    return (q if rows >= columns else q.T).reshape(shape)
-
-
+xavier_uniform, xavier_normal = Draw("xavier_uniform"), Draw("xavier_normal")
+kaiming_uniform, kaiming_normal = Draw("kaiming_uniform"), Draw("kaiming_normal")
+orthogonal = Draw("orthogonal")
 zeros = constant(0.0)
 ones = constant(1.0)
 

@@ -30,11 +30,6 @@ def _log_rates(_: np.random.Generator, shape: Shape) -> Array:
     return np.broadcast_to(np.log(np.arange(1, shape[1] + 1)), shape)
 
 
-def _step_biases(random: np.random.Generator, shape: Shape) -> Array:
-    """Biases whose softplus is log-uniform between 0.001 and 0.1."""
-    return np.log(np.expm1(np.exp(random.uniform(math.log(0.001), math.log(0.1), shape))))
-
-
 class SelectiveScan(Layer):
     """`h = a*h + b*x` and `y = c*h + d*x` at each step, from `h = 0`."""
 
@@ -83,7 +78,9 @@ class Mixer(Layer):
         states = scope.size(self.d_state, "d_state")
         chosen = project(scope.child("x_proj"), x, rank + 2 * states, bias=False)
         weight = scope.weight("dt_proj.weight", [channels, rank], initializers.fan_in_uniform(rank))
-        bias = scope.parameter("dt_proj.bias", [channels], _step_biases)
+        bias = scope.parameter(
+            "dt_proj.bias", [channels], initializers.Draw("step_biases", (0.001, 0.1))
+        )
         lengths = softplus(linear(chosen[..., :rank], weight, bias))
         rates = -ops.exp(scope.parameter("A_log", [channels, states], _log_rates))
 

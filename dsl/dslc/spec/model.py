@@ -1,7 +1,6 @@
 """A spec bound to sizes: a network whose shapes are checked, and whose graph can be built."""
 
-import zlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from dslc.ir import Graph, Node, ops
 from dslc.ir.primitives.indexing import Gather
 from dslc.layers.builder import Builder, check_size
+from dslc.layers.initializers import Draw, Initializer, is_random, with_zero_row
 from dslc.layers.repeating import Looping
 from dslc.layers.scope import UNKNOWN
 from dslc.layers.walk import Walk
@@ -21,8 +21,9 @@ from dslc.spec.spec import Spec
 from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import did_you_mean
-from dslc_runtime.plan import IndexLimit
+from dslc_runtime.plan import IndexLimit, Tensor
 from dslc_runtime.problems import Findings, JsonPath, SpecError
+from dslc_runtime.training.initializers import draw_parameter
 
 
 class Model:
@@ -48,17 +49,28 @@ class Model:
             self.skipped = self._skipped(findings)  # parameters that `model.weights` does not set
 
     def initial_values(self, seed: int, only: Collection[str] | None = None) -> dict[str, Array]:
-        """Each parameter has its own random stream, so that no layer's values depend on others."""
-        values = {}
+        return {
+            each.name: draw_parameter(start, each.name, Tensor(each.shape, each.dtype.name), seed)
+            for each, start in self._initializers(only)
+        }
+
+    def draws(self, only: Collection[str] | None = None) -> dict[str, Draw | None]:
+        """For each parameter that the seed decides: how, or None if a plug-in's code does."""
+        return {
+            each.name: start if isinstance(start, Draw) else None
+            for each, start in self._initializers(only)
+            if is_random(start, each.shape)
+        }
+
+    def _initializers(
+        self, only: Collection[str] | None
+    ) -> Iterator[tuple[Parameter, Initializer]]:
+        # Row 0 stands for ids that training did not see, so it must not start as noise.
+        tables = self._vocabulary_tables()
         for each in self.parameters:
             if only is None or each.name in only:
-                random = np.random.default_rng([seed, zlib.crc32(each.name.encode())])
-                drawn = self._found.initializers[each.name](random, each.shape)
-                values[each.name] = np.array(drawn, each.dtype, order="C")
-        # Row 0 stands for ids that training did not see, so it must not start as noise.
-        for name in self._vocabulary_tables() & values.keys():
-            values[name][0] = 0
-        return values
+                start = self._found.initializers[each.name]
+                yield each, with_zero_row(start, 0) if each.name in tables else start
 
     def _vocabulary_tables(self) -> set[str]:
         """The parameters whose rows a vocabulary's indices choose."""

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,14 @@ from dslc.options import OptionError
 from dslc.spec.data import DataSpec, Inline, InputSpec
 from dslc.spec.document import Document, child
 from dslc.spec.spec import Spec
-from dslc.spec.v0 import LARGEST, DataV0, InlineV0, LayerV0, SourceV0, SpecV0, UniformV0
+from dslc.spec.v0 import LARGEST, DataV0, InlineV0, LayerV0, SpecV0, UniformV0
 from dslc.spec.validation import problems_of
 from dslc.training import Mse, Sgd, Training
 from dslc_runtime.data.request import BATCH, TARGET
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import did_you_mean
 from dslc_runtime.problems import JsonPath, Problem
+from dslc_runtime.training import version_0
 
 MOST_VALUES = 2**24  # of data and parameters together
 
@@ -46,39 +48,15 @@ class RowBiasLinear(Layer):
         return y + scope.parameter("bias", self.bias.shape, constant(self.bias))
 
 
-class _Stream:
-    """Frame's one stream of random numbers."""
-
-    def __init__(self, seed: int) -> None:
-        self._twister = np.random.RandomState(seed)
-
-    def uniform(self, bounds: list[float], shape: list[int]) -> Array:
-        bits = self._twister.randint(0, 2**32, size=shape, dtype=np.uint32)
-        below_one = np.nextafter(np.float32(1), np.float32(0))
-        unit: Array = np.minimum(bits.astype(np.float32) / np.float32(2**32), below_one)
-        low, high = np.float32(bounds[0]), np.float32(bounds[1])
-        return unit * (high - low) + low
-
-    def inline(self, source: SourceV0, shape: list[int]) -> Inline:
-        if isinstance(source, InlineV0):
-            values = np.array(source.values, np.float32).reshape(shape)
-        else:
-            values = self.uniform(source.range, shape)
-        return Inline(kind="inline", values=values.tolist())
-
-
 def read(document: Document) -> Spec:
     source = _validate(document)
     if problems := [*document.repeated_keys(), *_shape_problems(source), *_data_problems(source)]:
         raise document.error(problems)
 
     (x,) = source.inputs
-    stream = _Stream(source.training.seed)
-    batch = {
-        x.name: stream.inline(dict(source.data)[x.name], x.shape),
-        "target": stream.inline(source.data.target, source.loss.target_shape),
-    }
-    wiring = wire(Body([x.name], [_lower(each, source.data, stream) for each in source.layers]), {})
+    filled_in = partial(source.model_dump, mode="json", exclude_none=True)
+    batch, weights = version_0.draw(filled_in())
+    wiring = wire(Body([x.name], [_lower(each, weights) for each in source.layers]), {})
     if wiring.problems:
         raise document.error(wiring.problems)
     return Spec(
@@ -94,9 +72,9 @@ def read(document: Document) -> Spec:
         losses=[Mse(prediction=source.loss.prediction)],
         optimizers=[Sgd(learning_rate=source.optimizer.learning_rate)],
         training=Training(**source.training.model_dump(), shuffle=False),
-        data=DataSpec(train={**batch}),
+        data=DataSpec(train={name: Inline(**each) for name, each in batch.items()}),
         document=document,
-        filled_in=lambda _: source.model_dump(mode="json", exclude_none=True),
+        filled_in=lambda _: filled_in(),
         data_entries=[TARGET],
         states_its_weights=True,
         prints_predictions=True,
@@ -104,11 +82,10 @@ def read(document: Document) -> Spec:
     )
 
 
-def _lower(layer: LayerV0, data: DataV0, stream: _Stream) -> Layer:
-    weight = stream.uniform(data.params.weight_range, layer.weight_shape)
-    bias = stream.uniform(data.params.bias_range, layer.bias_shape) if layer.bias_shape else None
+def _lower(layer: LayerV0, weights: Mapping[str, Array]) -> Layer:
+    weight, bias = weights[f"{layer.name}.weight"], weights.get(f"{layer.name}.bias")
     return RowBiasLinear(
-        name=layer.name, input=layer.input, activation=layer.activation, weight=weight.T, bias=bias
+        name=layer.name, input=layer.input, activation=layer.activation, weight=weight, bias=bias
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from dslc_runtime.data.arrays import load_arrays
 from dslc_runtime.data.cutting import fractions
 from dslc_runtime.data.dataset import Dataset
 from dslc_runtime.data.generated import is_generated
@@ -19,9 +18,7 @@ _SERIES_KEYS = ("time_column", "group_column", "window")
 
 def load(request: Request, fitted: Preprocessing | None = None) -> Dataset:
     """Read, split and prepare the data. With `fitted`, nothing is measured anew."""
-    settings = request.settings
-    given = {name: getattr(settings, name) for name in SPLITS if name not in fractions(settings)}
-    sources = {name: source for name, source in given.items() if source is not None}
+    settings, sources = request.settings, _sources(request.settings)
     if "train" not in sources:
         message = "there is no training data; set data.train, or pass `train` to fit()"
         raise SpecError.at(("data",), message)
@@ -29,11 +26,10 @@ def load(request: Request, fitted: Preprocessing | None = None) -> Dataset:
     if any(tables) and not all(tables):
         message = "one split is a table, so the others must be tables or fractions"
         raise SpecError.at(("data",), message)
-    read = load_arrays
-    if any(tables):
-        from dslc_runtime.data.tables.loading import load_tables  # only tables need it
-
-        read = load_tables
+    if any(tables):  # an emitted project carries only the one that it needs
+        from dslc_runtime.data.tables.loading import load_tables as read
+    else:
+        from dslc_runtime.data.arrays import load_arrays as read
     with Findings() as findings:
         for path, message in _without_effect(request, sources):
             findings.add(path, message)
@@ -63,6 +59,20 @@ def _without_effect(
     if not all(is_path(source) or isinstance(source, Mapping) for source in by_entry):
         return  # data from Python stands in for the sources that the settings were written for
 
+    for key, subject in inapplicable_settings(settings).items():
+        if not _is_default(settings, key):
+            yield ("data", key), f"applies only to {subject}; remove it"
+    may_be_folder = is_path(train) and not may_be_table(train) and Path(train).suffix != ".npz"
+    for index, each in enumerate(request.inputs):
+        if each.vocabulary and not may_be_table(train):
+            yield ("inputs", index, "vocabulary"), "applies only to a table's column"
+        if each.resize and not may_be_folder:
+            yield ("inputs", index, "resize"), "applies only to a folder of images"
+
+
+def inapplicable_settings(settings: Settings) -> dict[str, str]:
+    """Those that the sources leave without effect, each with what it applies to."""
+    sources, train = _sources(settings), settings.train
     entries = [
         source
         for split in sources.values()
@@ -84,15 +94,12 @@ def _without_effect(
         **dict.fromkeys(_TEXT_TABLE_KEYS, (is_text_table, "CSV and TSV files")),
         **dict.fromkeys(_TABLE_KEYS + _SERIES_KEYS, (may_be_table(train), "tables")),
     }
-    for key, (applies, subject) in conditions.items():
-        if not applies and not _is_default(settings, key):
-            yield ("data", key), f"applies only to {subject}; remove it"
-    may_be_folder = is_path(train) and not may_be_table(train) and Path(train).suffix != ".npz"
-    for index, each in enumerate(request.inputs):
-        if each.vocabulary and not may_be_table(train):
-            yield ("inputs", index, "vocabulary"), "applies only to a table's column"
-        if each.resize and not may_be_folder:
-            yield ("inputs", index, "resize"), "applies only to a folder of images"
+    return {key: subject for key, (applies, subject) in conditions.items() if not applies}
+
+
+def _sources(settings: Settings) -> dict[str, Source]:
+    given = {name: getattr(settings, name) for name in SPLITS if name not in fractions(settings)}
+    return {name: source for name, source in given.items() if source is not None}
 
 
 def _is_default(settings: Settings, key: str) -> bool:

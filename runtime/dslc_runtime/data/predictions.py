@@ -38,6 +38,21 @@ def decode_predictions(
     )
 
 
+def predicted_values(
+    output: Array, preprocessing: Preprocessing, by_series: Scaling | None
+) -> Array:
+    """In the target's own units, or else as the network gives it."""
+    has_units = preprocessing.target_kind == "values"
+    return _in_own_units(output, preprocessing, by_series) if has_units else output
+
+
+def predicted_labels(output: Array, preprocessing: Preprocessing) -> Array:
+    """Each row's likeliest class, as the training data had it: a text, a number or a bool."""
+    if preprocessing.target is None or preprocessing.target.kind == "values":
+        raise DslcError("this model's first output is not about classes; use predict()")
+    return preprocessing.target.labels(likeliest_classes(output, preprocessing))
+
+
 def likeliest_classes(output: Array, preprocessing: Preprocessing) -> Array:
     return np.asarray(_scores(output, preprocessing).argmax(-1))
 

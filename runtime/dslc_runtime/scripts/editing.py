@@ -1,6 +1,5 @@
 """Edits to the spec in an emitted `plan.py`. Each takes effect, or is refused."""
 
-import json
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields, replace
@@ -11,6 +10,7 @@ from dslc_runtime.data import Request, Settings
 from dslc_runtime.errors import DslcError, listed
 from dslc_runtime.plan import Phase, Plateau, TrainingPlan
 from dslc_runtime.problems import JsonPath
+from dslc_runtime.training import version_0
 from dslc_runtime.training.resuming import differences
 
 Spec = Mapping[str, Any]
@@ -37,12 +37,39 @@ def _of_type(wanted: str, *types: type) -> Rule:
     return Rule(wanted, lambda x: type(x) in types)
 
 
+def _is_entry(source: Any) -> bool:
+    if type(source) is not dict:
+        return type(source) is str
+    return any(
+        source.get("kind") == kind
+        and source.keys() <= {"kind", *rules}
+        and all(rule.allows(source.get(key)) for key, rule in rules.items())
+        for kind, rules in _ENTRY_KINDS.items()
+    )
+
+
 _POSITIVE = _number("a number above 0", lambda x: x > 0)
 _NON_NEGATIVE = _number("a number from 0", lambda x: x >= 0)
 _BELOW_ONE = _number("a number from 0 to below 1", lambda x: 0 <= x < 1)
 _PROBABILITY = _number("a number from 0 to 1", lambda x: 0 <= x <= 1)
+_FLOAT32 = _number("a number that fits in float32", lambda x: abs(x) <= 3.4028234663852886e38)
+_RANGE = Rule(
+    "[low, high]",
+    lambda x: _each(_FLOAT32, 2).allows(x) and x[0] <= x[1] and _FLOAT32.allows(x[1] - x[0]),
+)
 _FLAG, _TEXT = _of_type("True or False", bool), _of_type("a text", str)
-_SOURCE = _of_type("a path, or a dict of sources", str, dict)
+_NUMBER, _ROWS = _number("a number", lambda x: True), _whole(1).or_none()
+_ENTRY_KINDS = {
+    None: {"file": _TEXT, "key": _TEXT},
+    "text": {"file": _TEXT},
+    "inline": {"values": _of_type("a list", list)},
+    "uniform_seeded": {"range": _RANGE, "rows": _ROWS},
+    "normal_seeded": {"mean": _NUMBER.or_none(), "std": _NON_NEGATIVE.or_none(), "rows": _ROWS},
+}
+_SOURCE = Rule(
+    "a path, or a dict of sources as a spec has them",
+    lambda x: type(x) is str or (type(x) is dict and all(map(_is_entry, x.values()))),
+)
 _HELD_OUT = Rule(
     f"a fraction, or {_SOURCE.wanted}",
     lambda x: 0 < x < 1 if type(x) is float else _SOURCE.allows(x),
@@ -56,7 +83,7 @@ NUMBERS = {
     **dict.fromkeys(["weight_decay", "class_weight"], _NON_NEGATIVE),
     **dict.fromkeys(["betas", "alpha", "dampening"], _BELOW_ONE),
     "label_smoothing": _PROBABILITY,
-    "weight": _number("a number", lambda x: True),
+    "weight": _NUMBER,
     "step_size": _whole(1),
     "warmup_steps": _whole(0),
 }
@@ -78,7 +105,7 @@ DATA = {
     "train": _SOURCE,
     **dict.fromkeys(["validation", "test"], _HELD_OUT.or_none()),
     "split_seed": _whole(0),
-    "rows": _whole(1).or_none(),
+    "rows": _ROWS,
     "resample": _FLAG,
     "missing": Rule("a list of texts", lambda x: type(x) is list and all(map(_TEXT.allows, x))),
     **dict.fromkeys(["delimiter", "decimal", "encoding", "date_format"], _TEXT.or_none()),
@@ -86,17 +113,11 @@ DATA = {
 }
 
 
-def require_unedited(compiled: Spec, spec: Spec) -> None:
-    """For a project that has no setting outside its programs."""
-    _require_allowed(compiled, spec, {})
-
-
 def edited(
     plan: TrainingPlan, request: Request, spec: Spec, metrics: Collection[str]
 ) -> tuple[TrainingPlan, Request]:
     """How to train by `spec`, with programs that were compiled for `plan` and can score these."""
-    spec = json.loads(json.dumps(spec, default=str))  # as it is recorded: no tuples, and no paths
-    changed = _require_allowed(plan.spec, spec, _rules(plan, metrics))
+    changed = _require_allowed(plan.spec, spec, editable(plan, metrics))
 
     def now(path: JsonPath, compiled: Any) -> Any:
         return _at(_with_lists(spec), path) if path in changed else compiled
@@ -133,16 +154,18 @@ def edited(
     settings = {
         x.name: now(("data", x.name), getattr(request.settings, x.name)) for x in fields(Settings)
     }
+    if spec["schema_version"] == 0:
+        settings["train"] = version_0.draw(spec).batch
     request = replace(request, settings=Settings(**settings), seed=plan.seed)
     _require_consistent(plan, request.settings)
     return plan, request
 
 
-def _rules(plan: TrainingPlan, metrics: Collection[str]) -> dict[JsonPath, Rule]:
+def editable(plan: TrainingPlan, metrics: Collection[str]) -> dict[JsonPath, Rule]:
     """The settings that may change."""
     rules: dict[JsonPath, Rule] = {("optimizer", 0, "learning_rate"): _POSITIVE}
-    if plan.spec["schema_version"] == 0:  # whose data and weights were drawn when it was read
-        return rules | {("training", "steps"): _whole(1), ("training", "log_every"): _whole(0)}
+    if plan.spec["schema_version"] == 0:
+        return rules | _editable_in_version_0(plan.spec)
     for each in plan.hyperparameters.values():
         option = next(key for key in reversed(each.path) if isinstance(key, str))
         is_a_layers = each.path[0] not in ("loss", "optimizer")
@@ -165,6 +188,16 @@ def _rules(plan: TrainingPlan, metrics: Collection[str]) -> dict[JsonPath, Rule]
         monitor = Rule(f"one of {listed(scores)}", lambda x: x in scores)
         rules["training", "early_stopping", "patience"] = _whole(1)
         rules["training", "early_stopping", "monitor"] = monitor
+    return rules
+
+
+def _editable_in_version_0(spec: Spec) -> dict[JsonPath, Rule]:
+    training = {"steps": _whole(1), "log_every": _whole(0), "seed": TRAINING["seed"]}
+    rules: dict[JsonPath, Rule] = {("training", key): rule for key, rule in training.items()}
+    for name, source in spec["data"].items():
+        for key in source.keys() - {"kind"}:
+            is_inline = key == "values"
+            rules["data", name, key] = _each(_FLOAT32, len(source[key])) if is_inline else _RANGE
     return rules
 
 
@@ -198,7 +231,9 @@ def _require_consistent(plan: TrainingPlan, data: Settings) -> None:
     own = [each.get("steps") for each in _with_lists(plan.spec)["optimizer"]]
     shared = [x for x in (plan.epochs, plan.spec["training"].get("steps")) if x]
     if not ((all(own) and not shared) or (own == [None] and len(shared) == 1)):
-        raise DslcError("plan.py: set training.epochs, training.steps, or steps in every phase")
+        raise DslcError(
+            "plan.py: set just one of training.epochs, training.steps, or steps in every phase"
+        )
     if plan.patience is not None and data.validation is None:
         raise DslcError("plan.py: training.early_stopping needs data.validation")
     if sum(part for part in (data.validation, data.test) if isinstance(part, float)) >= 1:

@@ -10,7 +10,7 @@ from dslc_runtime import names
 from dslc_runtime.console import Console, run_command
 from dslc_runtime.engine import Array, Call, Engine
 from dslc_runtime.errors import DslcError
-from dslc_runtime.scripts import Project, carried_weights, engine_in
+from dslc_runtime.scripts.folder import ProjectFolder
 from dslc_runtime.storage.files import read_tensors
 
 RECORD = "selftest.safetensors"
@@ -37,10 +37,11 @@ def _recorded(record: Mapping[str, Array], program: str, role: str) -> dict[str,
     return {name.removeprefix(start): x for name, x in record.items() if name.startswith(start)}
 
 
-def main(project: Project, folder: Path) -> NoReturn:
+def main(path: Path) -> NoReturn:
     def command(console: Console) -> None:
-        record = read_tensors(folder / RECORD, "emit the project again")
-        engine, weights = engine_in(folder, None), project.read_weights(carried_weights(folder))
+        folder = ProjectFolder(path.absolute())
+        record = read_tensors(path / RECORD, "emit the project again")
+        engine, weights = folder.engine(None), folder.project.read_weights(folder.carried_weights)
         for program in dict.fromkeys(name.partition("/")[0] for name in sorted(record)):
             sizes = _recorded(record, program, "size")
             call = Call(program, tuple((name, int(value)) for name, value in sizes.items()))

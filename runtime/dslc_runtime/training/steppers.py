@@ -1,7 +1,6 @@
-"""The two ways to take steps: wholly inside a compiled program, or with a search around one."""
+"""Taking steps. Most are wholly inside a compiled program; `searching` has the other kind."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +10,6 @@ from dslc_runtime.cluster import Cluster
 from dslc_runtime.engine import Array, Call, Engine
 from dslc_runtime.plan import Phase
 from dslc_runtime.storage.tensor_writing import Tensors
-from dslc_runtime.training.lbfgs import Lbfgs
 
 
 class Stepper(Protocol):
@@ -46,68 +44,3 @@ class CompiledStepper:
         for name, tensor in self._moments.items():
             zeros = np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape)
             self._engine.write(name, state.get(name, zeros))
-
-
-class SearchingStepper:
-    """L-BFGS, around the program that gives the loss and its gradients."""
-
-    def __init__(
-        self,
-        engine: Engine,
-        cluster: Cluster,
-        index: int,
-        lbfgs: Lbfgs,
-        trained: Sequence[str],
-        carries_over: bool,
-    ) -> None:
-        self._engine, self._cluster, self._index = engine, cluster, index
-        self._lbfgs, self._trained, self._carries_over = lbfgs, trained, carries_over
-        self._carried: tuple[float, Array] | None = None
-        self._rate = math.nan  # as the program last gave it
-
-    def program(self, rows: int) -> Call:
-        return names.step_program(
-            "gradient", self._index, rows, self._cluster.rank, self._cluster.size
-        )
-
-    def take(self, rows: int, steps: int) -> float:
-        engine = self._engine
-        tensors = {name: engine.read(name) for name in self._trained}
-        ends = np.cumsum([tensor.size for tensor in tensors.values()])
-
-        def move_to(point: Array) -> None:
-            for (name, tensor), end in zip(tensors.items(), ends, strict=True):
-                engine.write(name, point[end - tensor.size : end].reshape(tensor.shape))
-
-        def objective(point: Array) -> tuple[float, Array]:
-            move_to(point)
-            results = engine.run(self.program(rows))
-            self._rate = float(results[names.RATE])
-            gradients = [results[names.gradient(name)] for name in tensors]
-            return float(results[names.LOSS]), np.concatenate(gradients, axis=None)
-
-        point = np.concatenate(list(tensors.values()), axis=None)
-        for _ in range(steps):
-            loss, gradient = self._carried or objective(point)
-            if not math.isfinite(loss):
-                engine.write(names.DIVERGED, np.asarray(engine.read(names.STEP) + 1))
-                break
-            with np.errstate(all="ignore"):  # a trial step may overflow; the search backs off
-                point, new_loss, new_gradient = self._lbfgs.step(
-                    objective, self._rate, point, loss, gradient
-                )
-            self._carried = (new_loss, new_gradient) if self._carries_over else None
-            self._count(loss, rows)
-        move_to(point)
-        return loss
-
-    def state(self) -> Tensors:
-        return self._lbfgs.state()
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        self._lbfgs.restore(state)
-
-    def _count(self, loss: float, rows: int) -> None:
-        engine = self._engine
-        for name, more in ((names.STEP, 1), (names.CURSOR, rows), (names.LOSS_SUM, loss * rows)):
-            engine.write(name, np.asarray(engine.read(name) + more))

@@ -17,10 +17,9 @@ from dslc_runtime.plan import TrainingPlan
 from dslc_runtime.storage.tensor_writing import Tensors
 from dslc_runtime.training.batches import Batches
 from dslc_runtime.training.evaluation import Evaluator
-from dslc_runtime.training.lbfgs import Lbfgs
 from dslc_runtime.training.metrics import LOWER_IS_BETTER
 from dslc_runtime.training.progress import Progress, Record
-from dslc_runtime.training.steppers import CompiledStepper, SearchingStepper, Stepper
+from dslc_runtime.training.steppers import CompiledStepper, Stepper
 
 SEGMENT_SECONDS = 0.2  # signals are seen between segments
 QUIET_HISTORY_ROWS = 40  # a silent run still has a curve
@@ -179,10 +178,12 @@ class Trainer:
         phase = self.plan.phases[index]
         if phase.search is None:
             return CompiledStepper(self.engine, self._cluster, index, phase)
+        from dslc_runtime.training.searching import SearchingStepper  # few projects carry it
+
         # A search ends with the loss and the gradient that the next step may start from.
         repeats = self.plan.repeatable and self.batches.all_alike and phase.search.keeps_its_rate
-        lbfgs, trained = Lbfgs(phase.search.history_size), self.plan.trained
-        return SearchingStepper(self.engine, self._cluster, index, lbfgs, trained, repeats)
+        size, trained = phase.search.history_size, self.plan.trained
+        return SearchingStepper(self.engine, self._cluster, index, size, trained, repeats)
 
     def _enter(self, phase: int, state: Mapping[str, Array]) -> None:
         self._phase = phase
