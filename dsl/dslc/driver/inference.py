@@ -7,10 +7,10 @@ from functools import cached_property, partial
 
 from dslc.backends import Backend
 from dslc.driver.memory import checked_build
-from dslc.emit.identifiers import Identifiers
 from dslc.ir import Graph
 from dslc.nn.network import Mode, Network, Port, placeholders
 from dslc.sizes import Size, Variant, named, specialize
+from dslc.targets.identifiers import Identifiers
 from dslc.training.feeds import Feed, shapes_of
 from dslc.training.inference import find_rows, in_terms_of_sizes, predict_graph
 from dslc_runtime import names

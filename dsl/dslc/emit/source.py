@@ -1,13 +1,11 @@
 """Prints programs as two modules: `model.py`, which launches the kernels in `kernels.py`."""
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
-from dslc.emit.identifiers import Identifiers
 from dslc.ir.origin import Origin, in_common
 from dslc.ir.primitives.collective import AllReduce
 from dslc.ir.primitives.repeat import Copies
@@ -32,7 +30,9 @@ from dslc.kernels.program import (
 from dslc.kernels.sizing import size_parameters
 from dslc.passes.memory_planning import Place
 from dslc.sizes import Variant
-from dslc.targets.source import LINE_LENGTH, Block, call_lines
+from dslc.targets.formula import describe
+from dslc.targets.identifiers import Identifiers
+from dslc.targets.source import Block, call_lines, printable
 from dslc.targets.target import Target
 from dslc_runtime.engine import Array
 from dslc_runtime.names import MOMENT
@@ -225,14 +225,12 @@ class _Printer:
             sizes = size_parameters(launch.kernel) if isinstance(launch, Launch) else []
             parameters = Identifiers([*self.target.reserved, *sizes])
             buffers = [parameters.fresh(self._buffers[x.place], "buffer") for x in launch.arguments]
-            typed = zip(buffers, launch.arguments, strict=True)
-            shapes = [
-                f"{buffer} {list(x.place.type.shape[len(x.slices) :])}" for buffer, x in typed
-            ]
-            comment = textwrap.fill(
-                "; ".join(shapes), LINE_LENGTH, initial_indent="# ", subsequent_indent="# "
-            )
-            self.definitions.append(f"{comment}\n{write(name, buffers)}")
+            shapes = [x.place.type.shape[len(x.slices) :] for x in launch.arguments]
+            if isinstance(launch, Launch):
+                comment = describe(launch.kernel, words, buffers, shapes)
+            else:
+                comment = ", ".join(f"{x} {list(y)}" for x, y in zip(buffers, shapes, strict=True))
+            self.definitions.append(f"# {printable(comment)}\n{write(name, buffers)}")
             self._kernels[launch.kernel] = name
         return self._kernels[launch.kernel]
 

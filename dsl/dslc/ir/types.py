@@ -17,6 +17,7 @@ Scalar = bool | int | float
 BOOL = np.dtype("bool")
 BYTE = np.dtype("uint8")
 INT32 = np.dtype("int32")
+INT64 = np.dtype("int64")
 FLOAT32 = np.dtype("float32")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -203,11 +203,15 @@ def is_nonnegative(p: Polynomial) -> bool:
     return at_zero or at_one or holds_at(add(dividend, constant(1 - divisor)), divisor)
 
 
-def source(p: Polynomial) -> str:
-    """Python that computes it from variables named like the symbols."""
+def _floor_division(quotient: Quotient, dividend: str, divisor: str) -> str:
+    return f"{dividend} // {divisor}"
+
+
+def source(p: Polynomial, divide: Callable[[Quotient, str, str], str] = _floor_division) -> str:
+    """Code that computes it from variables named like the symbols: by default, Python."""
 
     def operand(q: Polynomial) -> str:
-        text = source(q)
+        text = source(q, divide)
         return f"({text})" if " " in text else text
 
     def of(atom: Atom, is_alone: bool) -> str:
@@ -215,10 +219,10 @@ def source(p: Polynomial) -> str:
             case Symbol(name):
                 return name
             case Quotient(a, b):
-                text = f"{operand(a)} // {operand(b)}"
+                text = divide(atom, operand(a), operand(b))
                 return text if is_alone else f"({text})"
             case Minimum(a, b):
-                return f"min({source(a)}, {source(b)})"
+                return f"min({source(a, divide)}, {source(b, divide)})"
 
     text = ""
     for monomial, coefficient in sorted(p, key=lambda term: term[1] < 0):

@@ -43,10 +43,13 @@ def filled_lines(items: Sequence[str], room: int) -> list[str]:
     return filled
 
 
+def printable(text: str) -> str:
+    """For a comment: line breaks and other invisible characters are spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def import_lines(package: str, intrinsics: frozenset[str], source: str) -> str:
     """The imports of a target's `kernel`, and of the intrinsics that `source` uses."""
-    used = "".join(
-        f"    {intrinsic},\n" for intrinsic in sorted(intrinsics & {*re.findall(r"\w+", source)})
-    )
-    language = f"from {package}.language import (\n{used})\n" if used else ""
-    return f"from {package}.kernel import kernel\n{language}"
+    used = sorted(intrinsics & {*re.findall(r"\w+", re.sub(r"(?m)^#.*", "", source))})
+    language = [f"from {package}.language import (", *filled_lines(used, LINE_LENGTH), ")"]
+    return "\n".join([f"from {package}.kernel import kernel", *language * bool(used), ""])

@@ -3,15 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from dslc.ir.types import DType, Scalar
-from dslc.kernels.kernel import Kernel, ValueId, operands_of
-from dslc.targets.source import Block
+from dslc.kernels.kernel import Kernel, Literal, ValueId, operands_of
 
-LONGEST_INLINE = 48  # characters
+Term = TypeVar("Term")  # an expression, in the form that a target writes
+Line = TypeVar("Line")  # a statement
 
 
 def element_name(dtype: DType) -> str:
@@ -26,72 +27,69 @@ def number(value: Scalar, dtype: DType) -> str:
     return repr(value)
 
 
-def grouped(text: str) -> str:
-    depth = 0
-    for character in text:
-        depth += (character in "([") - (character in ")]")
-        if character == " " and depth == 0:
-            return f"({text})"
-    return text
+def counter_names(kernel: Kernel) -> list[str]:
+    return [f"{'k' if loop in kernel.inner else 'i'}{loop}" for loop in range(len(kernel.sizes))]
 
 
 @dataclass
-class _Scope:
-    block: Block
+class _Scope(Generic[Term, Line]):
+    lines: list[Line]
     loops: frozenset[int]  # those whose position is known here
     sealed: bool = False  # nothing is hoisted out of it
-    names: dict[ValueId, str] = field(default_factory=dict)
+    known: dict[ValueId, Term] = field(default_factory=dict)
 
 
-class ValueWriter(ABC):
-    """`counters` names each loop's position."""
-
-    def __init__(self, kernel: Kernel, buffers: Sequence[str], function: Block) -> None:
-        self.kernel, self.buffers = kernel, buffers
-        self.counters = [
-            f"{'k' if n in kernel.inner else 'i'}{n}" for n in range(len(kernel.sizes))
-        ]
-        self._scopes = [_Scope(function, frozenset())]
+class ValueWriter(ABC, Generic[Term, Line]):
+    def __init__(self, kernel: Kernel, body: list[Line]) -> None:
+        self.kernel = kernel
+        self._scopes: list[_Scope[Term, Line]] = [_Scope(body, frozenset())]
         self._uses = Counter(x for value in kernel.values for x in operands_of(value))
         self._uses.update(store.value for store in kernel.stores)
-        self._variables = 0
 
-    def line(self, text: str) -> None:
-        self._scopes[-1].block.lines.append(text)
+    def line(self, line: Line) -> None:
+        self._scopes[-1].lines.append(line)
 
     @contextmanager
-    def block(self, header: str, *loops: int, sealed: bool = False) -> Iterator[None]:
-        """Inside, the position along `loops` is known. Lines hoisted out come before the block."""
-        self._scopes.append(_Scope(Block(header), self._scopes[-1].loops.union(loops), sealed))
-        yield
-        closed = self._scopes.pop()
-        self._scopes[-1].block.lines.append(closed.block)
+    def scope(self, *loops: int, sealed: bool = False) -> Iterator[list[Line]]:
+        """Gathers lines, for the caller to add afterwards: those hoisted out then come first.
 
-    def variable(self) -> str:
-        self._variables += 1
-        return f"v{self._variables}"
+        Inside, the position along `loops` is known.
+        """
+        self._scopes.append(_Scope([], self._scopes[-1].loops.union(loops), sealed))
+        yield self._scopes[-1].lines
+        self._scopes.pop()
 
-    def define(self, value: ValueId, text: str) -> None:
+    def define(self, value: ValueId, term: Term) -> None:
         """Names a value that the caller has computed."""
-        self._scopes[-1].names[value] = name = self.variable()
-        self.line(f"{name} = {text}")
+        self._keep(value, term, self._scopes[-1])
 
-    def value(self, value: ValueId, depth: int | None = None) -> str:
-        """Source for a value, to be used in the scope at `depth`: by default the innermost."""
+    def value(self, value: ValueId, depth: int | None = None) -> Term:
+        """A value, to be used in the scope at `depth`: by default the innermost."""
         for scope in self._scopes:
-            if value in scope.names:
-                return scope.names[value]
+            if value in scope.known:
+                return scope.known[value]
         loops = self.kernel.loops_of[value]
         home = next(n for n, scope in enumerate(self._scopes) if loops <= scope.loops)
         home = max([home, *(n for n, scope in enumerate(self._scopes) if scope.sealed)])
-        text = self._expression(value, home)
+        term = self._expression(value, home)
         at_home = home == (len(self._scopes) - 1 if depth is None else depth)
-        if at_home and self._uses[value] == 1 and len(text) <= LONGEST_INLINE:
-            return text
-        self._scopes[home].names[value] = name = self.variable()
-        self._scopes[home].block.lines.append(f"{name} = {text}")
-        return name
+        is_inline = at_home and self._uses[value] == 1 and self._is_short(term)
+        if is_inline or isinstance(self.kernel.values[value], Literal):
+            return term
+        return self._keep(value, term, self._scopes[home])
+
+    def _keep(self, value: ValueId, term: Term, scope: _Scope[Term, Line]) -> Term:
+        scope.known[value] = self._assign(value, term, scope.lines)
+        return scope.known[value]
 
     @abstractmethod
-    def _expression(self, value_id: ValueId, home: int) -> str:
-        """Source that computes a value in the scope at depth `home`."""
+    def _expression(self, value_id: ValueId, home: int) -> Term:
+        """What computes a value in the scope at depth `home`."""
+
+    @abstractmethod
+    def _is_short(self, term: Term) -> bool:
+        """Whether it reads well inside another expression."""
+
+    @abstractmethod
+    def _assign(self, value_id: ValueId, term: Term, lines: list[Line]) -> Term:
+        """A new variable, which a line added to `lines` sets."""

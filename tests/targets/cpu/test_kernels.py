@@ -4,11 +4,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from dslc import pipeline
 from dslc.autodiff import gradients
 from dslc.ir import Graph, ops
 from dslc.nn.activations import softmax
-from dslc.targets.cpu import tiling, vectorising
-from dslc_runtime.cpu.host import Host
+from dslc.targets.cpu import CpuTarget
+from dslc.targets.cpu.machine import Machine
 from tests.ir.random_graphs import RandomGraph
 from tests.targets.running import assert_matches_interpreter, run
 
@@ -128,11 +129,9 @@ def test_results_do_not_depend_on_the_number_of_threads():
     assert all(alone.tobytes() == each.tobytes() for each in shared)
 
 
-@pytest.mark.parametrize("features", ["+avx512vl", "+neon"])
-def test_kernels_tuned_for_another_processor_are_right_on_this_one(features, monkeypatch):
-    other = Host("aarch64" if features == "+neon" else "x86_64", "other", features)
-    for module in (tiling, vectorising):
-        monkeypatch.setattr(module, "host", lambda: other)
+@pytest.mark.parametrize("vector_bytes", [16, 64])
+def test_kernels_tuned_for_another_processor_are_right_on_this_one(vector_bytes, monkeypatch):
+    monkeypatch.setattr(pipeline, "CPU", CpuTarget(Machine(vector_bytes, 32, splits_vectors=True)))
     values, x, weight = inputs(x=(37, 70), weight=(83, 70))
     y = softmax(ops.einsum("mk,nk->mn", x, weight))
     graph = Graph({"y": y, "g": gradients(y * y, [weight])[0]})

@@ -15,15 +15,16 @@ from dslc.kernels.kernel import Address, Load
 from dslc.kernels.product import find_product
 from dslc.kernels.program import Argument, Instruction, Launch
 from dslc.sizes import lowest_estimate, symbols_in
+from dslc.targets.cpu.machine import Machine
 from dslc.targets.cpu.tiling import BLOCK_BYTES, FEW_ROWS_TO_TRANSPOSE_FOR, choose_tiling
 
 
-def prepack(step: Instruction) -> Instruction:
+def prepack(step: Instruction, machine: Machine) -> Instruction:
     if not isinstance(step, Launch) or (product := find_product(step.kernel)) is None:
         return step
     kernel, buffer = step.kernel, product.right.buffer
     place = step.arguments[buffer].place
-    if place.values is None or not (tiling := choose_tiling(kernel, product)):
+    if place.values is None or not (tiling := choose_tiling(kernel, product, machine)):
         return step
     if symbols_in((*product.right.offset.bounds(kernel.sizes), kernel.sizes[tiling.column_loop])):
         return step

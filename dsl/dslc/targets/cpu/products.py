@@ -8,47 +8,62 @@ thread packs a block once.
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 
 from dslc.ir.affine import Affine
 from dslc.ir.types import row_major_strides
 from dslc.kernels.kernel import Address
 from dslc.kernels.product import Product
 from dslc.kernels.sizing import estimated
-from dslc.sizes import Size, at_most, ceil_div, operand
-from dslc.targets.cpu.sharing import Work, digits_of_task, shared_prefix
+from dslc.sizes import Size, at_most, ceil_div, divide_exactly, minimum
+from dslc.targets.cpu import loops as ir
+from dslc.targets.cpu.indices import Arithmetic, Counter, Index
+from dslc.targets.cpu.machine import Machine
+from dslc.targets.cpu.sharing import Work, shared_prefix, unravel
 from dslc.targets.cpu.tiling import Tiling
+from dslc.targets.cpu.vectorising import register_lanes
 from dslc.targets.cpu.writer import Writer
-from dslc.targets.writer import element_name
+from dslc.targets.writer import counter_names
 
 PREFETCH_BYTES = 400_000  # a kernel that moves less finds its operands in cache
 
-Level = tuple[str, Size]  # a loop's counter, and its count
+Level = tuple[int, Index]  # a loop, and its count
 
 
-def write_product(writer: Writer, product: Product, tiling: Tiling) -> Work:
-    return _Product(writer, product, tiling).write()
+def write_product(writer: Writer, product: Product, tiling: Tiling, machine: Machine) -> Work:
+    return _Product(writer, product, tiling, machine).write()
 
 
 class _Product:
-    def __init__(self, writer: Writer, product: Product, tiling: Tiling) -> None:
+    def __init__(self, writer: Writer, product: Product, tiling: Tiling, machine: Machine) -> None:
         self.writer, self.product, self.tiling = writer, product, tiling
-        self.kernel = writer.kernel
-        self.dtype = self.kernel.values[product.value].dtype
-        self.height = self.kernel.sizes[tiling.row_loop]
-        self.columns = self.kernel.sizes[tiling.column_loop]
-        self.panels = ceil_div(self.columns, tiling.width)
-        self.depth = self.kernel.extent(tiling.depth_loops)
-        self.segment = self._count(tiling.depth_loops[-1])  # what one `multiply` covers
-        self.typical = estimated(self.kernel)
-        writer.vector_loop, writer.width = tiling.column_loop, tiling.width
+        self.kernel = kernel = writer.kernel
+        self.typical = estimated(kernel)
+        self.dtype = kernel.values[product.value].dtype
+        self.height, self.columns = kernel.sizes[tiling.row_loop], kernel.sizes[tiling.column_loop]
+        self.panel_count = ceil_div(self.columns, tiling.width)
+        self.depth = kernel.extent(tiling.depth_loops)
+
+        # Tiling adds three loops to the kernel's.
+        self.block, self.strip, self.panel = range(len(kernel.sizes), len(kernel.sizes) + 3)
+        self.names = [*counter_names(kernel), "block", "strip", "panel"]
+        writer.counters += [0, 0, 0]
+
+        width = tiling.width
+        if not machine.splits_vectors:
+            width = math.gcd(width, register_lanes(kernel, tiling.column_loop, machine))
+        writer.vector_loop = tiling.column_loop
+        self.lanes = writer.lanes = writer.lanes_along(self.columns, width)
+        self.is_split = width < tiling.width  # the epilogue takes a tile's row in several vectors
+        if self.is_split:
+            self.lanes = writer.lanes_along(self.columns, tiling.width, "columns")
 
     def write(self) -> Work:
         writer, product, tiling = self.writer, self.product, self.tiling
         of_block = self._levels([*product.batch, *product.columns[:-1]])
-        of_block += [("block", tiling.blocks)] * (tiling.blocks > 1)
+        of_block += [(self.block, tiling.blocks)] * (tiling.blocks > 1)
         of_strip = self._levels([loop for loop in product.rows if loop != tiling.row_loop])
-        of_strip.append(("strip", ceil_div(self.height, tiling.rows)))
+        of_strip.append((self.strip, ceil_div(self.height, tiling.rows)))
         private, of_block = ([], of_block) if tiling.shares_blocks else (of_block, [])
         levels = of_block + of_strip
         counts = [count for _, count in levels]
@@ -56,130 +71,154 @@ class _Product:
         tasks, strips = math.prod(counts[:shared]), math.prod(counts[len(of_block) : shared])
         repacks = bool(of_block) and tiling.packs_right and strips != 1
 
-        self._reserve_scratch()
         if repacks:
-            writer.line("packed = -1")
+            writer.line(ir.SetCounter(Counter("packed"), -1))
         with self._nest(private):
             if not of_block:
                 self._pack_right()
-            task = levels[0][0] if shared == 1 else "task"
-            with writer.block(f"for {task} in share(team, {tasks})"):
-                for (name, _), digit in zip(levels, digits_of_task(counts[:shared]), strict=False):
-                    if name != task:
-                        writer.line(f"{name} = {digit}")
+            with writer.tasks(self.names[levels[0][0]] if shared == 1 else "task", tasks) as task:
+                for (loop, _), index in zip(levels, unravel(task, counts[:shared]), strict=False):
+                    writer.counters[loop] = writer.set_counter(self.names[loop], index)
                 if repacks:
-                    with writer.block(f"if packed != task // {operand(strips)}"):
-                        writer.line(f"packed = task // {operand(strips)}")
-                        self._pack_right()
+                    self._pack_right_unless_held(task // strips)
                 elif of_block:
                     self._pack_right()
                 known = {*self.kernel.outer} - {tiling.row_loop, tiling.column_loop}
-                with self._nest(levels[shared:]), writer.block("", *known):
+                with self._nest(levels[shared:]), writer.loop("", 1, *known):
                     self._strip()
         epilogue = self.typical.cost - 2 * math.prod(self.typical.sizes)
         return Work(tasks, tiling.cycles + epilogue / tiling.width)
 
-    def _levels(self, loops: Sequence[int]) -> list[Level]:
-        return [(self.writer.counters[loop], self.kernel.sizes[loop]) for loop in loops]
+    def _levels(self, loops: Sequence[int]) -> list[tuple[int, Size]]:
+        return [(loop, self.kernel.sizes[loop]) for loop in loops]
 
-    def _count(self, loop: int) -> str:
+    @contextmanager
+    def _nest(self, levels: Sequence[Level]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for loop, count in levels:
+                counter = stack.enter_context(self.writer.loop(self.names[loop], count))
+                self.writer.counters[loop] = counter
+            yield
+
+    def _count(self, loop: int) -> Index:
         """How far one of the depth's loops runs."""
         size, ragged = self.kernel.sizes[loop], self.product.ragged
         if ragged and ragged.loop == loop:
-            return f"min({size}, {ragged.limit.format(self.writer.counters)})"
-        return str(size)
-
-    def _segments(self) -> AbstractContextManager[None]:
-        loops = self.tiling.depth_loops[:-1]
-        return self._nest([(self.writer.counters[loop], self._count(loop)) for loop in loops])
+            return Arithmetic("min", size, self.writer.position(ragged.limit))
+        return size
 
     @contextmanager
-    def _nest(self, levels: Sequence[tuple[str, Size | str]]) -> Iterator[None]:
-        with ExitStack() as stack:
-            for counter, count in levels:
-                stack.enter_context(self.writer.block(f"for {counter} in range({count})"))
-            yield
-
-    def _reserve_scratch(self) -> None:
-        tiling = self.tiling
-        if tiling.packs_right:
-            count = ceil_div(self.panels, tiling.blocks) * self.depth * tiling.width
-            self.writer.scratch("panels", self.dtype, count)
-        if tiling.packs_left:
-            self.writer.scratch("strip_rows", self.dtype, self.depth * tiling.rows)
+    def _each_segment(self) -> Iterator[Index]:
+        """The depth's outer loops. Gives the count of its last, which `Multiply` runs."""
+        *outer, last = self.tiling.depth_loops
+        with self._nest([(loop, self._count(loop)) for loop in outer]):
+            yield self._count(last)
 
     @contextmanager
     def _each_panel(self) -> Iterator[None]:
+        """Inside, the column loop's counter is at the panel's first column."""
         writer, tiling = self.writer, self.tiling
-        counter = writer.counters[tiling.column_loop]
-        count, number = str(self.panels), "panel"
-        if tiling.blocks > 1:
-            writer.line(f"first = block * {operand(self.panels)} // {tiling.blocks}")
-            count = f"(block + 1) * {operand(self.panels)} // {tiling.blocks} - first"
-            number = "(first + panel)"
-        is_single = self.panels == 1
-        with writer.block("" if is_single else f"for panel in range({count})", tiling.column_loop):
-            writer.line(f"{counter} = {0 if is_single else f'{number} * {tiling.width}'}")
-            writer.span(tiling.column_loop)
+        block = writer.counters[self.block]
+        count: Index
+        if (even := divide_exactly(self.panel_count, tiling.blocks)) is None:
+            first = writer.set_counter("first", block * self.panel_count // tiling.blocks)
+            count = (block + 1) * self.panel_count // tiling.blocks - first
+        else:
+            first, count = block * even, even
+        with writer.loop("panel", count, *[tiling.column_loop] * (not self.is_split)) as panel:
+            name = "left" if self.is_split else self.names[tiling.column_loop]
+            left = writer.set_counter(name, (first + panel) * tiling.width)
+            writer.counters[self.panel], writer.counters[tiling.column_loop] = panel, left
+            writer.span(self.lanes, left, self.columns)
             yield
 
-    def _along_depth(self, address: Address, counters: Sequence[str]) -> str:
-        """The buffer, the offset, and the step along the depth."""
-        last = self.tiling.depth_loops[-1]
-        start = address.offset.without([last]).format(counters)
-        return f"{self.writer.buffers[address.buffer]}, {start}, {address.offset.coefficient(last)}"
+    def _operand(self, address: Address, across: int) -> ir.Operand:
+        """From where the loops are, along the depth and one other loop."""
+        offset, last = address.offset, self.tiling.depth_loops[-1]
+        start = self.writer.position(offset.without([last]))
+        buffer = self.writer.buffers[address.buffer]
+        return ir.Operand(buffer, start, offset.coefficient(last), offset.coefficient(across))
 
-    def _in_panels(self) -> str:
-        """The packed panels, and where the current segment of the depth starts in them."""
-        loops, panel = self.tiling.depth_loops, len(self.kernel.sizes)
-        strides = row_major_strides((self.panels, *(self.kernel.sizes[k] for k in loops)))
-        start = Affine.dot(map(Affine.along, [panel, *loops[:-1]]), strides[:-1])
-        start = start.without([panel] if self.panels == 1 else [])
-        return f"panels, {(start * self.tiling.width).format([*self.writer.counters, 'panel'])}"
+    def _in_panels(self) -> ir.Operand:
+        """The current segment of the current packed panel."""
+        tiling, loops = self.tiling, self.tiling.depth_loops
+        count = ceil_div(self.panel_count, tiling.blocks) * self.depth * tiling.width
+        panels = self.writer.allocate("panels", self.dtype, count)
+        strides = row_major_strides((1, *(self.kernel.sizes[k] for k in loops)))
+        start = Affine.dot(map(Affine.along, [self.panel, *loops[:-1]]), strides[:-1])
+        return ir.Operand(panels, self.writer.position(start * tiling.width), tiling.width)
 
     def _pack_right(self) -> None:
-        if not self.tiling.packs_right:
-            return
-        right = self.product.right
-        source = self._along_depth(right, self.writer.counters)
-        stride = right.offset.coefficient(self.tiling.column_loop)
-        with self._each_panel(), self._segments():
-            self.writer.line(
-                f"pack({self._in_panels()}, {source}, {stride}, lanes, {self.segment})"
-            )
+        if self.tiling.packs_right:
+            with self._each_panel(), self._each_segment() as depth:
+                source = self._operand(self.product.right, self.tiling.column_loop)
+                panel = self._in_panels()
+                self.writer.line(ir.Pack(panel.buffer, panel.offset, source, self.lanes, depth))
+
+    def _pack_right_unless_held(self, block: Index) -> None:
+        with self.writer.scope() as body:
+            self.writer.line(ir.SetCounter(Counter("packed"), block))
+            self._pack_right()
+        self.writer.line(ir.If(Arithmetic("!=", Counter("packed"), block), body))
 
     def _strip(self) -> None:
         writer, product, tiling, rows = self.writer, self.product, self.tiling, self.tiling.rows
         # A last tile that would stick out moves up instead, and stores only its own rows.
-        start, last = f"strip * {rows}", self.height - rows
-        top = start + f" if {start} < {last} else {last}" * (last % rows != 0)
-        may_be_short = last % rows != 0 and not at_most(0, last)
-        writer.line(f"top = max(0, {top})" if may_be_short else f"top = {top}")
-        in_use = f"min({rows}, {self.height})" if may_be_short else str(rows)
-        at_top = ["top" if n == tiling.row_loop else name for n, name in enumerate(writer.counters)]
-        stride = product.left.offset.coefficient(tiling.row_loop)
-        left = f"{self._along_depth(product.left, at_top)}, {stride}"
-        right = self._along_depth(product.right, writer.counters)
-        if tiling.packs_left:
-            writer.line(f"pack(strip_rows, 0, {left}, span(0, {in_use}, {rows}), {self.segment})")
-            left = f"strip_rows, 0, {rows}, 1"
-        if tiling.packs_right:
-            right = f"{self._in_panels()}, {tiling.width}"
-        with self._each_panel():
-            self._prefetch_epilogue(at_top)
-            writer.line(f"sums = tile({element_name(self.dtype)}, {rows}, lanes)")
-            fewer = f", {in_use}" * (may_be_short and not tiling.packs_left)
-            with self._segments():
-                writer.line(f"sums = multiply(sums, {left}, {right}, lanes, {self.segment}{fewer})")
-            writer.line("done = spill(sums)")
-            row = writer.counters[tiling.row_loop]
-            with writer.block(f"for {row} in range({start}, top + {in_use})", tiling.row_loop):
-                writer.define(product.value, f"load(done, ({row} - top) * {tiling.width}, lanes)")
-                writer.stores(self.kernel.stores)
+        start, last = writer.counters[self.strip] * rows, self.height - rows
+        sticks_out = divide_exactly(last, rows) is None
+        may_be_short = sticks_out and not at_most(0, last)
+        top = Arithmetic("min", start, last) if sticks_out else start
+        top = writer.set_counter("top", Arithmetic("max", 0, top) if may_be_short else top)
+        in_use = minimum(rows, self.height) if may_be_short else rows
+        writer.counters[tiling.row_loop] = top
+        packed_left = self._pack_left(in_use) if tiling.packs_left else None
 
-    def _prefetch_epilogue(self, at_top: Sequence[str]) -> None:
+        with self._each_panel():
+            self._prefetch_epilogue()
+            writer.line(tile := ir.Tile(self.dtype, rows, self.lanes))
+            with self._each_segment() as depth:
+                left = packed_left or self._operand(product.left, tiling.row_loop)
+                right = self._operand(product.right, tiling.column_loop)
+                right = self._in_panels() if tiling.packs_right else right
+                writer.line(ir.Multiply(tile, left, right, depth, rows if packed_left else in_use))
+            writer.line(ir.Spill(tile, done := ir.Buffer("done", self.dtype)))
+            name = self.names[tiling.row_loop]
+            with writer.loop(name, top + in_use, tiling.row_loop, start=start) as row:
+                writer.counters[tiling.row_loop] = row
+                with self._each_vector() as column:
+                    at = ir.Access(done, (row - top) * tiling.width + column, writer.lanes)
+                    writer.define(product.value, ir.Read(at))
+                    writer.stores(self.kernel.stores)
+
+    def _pack_left(self, in_use: Size) -> ir.Operand:
+        writer, rows = self.writer, self.tiling.rows
+        buffer = writer.allocate("strip_rows", self.dtype, self.depth * rows)
+        lanes = ir.Lanes("strip_lanes", rows, is_whole=in_use == rows)
+        writer.line(ir.Span(lanes, 0, in_use))
+        source = self._operand(self.product.left, self.tiling.row_loop)
+        writer.line(ir.Pack(buffer, 0, source, lanes, self._count(self.tiling.depth_loops[-1])))
+        return ir.Operand(buffer, 0, rows)
+
+    @contextmanager
+    def _each_vector(self) -> Iterator[Index]:
+        """Of a row of the tile. Gives the column in the tile."""
+        if not self.is_split:
+            yield 0
+            return
+        writer, loop = self.writer, self.tiling.column_loop
+        left = writer.counters[loop]
+        end = left + self.tiling.width
+        if not self.lanes.is_whole:
+            end = self.columns if self.panel_count == 1 else Arithmetic("min", end, self.columns)
+        step = writer.lanes.width
+        with writer.loop(self.names[loop], end, loop, start=left, step=step) as column:
+            writer.counters[loop] = column
+            writer.span(writer.lanes, column, self.columns)
+            yield column - left
+
+    def _prefetch_epilogue(self) -> None:
         """What the epilogue touches can come from memory while the tile is being multiplied."""
-        kernel, tiling = self.kernel, self.tiling
+        kernel, tiling, writer = self.kernel, self.tiling, self.writer
         if self.typical.bytes_moved < PREFETCH_BYTES:
             return
         for address in dict.fromkeys(kernel.addresses):
@@ -187,5 +226,5 @@ class _Product:
             stride = offset.coefficient(tiling.row_loop)
             is_tile = stride != 0 and offset.coefficient(tiling.column_loop) == 1
             if is_tile and not address.indirect and not {*offset.axes} & {*kernel.inner}:
-                place = f"{self.writer.buffers[address.buffer]}, {offset.format(at_top)}"
-                self.writer.line(f"prefetch({place}, {tiling.rows}, {stride}, lanes)")
+                at = ir.Access(writer.buffers[address.buffer], writer.position(offset), self.lanes)
+                writer.line(ir.Prefetch(at, tiling.rows, stride))

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dslc.sizes import Size, lowest_estimate, operand
+from dslc.sizes import Size, lowest_estimate
+from dslc.targets.cpu.indices import Index
 
 ENOUGH_TASKS = 16
 
@@ -25,12 +26,11 @@ def shared_prefix(counts: Sequence[int]) -> int:
     return next(enough, len(counts))
 
 
-def digits_of_task(counts: Sequence[int]) -> list[str]:
-    """Source for each loop's position in the flat `task`."""
-    digits = []
+def unravel(task: Index, counts: Sequence[int]) -> list[Index]:
+    """Each loop's position in a flat `task`."""
+    positions: list[Index] = []
     for number, count in enumerate(counts):
-        below = math.prod(counts[number + 1 :])
+        quotient = task // math.prod(counts[number + 1 :])
         wraps = math.prod(counts[:number]) != 1
-        digit = "task" + f" // {operand(below)}" * (below != 1) + f" % {operand(count)}" * wraps
-        digits.append(digit if count != 1 else "0")
-    return digits
+        positions.append(0 if count == 1 else quotient % count if wraps else quotient)
+    return positions

@@ -7,7 +7,7 @@ from dslc.kernels.kernel import Kernel
 from dslc.kernels.product import Product
 from dslc.kernels.sizing import estimated
 from dslc.sizes import estimate, lowest_estimate
-from dslc_runtime.cpu.host import host
+from dslc.targets.cpu.machine import Machine
 
 BLOCK_BYTES = 200_000  # of packed panels: what stays in a core's second-level cache
 LARGEST_SCRATCH = 1_000_000  # panels live on the stack
@@ -31,7 +31,7 @@ class Tiling:
     cycles: float
 
 
-def choose_tiling(kernel: Kernel, product: Product) -> Tiling | None:
+def choose_tiling(kernel: Kernel, product: Product, machine: Machine) -> Tiling | None:
     """None where plain loops are faster."""
     fewest_rows = lowest_estimate(kernel.extent(product.rows))
     kernel = estimated(kernel)
@@ -49,7 +49,9 @@ def choose_tiling(kernel: Kernel, product: Product) -> Tiling | None:
     if dots and min(all_rows, columns) < 4 and depth >= 16:
         return None
 
-    rows, width, cycles = _register_tile(height, columns, host().vector_bytes // itemsize)
+    rows, width, cycles = _register_tile(
+        height, columns, machine.lanes(itemsize), machine.vector_registers
+    )
     panels, panel_bytes = -(-columns // width), depth * width * itemsize
     is_far = abs(right.coefficient(depth_loops[-1])) * itemsize >= FAR
     packs_right = not contiguous or (
@@ -87,7 +89,7 @@ def choose_tiling(kernel: Kernel, product: Product) -> Tiling | None:
     )
 
 
-def _register_tile(height: int, columns: int, lanes: int) -> tuple[int, int, float]:
+def _register_tile(height: int, columns: int, lanes: int, registers: int) -> tuple[int, int, float]:
     """The rows and width that cover a result in the fewest cycles for each step of the depth."""
     if columns <= lanes // 2:
         lanes = 1 << (columns - 1).bit_length()
@@ -110,7 +112,7 @@ def _register_tile(height: int, columns: int, lanes: int) -> tuple[int, int, flo
         (rows, vectors)
         for vectors in range(1, min(4, -(-columns // lanes)) + 1)
         for rows in range(1, min(height, 12) + 1)
-        if (rows + 1) * vectors + 1 <= host().vector_registers
+        if (rows + 1) * vectors + 1 <= registers
     ]
     rows, vectors = best = min(shapes, key=cycles)
     return rows, vectors * lanes, cycles(best)

@@ -12,7 +12,7 @@ from dslc.kernels.kernel import Load, Reduction, ValueId, operands_of
 from dslc.kernels.phases import inner_stores, is_scatter, outer_stores, passes_of, reductions_of
 from dslc.targets.cuda.function import power_of_two
 from dslc.targets.cuda.writer import Writer, applied, literal
-from dslc.targets.writer import grouped
+from dslc.targets.infix import grouped
 from dslc_runtime.cuda.language import MOST_THREADS, WARP
 
 _FOLDS = {

@@ -10,8 +10,9 @@ from dslc.ir.affine import Affine
 from dslc.ir.types import BOOL, FLOAT32, DType, Scalar
 from dslc.kernels.kernel import Address, Apply, Kernel, Literal, Load, Position, Store, ValueId
 from dslc.targets.cuda.function import Function
+from dslc.targets.infix import grouped
 from dslc.targets.source import Block
-from dslc.targets.writer import ValueWriter, element_name, grouped, number
+from dslc.targets.writer import ValueWriter, counter_names, element_name, number
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _TESTS = {
@@ -20,6 +21,7 @@ _TESTS = {
 }
 _INTRINSIC_NAMES = {"abs": "absolute", "pow": "power"}
 _HALVES = ("float16", "bfloat16")
+LONGEST_INLINE = 48  # characters
 
 
 def literal(value: Scalar, dtype: DType) -> str:
@@ -65,7 +67,7 @@ class Window:
     start: str = ""
 
 
-class Writer(ValueWriter):
+class Writer(ValueWriter[str, str | Block]):
     """The position along the `given` loops is the same in all of a block, and is already known."""
 
     def __init__(
@@ -76,11 +78,18 @@ class Writer(ValueWriter):
         block: Block,
         given: Sequence[int] = (),
     ) -> None:
-        super().__init__(kernel, [window.name for window in windows], block)
+        super().__init__(kernel, block.lines)
+        self.counters = counter_names(kernel)
         self.windows, self.function, self.given = windows, function, given
 
     def variable(self) -> str:
         return f"v{next(self.function.variables)}"
+
+    @contextmanager
+    def block(self, header: str, *loops: int, sealed: bool = False) -> Iterator[None]:
+        with self.scope(*loops, sealed=sealed) as lines:
+            yield
+        self.line(Block(header, lines))
 
     def open_loops(self, loops: Sequence[int]) -> list[int]:
         return [loop for loop in loops if loop not in self.given]
@@ -138,11 +147,12 @@ class Writer(ValueWriter):
                 return applied(function, dtype, *(self.value(x, home) for x in operands))
         raise AssertionError(f"{value} is needed before it is computed")
 
-    def value(self, value: ValueId, depth: int | None = None) -> str:
-        constant = self.kernel.values[value]
-        if isinstance(constant, Literal):
-            return literal(constant.number, constant.dtype)
-        return super().value(value, depth)
+    def _is_short(self, term: str) -> bool:
+        return len(term) <= LONGEST_INLINE
+
+    def _assign(self, value_id: ValueId, term: str, lines: list[str | Block]) -> str:
+        lines.append(f"{(name := self.variable())} = {term}")
+        return name
 
     def row(self, index: ValueId, home: int | None = None) -> str:
         """An index that comes from data, as int64."""

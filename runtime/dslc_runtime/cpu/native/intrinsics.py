@@ -134,6 +134,20 @@ def _only(value: Argument, lanes: Argument, otherwise: Argument) -> Any:
     )[0]
 
 
+def _of_integers(a: Any, b: Any) -> Any:
+    return types.int64 if isinstance(a, types.Integer) and isinstance(b, types.Integer) else None
+
+
+def _pick(sign: str, a: Argument, b: Argument) -> Any:
+    first, second = a.integer(), b.integer()
+    return a.builder.select(a.builder.icmp_signed(sign, first, second), first, second)
+
+
+# Numba's own `min` and `max` are Python, which it would have to compile.
+for _builtin, _sign in ((min, "<"), (max, ">")):
+    define(_builtin, _of_integers, (types.Integer, types.Integer))(partial(_pick, _sign))
+
+
 @define(language.share, lambda team, count: types.range_state64_type)
 def _share(team: Argument, count: Argument) -> Any:
     builder = team.builder

@@ -2,51 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
+from dslc_runtime.cpu.native.series import SERIES
 from dslc_runtime.cpu.native.vector import Vector, call
 from dslc_runtime.execution.hashing import FRACTION_BITS, MIX_ROUNDS
-
-
-@dataclass(frozen=True)
-class _Format:
-    integer: str
-    fraction_bits: int
-    bias: int
-    ln2: tuple[float, float]  # in two parts, so that a whole multiple of the first is exact
-    exp_terms: int
-    log_terms: int
-    erf_near: Sequence[float]  # erf(x) / x - 1, in x², for x below 1: a Chebyshev fit
-    erf_far: Sequence[float]  # log(erfc(x)), in x - 1: least squares, weighted by erfc
-    erf_limit: float  # beyond it, erf rounds to 1
-
-
-# fmt: off
-_FORMATS = {
-    "float32": _Format(
-        "int32", 23, 127, (0.693359375, -2.1219444005469057e-4), 7, 4,
-        (0.12837916584835093, -0.37612626666720334, 0.11283594715160218, -0.026854212010626412,
-         0.005189087423433974, -0.000801686428716587, 7.875875062685488e-05),
-        (-1.8496055160142288, -2.638966857258258, -0.843117797476498, -0.04150305347580508,
-         0.009895253011698277, -0.0018296356919530474, 0.0001865517095990864),
-        4.0,
-    ),
-    "float64": _Format(
-        "int64", 52, 1023, (0.6931471803691238, 1.9082149292705877e-10), 13, 10,
-        (0.1283791670955126, -0.3761263890318375, 0.11283791670954879, -0.026866170645076792,
-         0.0052239776248180145, -0.000854832698083379, 0.0001205533111164271,
-         -1.4925595266831182e-05, 1.6461000484121368e-06, -1.6350312701054695e-07,
-         1.4659775274047436e-08, -1.1372848856791674e-09, 5.957176147748911e-11),
-        (-1.8496055099332491, -2.638967514234536, -0.8431072563716232, -0.041561097786375754,
-         0.010033822794498883, -0.001977887171126282, 0.0002372633908069952, 2.643184125210564e-05,
-         -2.7441474667167517e-05, 9.982187763425292e-06, -2.420856305183517e-06,
-         4.0036655677456545e-07, -3.790491640479317e-08, 1.7868586323709235e-10,
-         3.875894277481848e-10, -3.099752121559921e-11),
-        6.0,
-    ),
-}
-# fmt: on
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -67,23 +27,23 @@ def _at_least(x: Vector, limit: float) -> Vector:
 
 def _split_exp(x: Vector) -> tuple[Vector, Vector]:
     """An integer n and a small p with exp(x) = 2ⁿ (1 + p)."""
-    form = _FORMATS[x.dtype]
+    form = SERIES[x.dtype]
     rounder = x.like(1.5 * 2**form.fraction_bits)  # adding it leaves a whole number in the low bits
     shifted = x.fma(1 / math.log(2), rounder)
     whole = shifted - rounder
     r = whole.fma(-form.ln2[1], whole.fma(-form.ln2[0], x))
-    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
+    series = _polynomial(r, form.exp)
     n = shifted.reinterpret(form.integer) - rounder.reinterpret(form.integer)
     return n, (r * r).fma(series, r)
 
 
 def _two_to_the(n: Vector, dtype: str) -> Vector:
-    form = _FORMATS[dtype]
+    form = SERIES[dtype]
     return ((n + form.bias) << form.fraction_bits).reinterpret(dtype)
 
 
 def exp(x: Vector) -> Vector:
-    form = _FORMATS[x.dtype]
+    form = SERIES[x.dtype]
     reach = (form.bias + form.fraction_bits + 2) * math.log(2)
     n, p = _split_exp(_at_most(_at_least(x, -reach), reach))
     half = _two_to_the(n >> 1, x.dtype)  # in two factors, to overflow and underflow as exp does
@@ -107,21 +67,21 @@ def tanh(x: Vector) -> Vector:
 
 
 def sigmoid(x: Vector) -> Vector:
-    reach = _FORMATS[x.dtype].bias * math.log(2)
+    reach = SERIES[x.dtype].bias * math.log(2)
     n, p = _split_exp(_at_least(_at_most(-x, reach), -40))
     scale = _two_to_the(n, x.dtype)
     return x.like(1) / scale.fma(p, scale + 1)
 
 
 def log(x: Vector) -> Vector:
-    form = _FORMATS[x.dtype]
+    form = SERIES[x.dtype]
     tiny = x < 2.0 ** (1 - form.bias)
     bits = tiny.choose(x * 2.0**form.fraction_bits, x).reinterpret(form.integer)
     # x = 2ⁿ (1 + f), with 1 + f between √½ and √2. Then log(1 + f) = 2 atanh(s).
     n = (bits - x.like(math.sqrt(0.5)).reinterpret(form.integer)) >> form.fraction_bits
     f = (bits - (n << form.fraction_bits)).reinterpret(x.dtype) - 1
     s = f / (f + 2)
-    series = s * s * _polynomial(s * s, [2 / (2 * k + 3) for k in range(form.log_terms)])
+    series = s * s * _polynomial(s * s, form.log)
     whole = n.cast("int32").cast(x.dtype) - tiny.choose(x.like(form.fraction_bits), 0)
     result = whole.fma(form.ln2[0], whole.fma(form.ln2[1], s.fma(series - f, f)))
     edge = x.equals(0).choose(x.like(-math.inf), (x < 0).choose(x.like(math.nan), x))
@@ -135,7 +95,7 @@ def log1p(x: Vector) -> Vector:
 
 
 def erf(x: Vector) -> Vector:
-    form = _FORMATS[x.dtype]
+    form = SERIES[x.dtype]
     size = _at_most(absolute(x), form.erf_limit)
     near = size.fma(_polynomial(size * size, form.erf_near), size)
     far = -_moderate_expm1(_polynomial(size - 1, form.erf_far))

@@ -1,0 +1,76 @@
+"""The loop IR's integers: offsets, bounds and counters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from dslc.ir.affine import Affine
+from dslc.sizes import Size, estimate
+from dslc.targets.infix import infix
+
+
+class Expression:
+    """Python's operators build these, and leave out what changes nothing."""
+
+    def __add__(self, other: Index) -> Index:
+        return self if other == 0 else Arithmetic("+", self, other)
+
+    def __radd__(self, other: Size) -> Index:
+        return self if other == 0 else Arithmetic("+", other, self)
+
+    def __sub__(self, other: Index) -> Index:
+        return self if other == 0 else Arithmetic("-", self, other)
+
+    def __rsub__(self, other: Size) -> Index:
+        return Arithmetic("-", other, self)
+
+    def __mul__(self, other: Size) -> Index:
+        return 0 if other == 0 else self if other == 1 else Arithmetic("*", self, other)
+
+    def __floordiv__(self, other: Size) -> Index:
+        return self if other == 1 else Arithmetic("//", self, other)
+
+    def __mod__(self, other: Size) -> Index:
+        return Arithmetic("%", self, other)
+
+
+Index: TypeAlias = Size | Expression
+
+
+@dataclass(frozen=True)
+class Counter(Expression):
+    name: str
+
+
+@dataclass(frozen=True)
+class Arithmetic(Expression):
+    """One of `+ - * // % != min max`. Nothing negative is ever divided."""
+
+    operator: str
+    left: Index
+    right: Index
+
+
+def position(index: Affine, counters: Sequence[Index] | Mapping[int, Index]) -> Index:
+    """An affine index where each loop is at its counter, with the largest strides first."""
+    terms = [(counters[loop], stride) for loop, stride in index.terms]
+    terms.sort(key=lambda term: (estimate(term[1]) < 0, -abs(estimate(term[1]))))
+    total: Index = 0
+    for counter, stride in [*terms, (1, index.offset)]:
+        total = total - counter * -stride if estimate(stride) < 0 else total + counter * stride
+    return total
+
+
+def format_index(index: Index, size: Callable[[Size], str] = str, division: str = "//") -> str:
+    match index:
+        case Counter(name):
+            return name
+        case Arithmetic(operator, left, right):
+            a, b = (format_index(each, size, division) for each in (left, right))
+            if operator in ("min", "max"):
+                return f"{operator}({a}, {b})"
+            return infix(a, division if operator == "//" else operator, b)
+    assert not isinstance(index, Expression)
+    return size(index)

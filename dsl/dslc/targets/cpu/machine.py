@@ -1,0 +1,28 @@
+"""What the scheduler needs to know of a processor, and of the compiler that comes after it."""
+
+from dataclasses import dataclass
+
+from dslc_runtime.cpu.host import host
+
+VECTOR_BYTES = (0, 16, 32, 64)
+
+
+@dataclass(frozen=True)
+class Machine:
+    vector_bytes: int  # of a register; 0 for scalar code
+    vector_registers: int
+    # LLVM cuts a vector of several registers into them. GCC would take it a lane at a time.
+    splits_vectors: bool = False
+
+    @staticmethod
+    def with_vectors(vector_bytes: int) -> "Machine":
+        """Any processor whose vectors have this size."""
+        return Machine(vector_bytes, 32 if vector_bytes == 64 else 16)
+
+    def lanes(self, itemsize: int) -> int:
+        """In one register."""
+        return max(1, self.vector_bytes // itemsize)
+
+
+def host_machine(splits_vectors: bool = False) -> Machine:
+    return Machine(host().vector_bytes, host().vector_registers, splits_vectors)
