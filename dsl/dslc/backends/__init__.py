@@ -11,6 +11,7 @@ ENTRY_POINTS = "dslc.backends"
 DEFAULT = "cpu"
 BUILT_IN = {
     "cpu": "dslc.backends.numba:CpuBackend",
+    "c": "dslc.backends.c:CBackend",
     "cuda": "dslc.backends.numba:CudaBackend",
     "openvino": "dslc.backends.openvino:OpenVinoBackend",
     "reference": "dslc.backends.reference:ReferenceBackend",

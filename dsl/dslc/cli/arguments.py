@@ -69,7 +69,9 @@ class Arguments:
     dim: Annotated[list[str] | None, _value("NAME=N", "Bind a named size.")] = None
     backend: Annotated[
         str | None,
-        _value("NAME", "cpu (the default), cuda, openvino, or reference: the NumPy interpreter."),
+        _value(
+            "NAME", "cpu (the default), c, cuda, openvino, or reference: the NumPy interpreter."
+        ),
     ] = None
     device: Annotated[str | None, _value("NAME", "OpenVINO's CPU, GPU or NPU.")] = None
     threads: Annotated[int | None, _count("By default, the cores that may be used.")] = None

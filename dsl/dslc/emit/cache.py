@@ -29,9 +29,11 @@ store = StoredCode()
 
 @cache
 def _source_digest(module: str) -> str:
-    """Of all the Python in a module's package. A checkout changes while its version does not."""
+    """Of all the source in a module's package. A checkout changes while its version does not."""
     file = Path(str(sys.modules[module.partition(".")[0]].__file__))
-    files = sorted(file.parent.rglob("*.py")) if file.stem == "__init__" else [file]
+    files = [file]
+    if file.stem == "__init__":
+        files = sorted(x for x in file.parent.rglob("*") if x.suffix in (".py", ".h", ".in"))
     digest = hashlib.sha256()
     for each in filter(Path.is_file, files):
         digest.update(hashlib.sha256(each.read_bytes()).digest())

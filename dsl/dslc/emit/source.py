@@ -32,7 +32,7 @@ from dslc.passes.memory_planning import Place
 from dslc.sizes import Variant
 from dslc.targets.formula import describe
 from dslc.targets.identifiers import Identifiers
-from dslc.targets.source import Block, call_lines, printable
+from dslc.targets.source import LINE_LENGTH, Block, call_lines, printable
 from dslc.targets.target import Target
 from dslc_runtime.engine import Array
 from dslc_runtime.names import MOMENT

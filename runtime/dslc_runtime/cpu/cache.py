@@ -27,6 +27,13 @@ class CodeCache:
     def address(self, kernel: Kernel) -> int:
         return self._addresses[kernel.key]
 
+    def __contains__(self, kernel: Kernel) -> bool:
+        return kernel.key in self._addresses
+
+    def add(self, kernel: Kernel, address: int) -> None:
+        """Code that another compiler made, and that is already loaded."""
+        self._addresses[kernel.key] = address
+
     def load(self, kernels: Iterable[Kernel], workers: int = 1) -> None:
         if wanted := {k.key: k for k in kernels if k.key not in self._addresses}:
             with _lock.held():  # another thread may have loaded some while this one waited

@@ -1,7 +1,7 @@
 """The `cpu` backend: records each program once, and replays the record."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import groupby
@@ -11,7 +11,7 @@ import numpy as np
 
 from dslc_runtime.cluster import Cluster
 from dslc_runtime.cpu.cache import code_cache
-from dslc_runtime.cpu.kernel import Launch
+from dslc_runtime.cpu.kernel import Kernel, Launch
 from dslc_runtime.cpu.launcher import Table, run_now
 from dslc_runtime.cpu.replay import replay
 from dslc_runtime.cpu.settings import is_checked
@@ -93,7 +93,7 @@ class CpuEngine(HostState):
     def run_unrecorded(self, name: str, **sizes: int) -> dict[str, Array]:
         """Runs a program a kernel at a time, from Python."""
         program = self._program(Call(name, tuple(sizes.items())))
-        program.record(memory := self._memory(program), run_now)
+        program.record(memory := self._memory(program), self._run_now)
         return memory.outputs
 
     def _reserve(self, arena_bytes: int) -> None:
@@ -117,13 +117,20 @@ class CpuEngine(HostState):
             for x in m.record or ()
             if isinstance(x, Launch)
         }
-        code_cache().load([*kernels, replay], self.threads)
+        self._load(kernels)
         for call, memory in memories.items():
             segments: list[Table | HostCall] = []
             for is_native, steps in groupby(memory.record or (), lambda x: isinstance(x, Launch)):
                 some: list[Any] = list(steps)
                 segments += [Table(some, self.threads)] if is_native else some
             self._recordings[call] = _Recording(memory.outputs, memory.state_names, segments)
+
+    def _load(self, kernels: Iterable[Kernel]) -> None:
+        code_cache().load([*kernels, replay], self.threads)
+
+    def _run_now(self, launch: Launch) -> None:
+        self._load([launch.kernel])
+        run_now(launch)
 
     def _record(self, call: Call) -> HostMemory:
         memory = self._memory(self._program(call))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from dslc.kernels.kernel import Kernel
+from dslc.targets.c.entry import entry_point
 from dslc.targets.c.function import CFunction, c_function
 from dslc.targets.c.header import header_for
 from dslc.targets.c.names import CNames, c_comment
@@ -11,7 +12,9 @@ from dslc.targets.c.sizes import c_size
 from dslc.targets.c.types import c_type
 from dslc.targets.cpu import CpuTarget
 from dslc.targets.cpu.machine import Machine, host_machine
+from dslc.targets.cpu.python import decorated
 from dslc.targets.cpu.scheduling import schedule
+from dslc_runtime.c.compiler import FLAGS
 
 __all__ = [
     "FLAGS",
@@ -24,16 +27,27 @@ __all__ = [
     "support_header",
 ]
 
-# Integers wrap, and floats round after each operation, as they do in the interpreter.
-FLAGS = ("-std=c11", "-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno")
-
 
 @dataclass(frozen=True)
 class CTarget(CpuTarget):
     machine: Machine = field(default_factory=host_machine)
 
+    engine = "dslc_runtime.c.engine.CEngine"
+
     def function(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> CFunction:
         return c_function(schedule(kernel, buffers, self.machine, CNames()), name, self.machine)
+
+    def kernel_source(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> str:
+        """For the engine. The C has none of the model's names, so equal kernels share a library."""
+        numbered = [f"buffer{number}" for number in range(len(buffers))]
+        scheduled = schedule(kernel, numbered, self.machine, CNames())
+        function = c_function(scheduled, "kernel", self.machine)
+        entry = entry_point(function, "kernel", kernel.buffers)
+        source = f"{support_header([function])}\n{function.text}{entry}"
+        return decorated(scheduled, name, kernel, [f"return {source!r}"])
+
+    def imports(self, source: str) -> str:
+        return super().imports(source).replace("dslc_runtime.cpu.kernel", "dslc_runtime.c.kernel")
 
 
 def support_header(functions: Iterable[CFunction]) -> str:

@@ -33,7 +33,8 @@ def native_form(function: str, kind: Type, source: Type) -> str:
     elif function == "load_where" and size < 64:
         test = f"HAS_BUILTIN(__builtin_ia32_maskload{format_}{length}) && defined __AVX__"
         lanes = "int" if kind.lane_bytes == 4 else "long long"
-        mask = f"({lanes} __attribute__((vector_size({size}))))convert(mask, {kind.of(f'int{8 * kind.lane_bytes}')})"
+        wide = kind.of(f"int{8 * kind.lane_bytes}")
+        mask = f"({lanes} __attribute__((vector_size({size}))))convert(mask, {wide})"
         call = f"maskload{format_}{length}((const void *)from, {mask})"
     else:
         return ""

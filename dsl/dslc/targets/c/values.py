@@ -135,7 +135,8 @@ def _per_lane(routine: str, access: ir.Access) -> str:
 
 def _locate(access: ir.Access) -> tuple[str, list[str], bool]:
     """The first element, the arguments that say where the others are, and whether they follow."""
-    shared, by_lane = [], []
+    shared: list[str] = []
+    by_lane: list[str] = []
     for row, stride in access.rows:
         term = expression(row) if stride == 1 else infix(expression(row), "*", c_size(stride))
         (by_lane if row.width > 1 else shared).append(term)

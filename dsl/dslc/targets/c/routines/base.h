@@ -41,7 +41,8 @@ typedef struct { ptrdiff_t part, parts; void *scratch; } Team;
 /* Runs `i` through this part's share of 0 .. count - 1. */
 #define SHARED_FOR(i, count, team) \
     for (ptrdiff_t i = (count) * team.part / team.parts, \
-                   i##_End = (count) * (team.part + 1) / team.parts; i < i##_End; i++)
+                   i##_End = (count) * min(team.part + 1, team.parts) / team.parts; \
+         i < i##_End; i++)
 
 /* The lanes of a vector that are in use: all, or at the end of an axis only `count`. */
 typedef struct { bool whole; int count; } Lanes;

@@ -1,0 +1,1 @@
+"""Runs kernels that are written in C, with the CPU's engine."""
