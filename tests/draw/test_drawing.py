@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from dslc import pipeline
-from dslc.cli.opening import graph_of
+from dslc.cli.opening import shown
 from dslc.driver.opening import open_source
 from dslc.ir.primitives.call import Fused
 from tests.onnx.building import one_node, saved
@@ -64,7 +64,7 @@ def test_a_repeated_block_is_drawn_once_and_stays_connected(tmp_path):
 
 def test_each_kernel_is_a_cluster():
     spec = TESTDATA / "tiny_mlp.json"
-    fused = pipeline.optimize(graph_of(open_source(spec), None), "fusion")
+    fused = shown(open_source(spec), None, lambda graph: pipeline.optimize(graph, "fusion"))
     kernels = sum(isinstance(node.op, Fused) for node in fused.nodes)
     clusters = [x for x in layout(spec, "--after", "fusion")["objects"] if "nodes" in x]
     assert kernels / 2 < len(clusters) <= kernels  # one that only copies has nothing to draw

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 
 from dslc import pipeline
 from dslc.cli.arguments import Arguments
-from dslc.cli.opening import backend_of, graph_of, job_of, source_of, warn_if_untrained
+from dslc.cli.opening import backend_of, job_of, shown, source_of, warn_if_untrained
 from dslc.cli.running import predict, run
 from dslc.driver.open_sizes import bind_example
 from dslc.spec import json_schema
@@ -58,10 +59,13 @@ def graph(arguments: Arguments, console: Console) -> None:
 
     source = source_of(arguments)
     if arguments.after or arguments.program:
-        drawn = graph_of(source, arguments.program)
-        drawn = pipeline.optimize(drawn, arguments.after) if arguments.after else drawn
-        stage = f"after {arguments.after}" if arguments.after else "before any pass"
-        dot = draw.draw_graph(drawn, f"{arguments.path.stem}, {stage}")
+        after = arguments.after
+        title = f"{arguments.path.stem}, " + (f"after {after}" if after else "before any pass")
+        dot = shown(
+            source,
+            arguments.program,
+            lambda x: draw.draw_graph(pipeline.optimize(x, after) if after else x, title),
+        )
     else:
         model = bind_example(source)
         dot = draw.draw_layers(model.network, model.outputs, model.typical_rows)
@@ -73,7 +77,8 @@ def graph(arguments: Arguments, console: Console) -> None:
 
 
 def dump_ir(arguments: Arguments, console: Console) -> None:
-    text = pipeline.dump_ir(graph_of(source_of(arguments), arguments.program), arguments.after)
+    dump = partial(pipeline.dump_ir, after=arguments.after)
+    text = shown(source_of(arguments), arguments.program, dump)
     console.result({"ir": text}, [text.rstrip("\n")])
 
 

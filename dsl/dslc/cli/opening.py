@@ -1,6 +1,8 @@
 """From the command's arguments to the model that they name."""
 
 import logging
+from collections.abc import Callable
+from typing import TypeVar
 
 from dslc.backends import DEFAULT, Backend, get_backend
 from dslc.cli.arguments import Arguments
@@ -10,8 +12,11 @@ from dslc.driver.open_sizes import bind_example
 from dslc.driver.opening import open_source
 from dslc.driver.sources import Source, SpecSource
 from dslc.ir import Graph
+from dslc.sizes import specialize
 from dslc_runtime import names
 from dslc_runtime.errors import DslcError, listed
+
+T = TypeVar("T")
 
 
 def source_of(arguments: Arguments, resuming: bool = False) -> Source:
@@ -36,8 +41,11 @@ def job_of(source: Source) -> Job | None:
     return None
 
 
-def graph_of(source: Source, program: str | None) -> Graph:
-    """The first program whose name starts with `program`. As in `step_32`, it may fix the rows."""
+def shown(source: Source, program: str | None, show: Callable[[Graph], T]) -> T:
+    """The first program whose name starts with `program`. As in `step_32`, it may fix the rows.
+
+    `show` has the program's sizes in hand, as the passes need.
+    """
     program = program or ""
     job = None if program.startswith("predict") else job_of(source)
     model = job.inference if job else bind_example(source)
@@ -45,7 +53,10 @@ def graph_of(source: Source, program: str | None) -> Graph:
     known = [*(job.calls() if job else ()), predicting]
     for call in known:
         if names.with_rows(call).startswith(program):
-            owner = job if job and call != predicting else model
-            return owner.graph(call, fixed=not call.name.startswith(program))
-    choices = dict.fromkeys(call.name for call in known)
-    raise DslcError(f"--program: there is no {program!r}; choose from {listed(choices)}")
+            break
+    else:
+        choices = dict.fromkeys(call.name for call in known)
+        raise DslcError(f"--program: there is no {program!r}; choose from {listed(choices)}")
+    build = job.build if job and call != predicting else model.build
+    fixed = not call.name.startswith(program)
+    return specialize(lambda: show(build(call.name)), dict(call.sizes), fixed).value
