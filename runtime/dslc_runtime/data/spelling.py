@@ -13,6 +13,7 @@ _CURRENCY = (
     r"[A-Z]{0,2}\$|[£¥￡￥฿\u20a0-\u20bf]|(?:kr|Kr|Fr|Rs|Rp)[. ]"
     r"|USD|EUR|GBP|JPY|CHF|CNY|INR|CAD|AUD|NZD|HKD|SGD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR|KRW|RUB"
 )
+_OWED = re.compile(r"\((.*\d.*)\)|(\d.*[.,]\d+)-")
 _EXPONENT = r"(?<=[a-zA-Z])[23](?=[a-z/])|(?<=\s[a-z]-)[123]"  # as in kWh/m2/yr and m s-1
 _QUANTITY = re.compile(
     rf"""(?P<sign>[+−-]?) (?P<currency>{_CURRENCY})? \s*
@@ -55,10 +56,15 @@ def number_of(text: str, mark: str) -> float:
     return math.nan if text.lower().lstrip("+-") == "nan" else math.inf
 
 
+def sign_first(text: str) -> str:
+    """Accounts write -1.5 as (1.5) or 1.5-. A whole number such as 2- may be a grade."""
+    found = _OWED.fullmatch(trimmed(text))
+    return f"-{found[1] or found[2]}" if found else text
+
+
 def split_unit(text: str) -> tuple[str, str]:
     """The number and the unit of `12 kg`, `40%` or `-$5`. Any other text has an empty unit."""
-    is_owed = text.startswith("(") and text.endswith(")")  # accountants write -$5 as ($5)
-    found = _QUANTITY.fullmatch(f"-{text[1:-1]}" if is_owed else text)
+    found = _QUANTITY.fullmatch(sign_first(text) if text.endswith(")") else text)
     if not found or not (unit := (found["currency"] or "") + (found["unit"] or "")):
         return text, ""
     return found["sign"] + found["number"], unit.strip()

@@ -51,6 +51,14 @@ def test_two_units_are_refused(tmp_path, cells):
         load_column(tmp_path, cells)
 
 
+def test_negatives_as_accounts_write_them(tmp_path):
+    cells = ["(1.200,5)", "3", "2,25-", " (7) "]
+    assert load_column(tmp_path, cells, delimiter=";").ravel().tolist() == [-1200.5, 3, -2.25, -7]
+    assert load_column(tmp_path, ["(1)", "(2)"]).tolist() == [[1, 0], [0, 1]]
+    with pytest.raises(DslcError, match="'2-' is not a number"):
+        load_column(tmp_path, ["1", "2-"])
+
+
 def test_a_few_counts_of_a_long_word_are_categories_unless_it_is_named_as_a_unit(tmp_path):
     cells = ["2 bedrooms", "3 bedrooms"]
     assert load_column(tmp_path, cells).tolist() == [[1, 0], [0, 1]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain, islice
 
 import numpy as np
@@ -12,6 +13,7 @@ from dslc_runtime.data.spelling import (
     folded,
     marks_fitting,
     number_of,
+    sign_first,
     singular,
     split_unit,
     trimmed,
@@ -89,7 +91,16 @@ def _shared_unit(cells: Cells) -> str:
 
 
 def _bare(cells: Cells) -> Iterator[list[str]]:
-    """The cells without their unit, some rows at a time."""
+    """The cells without their unit, and with any sign in front, some rows at a time."""
+    # Where no cell is a plain number, (1) and (2) are labels.
+    has_numbers = cache(lambda: any(marks_fitting(split_unit(x)[0]) for x in cells.texts()))
+    for texts in _without_unit(cells):
+        joined = "\0".join([*texts, ""])
+        may_owe = (")" in joined or "-\0" in joined) and has_numbers()
+        yield list(map(sign_first, texts)) if may_owe else texts
+
+
+def _without_unit(cells: Cells) -> Iterator[list[str]]:
     if not (unit := unit_of(cells)):
         yield from cells.stored.texts()
         return
