@@ -8,6 +8,7 @@ import numpy as np
 from dslc.ir import ops
 from dslc.ir.graph import Node, Primitive
 from dslc.ir.types import TensorType, require
+from dslc.sizes import fix, symbols_in
 from dslc_runtime.engine import Array
 
 
@@ -34,6 +35,7 @@ class Fourier(Primitive):
 
 def fft(x: Node, inverse: bool = False) -> Node:
     """As `numpy.fft.fft` and `ifft`, on `[..., n, 2]`."""
+    fix(symbols_in(x.shape[-2:]))  # it is planned for one length, which --emit must know now
     result = Fourier(inverse)(x)
     return result * (1 / x.shape[-2]) if inverse else result
 
