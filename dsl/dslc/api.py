@@ -9,9 +9,11 @@ from typing import Any
 from dslc.backends import Backend, get_backend
 from dslc.driver.generation import Generator, capacity_for
 from dslc.driver.inference import Inference
-from dslc.driver.open_sizes import bind_example
-from dslc.driver.opening import ModelLike, job_for, open_source
-from dslc.driver.sources import Source, SpecSource
+from dslc.driver.job import job_for
+from dslc.driver.opening import ModelLike, open_source
+from dslc.driver.source import Source
+from dslc.driver.spec_source import SpecSource
+from dslc.driver.stored_spec import stored_spec
 from dslc.spec.document import Document
 from dslc.spec.loading import spec_of
 from dslc_runtime import data, predictor, run_folder
@@ -72,7 +74,7 @@ class Model:
         if not isinstance(source, SpecSource):
             return Model, (source, self._backend)
         is_in_a_file = isinstance(source.weights, Path) or source.spec.weights is not None
-        weights = bind_example(source).read_weights() if is_in_a_file else source.weights
+        weights = source.bind().read_weights() if is_in_a_file else source.weights
         return _unpickled, (source.spec.document, weights, source.fitted, self._backend)
 
     def fit(
@@ -150,7 +152,7 @@ class Model:
     @property
     def weights(self) -> dict[str, Array]:
         """A copy of each parameter and buffer, under PyTorch's names."""
-        model = bind_example(self._source)
+        model = self._source.bind()
         weights = {**model.constants, **as_state_dict(model.read_weights(), model.aliases)}
         return {name: values.copy() for name, values in weights.items()}
 
@@ -165,7 +167,7 @@ class Model:
         if self._run:
             self._run.save(folder)
             return
-        spec = source.filled_in(bind_example(source))
+        spec = stored_spec(source, source.bind())
         record = {"preprocessing": source.preprocessing.to_json(), "spec": spec, "data": None}
         with folder.held():
             folder.require_free()

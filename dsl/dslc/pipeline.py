@@ -4,7 +4,7 @@ import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial, reduce
+from functools import cache, partial
 from importlib.metadata import entry_points
 from itertools import chain
 
@@ -164,7 +164,8 @@ def _import_variants(build: Build, call: Call, target: Target) -> Iterator[Varia
         return print_sources({call.name: [variant]}, target)
 
     def graph_key() -> object | None:  # other packages' passes may depend on anything, so they run
-        return key_of(reduce(lambda x, run: run(x), _plugin_passes().values(), graph()), target)
+        plugins = list(_plugin_passes())
+        return key_of(optimize(graph(), plugins[-1], target) if plugins else graph(), target)
 
     key = specialize(graph_key, dict(call.sizes), fixed=not target.takes_sizes)
     for sizes in ([name for name, _ in call.sizes], call.sizes):

@@ -6,7 +6,7 @@ import pytest
 
 import dslc
 from dslc.driver.exporting import export_onnx
-from dslc.driver.sources import SpecSource
+from dslc.driver.spec_source import SpecSource
 from dslc.onnx import read_weights
 from dslc.onnx.export.checking import runtime_session
 from dslc.spec import load_spec

@@ -6,26 +6,17 @@ from functools import partial
 
 from dslc import pipeline
 from dslc.cli.arguments import Arguments
-from dslc.cli.opening import backend_of, job_of, shown, source_of, warn_if_untrained
+from dslc.cli.opening import backend_of, shown, source_of, warn_if_untrained
 from dslc.cli.running import predict, run
-from dslc.driver.open_sizes import bind_example
+from dslc.driver import checking
+from dslc.ir import Graph
 from dslc.spec import json_schema
 from dslc_runtime import VERSION
 from dslc_runtime.console import Console
 
 
 def check(arguments: Arguments, console: Console) -> None:
-    source = source_of(arguments)
-    job = job_of(source)
-    model = job.inference if job else bind_example(source)
-    backend = backend_of(arguments)
-    if job:
-        for call in job.calls():
-            job.graph(call)
-        job.require_backend(backend)
-    model.read_weights()
-    backend.require_available(model.build)
-
+    model, job = checking.check(source_of(arguments), backend_of(arguments))
     fields, lines = {"name": model.network.name, "ok": True}, [f"OK {model.network.name}"]
     if arguments.summary:
         from dslc.driver.summary import summarise
@@ -50,24 +41,23 @@ def export(arguments: Arguments, console: Console) -> None:
     assert arguments.out
     source = source_of(arguments)
     export_onnx(source, arguments.out)
-    warn_if_untrained(source, bind_example(source))
+    warn_if_untrained(source, source.bind())
     console.result({"out": str(arguments.out)}, [f"exported to {arguments.out}"])
 
 
 def graph(arguments: Arguments, console: Console) -> None:
     from dslc import draw
 
+    def draw_program(graph: Graph) -> str:
+        drawn = pipeline.optimize(graph, arguments.after) if arguments.after else graph
+        stage = f"after {arguments.after}" if arguments.after else "before any pass"
+        return draw.draw_graph(drawn, f"{arguments.path.stem}, {stage}")
+
     source = source_of(arguments)
     if arguments.after or arguments.program:
-        after = arguments.after
-        title = f"{arguments.path.stem}, " + (f"after {after}" if after else "before any pass")
-        dot = shown(
-            source,
-            arguments.program,
-            lambda x: draw.draw_graph(pipeline.optimize(x, after) if after else x, title),
-        )
+        dot = shown(source, arguments.program, draw_program)
     else:
-        model = bind_example(source)
+        model = source.bind()
         dot = draw.draw_layers(model.network, model.outputs, model.typical_rows)
     if arguments.out:
         draw.write_drawing(dot, arguments.out)

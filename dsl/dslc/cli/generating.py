@@ -10,7 +10,7 @@ from typing import Any
 from dslc.cli.arguments import Arguments
 from dslc.cli.opening import backend_of, warn_if_untrained
 from dslc.driver.generation import Generator, capacity_for
-from dslc.driver.sources import Source
+from dslc.driver.source import Source
 from dslc_runtime import data
 from dslc_runtime.commands.profile import profile_fields, profile_lines
 from dslc_runtime.console import Console

@@ -7,10 +7,10 @@ from typing import TypeVar
 from dslc.backends import DEFAULT, Backend, get_backend
 from dslc.cli.arguments import Arguments
 from dslc.driver.inference import Inference
-from dslc.driver.job import Job
-from dslc.driver.open_sizes import bind_example
+from dslc.driver.job import bind_all
 from dslc.driver.opening import open_source
-from dslc.driver.sources import Source, SpecSource
+from dslc.driver.source import Source
+from dslc.driver.spec_source import SpecSource
 from dslc.ir import Graph
 from dslc.sizes import specialize
 from dslc_runtime import names
@@ -34,29 +34,18 @@ def warn_if_untrained(source: Source, model: Inference) -> None:
         logging.getLogger("dslc").warning(message)
 
 
-def job_of(source: Source) -> Job | None:
-    """The training that a spec describes. A run folder stands for its trained model."""
-    if isinstance(source, SpecSource) and source.spec.training and not source.folder:
-        return Job(source)
-    return None
-
-
 def shown(source: Source, program: str | None, show: Callable[[Graph], T]) -> T:
     """The first program whose name starts with `program`. As in `step_32`, it may fix the rows.
 
-    `show` has the program's sizes in hand, as the passes need.
+    `show` may run passes, which ask about the sizes in hand.
     """
     program = program or ""
-    job = None if program.startswith("predict") else job_of(source)
-    model = job.inference if job else bind_example(source)
+    model, job = (source.bind(), None) if program.startswith("predict") else bind_all(source)
     predicting = model.call(model.typical_rows)
     known = [*(job.calls() if job else ()), predicting]
-    for call in known:
-        if names.with_rows(call).startswith(program):
-            break
-    else:
-        choices = dict.fromkeys(call.name for call in known)
-        raise DslcError(f"--program: there is no {program!r}; choose from {listed(choices)}")
-    build = job.build if job and call != predicting else model.build
-    fixed = not call.name.startswith(program)
-    return specialize(lambda: show(build(call.name)), dict(call.sizes), fixed).value
+    if call := next((x for x in known if names.with_rows(x).startswith(program)), None):
+        build = job.build if job and call != predicting else model.build
+        fixed = not call.name.startswith(program)
+        return specialize(lambda: show(build(call.name)), dict(call.sizes), fixed).value
+    choices = dict.fromkeys(call.name for call in known)
+    raise DslcError(f"--program: there is no {program!r}; choose from {listed(choices)}")

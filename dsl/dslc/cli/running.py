@@ -6,9 +6,9 @@ from typing import Any
 from dslc.cli.arguments import Arguments
 from dslc.cli.opening import backend_of, source_of, warn_if_untrained
 from dslc.driver import trace
-from dslc.driver.job import Job
-from dslc.driver.opening import job_for
-from dslc.driver.sources import Source, SpecSource
+from dslc.driver.job import Job, job_for
+from dslc.driver.source import Source
+from dslc.driver.spec_source import SpecSource
 from dslc_runtime import commands, data, predictor
 from dslc_runtime.cluster import world
 from dslc_runtime.commands.profile import profile_fields, profile_lines

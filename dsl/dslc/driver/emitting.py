@@ -13,15 +13,16 @@ from dslc.backends.reference import ReferenceEngine
 from dslc.driver.inference import Inference
 from dslc.driver.job import Job
 from dslc.driver.memory import require_room_for
-from dslc.driver.open_sizes import bind_example
-from dslc.driver.sources import Source, SpecSource
+from dslc.driver.source import Source
+from dslc.driver.spec_source import SpecSource
 from dslc.emit.contents import Contents
 from dslc.ir import Graph, Node
 from dslc.ir.repeats import unroll
 from dslc.training.feeds import ANY_ROWS, Feed
 from dslc_runtime import names, scripts
+from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array, Call
-from dslc_runtime.errors import DslcError
+from dslc_runtime.errors import DslcError, listed
 from dslc_runtime.plan import Tensor, TrainingPlan
 from dslc_runtime.scripts import selftest
 from dslc_runtime.storage.files import write_generated
@@ -90,17 +91,20 @@ def _training_calls(job: Job, backend: Backend, ranks: Sequence[int] | None) -> 
 
 def _bound(source: Source, backend: Backend) -> Inference:
     """Open sizes stay open, unless a program would be for one value that nobody has chosen."""
-    model = bind_example(source)
-    if (
-        model.takes_rows
-        and model.plan.batch is None
-        and not (backend.takes_sizes and model.is_general)
-    ):
+    model = source.bind()
+    fixed = model.fixed_sizes if backend.takes_sizes else [BATCH, *model.open_axes]
+    if BATCH in fixed and model.takes_rows and model.plan.batch is None:
         raise DslcError(
             "this model combines the rows of a batch, so a project needs their number; "
             "give it with --set model.batch=N, or for ONNX with --dim NAME=N"
         )
-    return model if backend.takes_sizes and model.is_general else source.bind()
+    if needed := [name for name in fixed if name != BATCH]:
+        who = "a layer" if backend.takes_sizes else f"the {backend.name} backend"
+        raise DslcError(
+            f"{who} needs {listed(needed)} as a plain number, so a project cannot leave that "
+            f"open; fix it with {' '.join(f'--dim {name}=N' for name in needed)}"
+        )
+    return model
 
 
 def _training(source: Source) -> Job | None:

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dslc.driver.inference import Inference
-from dslc.driver.open_sizes import bind_example
-from dslc.driver.sources import Source
+from dslc.driver.source import Source
 from dslc.ir import Graph, Node, layer_scope, ops
 from dslc.nn.network import Mode
 from dslc.onnx.export import Export, OpenSize, check_export, export_graph, exportable
@@ -36,7 +35,7 @@ def export_onnx(source: Source, out: Path) -> None:
     """The batch stays free, as do the sizes that nothing has fixed."""
     if out.suffix.lower() != ".onnx":
         raise DslcError(f"--out {out}: an export's name ends in .onnx")
-    model = bind_example(source)
+    model = source.bind()
     if model.preprocessing.scales_by_series:
         raise DslcError(
             "this model scales each series by its own values, and an ONNX file's inputs do not "

@@ -9,8 +9,7 @@ import numpy as np
 from dslc.backends import Backend
 from dslc.driver.causality import LOGITS, decodes_with_caches, logits_graph
 from dslc.driver.inference import SHORT_LENGTH, TYPICAL_LENGTH, holding
-from dslc.driver.open_sizes import bind_sizes, open_sizes
-from dslc.driver.sources import Source
+from dslc.driver.source import Source
 from dslc.ir import Graph, Node, ops
 from dslc.ir.rewrite import rebuild
 from dslc.passes.decoding import CACHE, POSITION, TOKENS, Sequential
@@ -63,13 +62,13 @@ class Generator:
 
     def __init__(self, source: Source, backend: Backend, capacity: int) -> None:
         self._source, self._backend, self.capacity = source, backend, capacity
-        self.model = bind_sizes(source, dict.fromkeys(open_sizes(source), capacity))
+        self.model = source.bind(example=capacity)
         weights = self.model.read_weights()
         self._weights = {name: _narrowest(values) for name, values in weights.items()}
-        self._is_fixed = not (backend.takes_sizes and open_sizes(source))
+        self._is_fixed = not (backend.takes_sizes and self.model.open_axes)
         self._caches = True
         self._compile()
-        length = None if open_sizes(source) else capacity
+        length = None if self.model.open_axes else capacity
         if not decodes_with_caches(self.model, weights, length, self.programs.sequential.lookahead):
             self._caches = False
             self._compile()

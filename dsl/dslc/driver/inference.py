@@ -113,10 +113,11 @@ class Inference:
         return any(each.columns is not None or each.row is not None for each in self.index_limits)
 
     @property
-    def is_general(self) -> bool:
-        """Whether no size had to be fixed at the example's."""
-        is_fixed = any(guard.fixes_a_size for guard in self._analysis.guards)
-        return not (is_fixed or (self._limits_name_places and self.open_axes))
+    def fixed_sizes(self) -> list[str]:
+        """The open sizes that had to be fixed at the example's, and `BATCH` if the rows were."""
+        fixed = {name for x in self._analysis.guards if x.fixes_a_size for name in x.names}
+        fixed |= set(self.symbols.values()) if self._limits_name_places else set()
+        return [name for name, x in {BATCH: names.ROWS, **self.symbols}.items() if x in fixed]
 
     def covers(self, given: Split) -> bool:
         """Whether inputs of other sizes than the example's would bind the same model."""

@@ -1,26 +1,28 @@
 """A spec and its data, checked against each other and ready to train."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
+from pathlib import Path
 
 from dslc.backends import Backend
+from dslc.driver.inference import Inference
 from dslc.driver.memory import checked_build
-from dslc.driver.sources import SpecSource
+from dslc.driver.source import Source
+from dslc.driver.spec_source import SpecSource
 from dslc.driver.targets import fit_targets
+from dslc.driver.training_plan import training_plan
 from dslc.ir import Graph
-from dslc.ir.repeats import types_by_name
 from dslc.nn.hyperparameters import Hyperparameters
 from dslc.sizes import Size, named, remembered, specialize
 from dslc.training import Training
 from dslc.training.feeds import Feed
 from dslc.training.inference import find_rows, layers_graph
 from dslc.training.objective import METRICS_OF
-from dslc.training.optimizers import Lbfgs, Optimizer
+from dslc.training.optimizers import Lbfgs
 from dslc.training.programs import Programs
-from dslc.training.schedules import Plateau
 from dslc_runtime import names, plan
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
@@ -30,8 +32,9 @@ from dslc_runtime.data.request import TARGET
 from dslc_runtime.engine import Call
 from dslc_runtime.errors import DslcError
 from dslc_runtime.problems import Findings, OptionError, within
+from dslc_runtime.run_folder import RunFolder, started_with
 from dslc_runtime.training.divergence import Fault
-from dslc_runtime.training.resuming import unstated
+from dslc_runtime.training.resuming import cannot_resume, changes
 from dslc_runtime.training.run import Run
 from dslc_runtime.training.trainer import Trainer
 
@@ -75,7 +78,9 @@ class Job:
         )
         self._builders = {name: remembered(build) for name, build in self._all_programs()}
         self.calls(world().size)
-        self.plan = self._plan()
+        steps = [self.graph(self.step_program(n)) for n in range(len(self.spec.optimizers))]
+        numbers = self._programs.hyperparameters.used
+        self.plan = training_plan(source, self.inference, self._targets, steps, numbers)
         self._compile_seconds = time.perf_counter() - began - self._data_seconds
 
     def _picture(self) -> str | None:
@@ -202,54 +207,30 @@ class Job:
         found = specialize(analyse, {names.ROWS: self.sizes[0]}).value
         return found if isinstance(found, str) else None
 
-    def _plan(self) -> plan.TrainingPlan:
-        settings, stopping = self._settings, self._settings.early_stopping
-        network, filled = self.inference.network, self.source.filled_in(self.inference)
-        step, *_ = (self.graph(self.step_program(n)) for n in range(len(self.spec.optimizers)))
-        written = types_by_name(step.outputs)
-        trained = [
-            each.name
-            for each in network.parameters
-            if not each.buffer and {each.name, names.gradient(each.name)} & written.keys()
-        ]
-        return plan.TrainingPlan(
-            batch=self.inference.batch,
-            dtype=self.spec.dtype.name,
-            phases=[self._phase(*each) for each in enumerate(self.spec.optimizers)],
-            hyperparameters=dict(self._programs.hyperparameters.used),
-            epochs=settings.epochs,
-            seed=settings.seed,
-            shuffle=settings.shuffle,
-            log_every=settings.log_every,
-            checkpoint_every=settings.checkpoint_every,
-            patience=stopping.patience if stopping else None,
-            monitor=stopping.monitor if stopping else "loss",
-            metrics=list(settings.metrics),
-            term_weights=[term.weight for term in self.spec.losses],
-            trained=trained,
-            repeatable=names.SEED not in step.inputs
-            and not any(each.buffer and each.name in written for each in network.parameters),
-            aliases=dict(self.inference.aliases),
-            shapes=self._targets.shapes,
-            index_limits=self._targets.index_limits,
-            layers=[
-                (x.name, x.kind, x.shape, x.parameters) for x in network.summary(self.sizes[0])
-            ],
-            prints_predictions=self.spec.prints_predictions,
-            has_default_folder=self.spec.has_default_folder,
-            spec=filled,
-            unstated=unstated(filled, self.spec.document.root),
-        )
 
-    def _phase(self, index: int, optimizer: Optimizer) -> plan.Phase:
-        rate, steps = optimizer.learning_rate, optimizer.steps or self._settings.steps
-        plateau = None
-        if isinstance(schedule := optimizer.schedule, Plateau):
-            plateau = plan.Plateau(**schedule.model_dump(exclude={"kind", "warmup_steps"}))
-        if isinstance(optimizer, Lbfgs):
-            search = plan.Search(optimizer.history_size, keeps_its_rate=schedule is None)
-            return plan.Phase(rate, steps, plateau=plateau, search=search)
-        return plan.Phase(rate, steps, _moments(self.graph(self.step_program(index))), plateau)
+def bind_all(source: Source) -> tuple[Inference, Job | None]:
+    """With the training that a spec describes. A run folder stands for its trained model."""
+    if isinstance(source, SpecSource) and source.spec.training and not source.folder:
+        job = Job(source)
+        return job.inference, job
+    return source.bind(), None
+
+
+def job_for(source: SpecSource, resume: bool, folder: RunFolder | None) -> Job:
+    """A run that resumes prepares its data as it did at its start, whatever a new one would do."""
+    stored = started_with(folder) if resume else None
+    with world().agreeing():
+        if stored is None:
+            return Job(source)
+        fitted, started = stored
+        try:
+            return Job(source.fitted_as(fitted))
+        except Exception as error:
+            # What was fitted for another spec may fail in any way, and the change is the cause.
+            stated = changes(source.spec.filled_in({}), started)
+            if changed := [path for path, now in stated if now is not None]:
+                raise cannot_resume(folder.path if folder else Path(), changed) from error
+            raise
 
 
 def _rows(batch: int, name: str = names.ROWS) -> Size:
@@ -264,11 +245,3 @@ def _check_early_stopping(settings: Training, dataset: Dataset) -> None:
         entries = {*dataset.splits["validation"].entries, *dataset.generated.get("validation", ())}
         if stopping.monitor != "loss" and TARGET not in entries:
             raise OptionError(f"data.validation has no {TARGET!r} to score", "monitor")
-
-
-def _moments(step: Graph) -> Mapping[str, plan.Tensor]:
-    return {
-        name: plan.Tensor(each.shape, each.dtype.name)
-        for name, each in types_by_name(step.outputs).items()
-        if name.startswith(names.MOMENT)
-    }

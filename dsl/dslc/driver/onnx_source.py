@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dslc.driver.inference import Inference, open_axes
+from dslc.driver.source import EXAMPLE_SIZE
 from dslc.driver.weights import read_weights_file
 from dslc.nn.network import Port
 from dslc.onnx import OnnxModel, load_onnx
@@ -84,12 +85,13 @@ class OnnxSource:
     def static_inputs(self) -> Sequence[str]:
         return self.model.static_inputs
 
-    def bind(self, given: Split | None = None) -> Inference:
+    def bind(self, given: Split | None = None, example: int = EXAMPLE_SIZE) -> Inference:
         arrays: dict[str, Array] = {}
         if given:  # only the static inputs' values are read, so no other rows are expanded
             arrays = {name: np.broadcast_to(0, each.shape) for name, each in given.entries.items()}
             arrays |= {name: given.stored(name) for name in self.static_inputs if name in arrays}
-        sizes = self.model.sizes_of(arrays) | dict(self.dims)
+        sizes = {name: example for name in self.model.size_names if name != self.model.batch_name}
+        sizes |= self.model.sizes_of(arrays) | dict(self.dims)
         network = self.model.bind(sizes, arrays)
         inputs = [port.name for port in network.inputs]
         return Inference(

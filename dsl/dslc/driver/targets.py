@@ -22,6 +22,7 @@ from dslc_runtime.problems import Findings, within
 @dataclass(frozen=True)
 class Targets:
     dataset: Dataset
+    rows: int  # of the batch that they were fitted on
     shapes: dict[str, tuple[int | str, ...]]
     index_limits: list[IndexLimit]  # of inputs and labels
     scoring: Scoring | None
@@ -71,7 +72,7 @@ def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: 
                         check_indices(split, [limit])
     if objective.metrics and not any(TARGET in split.entries for split in dataset.splits.values()):
         raise OptionError(f"no split of the data has a {TARGET!r} to score", "training", "metrics")
-    return Targets(dataset, shapes, limits, scoring)
+    return Targets(dataset, rows, shapes, limits, scoring)
 
 
 def _warn_if_not_logits(term: Loss, layer: str, prediction: Node) -> None:

@@ -97,9 +97,6 @@ class OnnxModel:
         if missing := [name for name in static if name not in arrays]:
             listed = ", ".join(map(repr, missing))
             raise DslcError(f"the values of {listed} decide shapes; give them with --input")
-        if unbound := [name for name in self.size_names if name not in sizes and name != batch]:
-            options = " ".join(f"--dim {name}=N" for name in unbound)
-            raise DslcError(f"the model leaves sizes open; fix them with {options}")
 
         def bound(size: int | str) -> int | str:
             return size if isinstance(size, int) else BATCH if size == batch else sizes[size]

@@ -8,7 +8,6 @@ import pytest
 
 from dslc import pipeline
 from dslc.driver.job import Job
-from dslc.driver.open_sizes import bind_example
 from dslc.driver.opening import open_source
 from dslc.emit.importing import import_sources
 from dslc.emit.source import print_sources
@@ -43,7 +42,7 @@ def graphs_of(name):
     try:
         source = open_source(TESTDATA / f"{name}.json", overrides)
         job = Job(source) if source.spec.training else None
-        model = job.inference if job else bind_example(source)
+        model = job.inference if job else source.bind()
     except DslcError as error:
         if name.startswith(("bench/", "examples/")):
             raise

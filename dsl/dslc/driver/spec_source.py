@@ -1,18 +1,19 @@
-"""A model whose sizes may still be open, and that model as a spec gives it."""
+"""A spec or a run folder as a model."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from dslc.driver.data_defaults import data_defaults
 from dslc.driver.inference import ROWS_AT_ONCE, Inference, open_axes
 from dslc.driver.memory import require_room
+from dslc.driver.source import EXAMPLE_SIZE
 from dslc.driver.weights import read_weights_file
 from dslc.layers.scope import UNKNOWN
-from dslc.spec import Model, Spec
+from dslc.spec import Model, Spec, read_spec
+from dslc.spec.loading import SpecLike
 from dslc.training.answers import answered
 from dslc.training.objective import Objective
 from dslc_runtime import data, run_folder
@@ -26,21 +27,20 @@ from dslc_runtime.storage.weights import fit_weights
 from dslc_runtime.training.initializers import Draw
 
 
-class Source(Protocol):
-    """A model, some of whose sizes may be left for its inputs to decide."""
-
-    @property
-    def preprocessing(self) -> Preprocessing: ...
-
-    @property
-    def inputs(self) -> Sequence[str]:
-        """Those that reach the outputs."""
-
-    @property
-    def static_inputs(self) -> Sequence[str]:
-        """Those whose values decide shapes, so that `bind` compiles them in."""
-
-    def bind(self, given: Split | None = None) -> Inference: ...
+def open_spec(
+    model: SpecLike, overrides: Sequence[str], weights: Path | None, resuming: bool
+) -> "SpecSource":
+    """A run folder stands for its trained model, unless we are `resuming` the run itself."""
+    if isinstance(model, Mapping) or not Path(model).is_dir():
+        return SpecSource(read_spec(model, overrides), weights)
+    folder = RunFolder(Path(model))
+    fitted = folder.read_preprocessing()
+    spec = read_spec(folder.path / run_folder.SPEC, overrides, is_stored=True)
+    if not resuming:
+        weights = weights or folder.weights_path()
+    elif folder.has(run_folder.CHECKPOINT):  # so the file that it started from may be gone
+        weights = folder.path / run_folder.CHECKPOINT
+    return SpecSource(spec, weights, folder=folder).fitted_as(fitted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,11 @@ class SpecSource:
     fitted: Preprocessing | None = None  # in place of what the spec's data would give
     folder: RunFolder | None = None  # that it was read from
     splits: Mapping[str, Any] = field(default_factory=dict)  # in place of the spec's own
+
+    def fitted_as(self, fitted: Preprocessing) -> "SpecSource":
+        """`--dim` may ask for a longer series, or another graph."""
+        sizes = {name: self.spec.dims.get(name, n) for name, n in fitted.sizes.items()}
+        return replace(self, fitted=replace(fitted, sizes=sizes))
 
     @cached_property
     def objective(self) -> Objective:
@@ -141,8 +146,9 @@ class SpecSource:
     def static_inputs(self) -> Sequence[str]:
         return ()
 
-    def bind(self, given: Split | None = None) -> Inference:
-        sizes = self._bound_sizes
+    def bind(self, given: Split | None = None, example: int = EXAMPLE_SIZE) -> Inference:
+        unbound = open_axes(self.preprocessing, self.spec.wiring.inputs).keys() - self.spec.dims
+        sizes = dict.fromkeys(unbound, example) | self.data_sizes
         if self.spec.batch == "all" and (rows := given or self._training_rows):
             sizes[BATCH] = len(rows)
         for declared in self.request.inputs:
@@ -166,20 +172,6 @@ class SpecSource:
             open_axes=open_axes(preprocessing, self.inputs),
         )
 
-    def filled_in(self, model: Inference) -> dict[str, Any]:
-        """The spec as a run stores it, with paths that hold wherever the run's folder goes."""
-        assert isinstance(model.network, Model)
-        spec, settled = self.spec, model.network.implied()
-        settled |= {("model", "dims", name): n for name, n in self._bound_sizes.items()}
-        settled |= data_defaults(spec, self.preprocessing)
-        if spec.data:
-            settled["data", "root"] = self.request.settings.root
-        if isinstance(self.weights, Path) and not self._is_resumed:
-            settled["model", "weights"] = {"file": str(self.weights.absolute()), "skip": []}
-        elif spec.weights:
-            settled["model", "weights", "file"] = str((spec.folder / spec.weights.file).absolute())
-        return spec.filled_in(settled)
-
     def draws(self, model: Inference) -> dict[str, Draw | None] | None:
         """How the seed decides initial values. None if weights are given in place of them all."""
         assert isinstance(model.network, Model)
@@ -193,16 +185,12 @@ class SpecSource:
         return not (whole or self.spec.states_its_weights)
 
     @property
-    def _is_resumed(self) -> bool:
-        return self.folder is not None and self.weights == self.folder.path / run_folder.CHECKPOINT
-
-    @property
     def _training_rows(self) -> Split | None:
         """Unless the model has been fitted already, and needs its data no more."""
         return self.dataset.splits["train"] if self.has_data and not self.fitted else None
 
     @property
-    def _bound_sizes(self) -> dict[str, int]:
+    def data_sizes(self) -> dict[str, int]:
         """What the data says, where `model.dims` does not."""
         sizes = self.preprocessing.sizes
         return {name: size for name, size in sizes.items() if name not in self.spec.dims}

@@ -1,15 +1,35 @@
-"""The defaults of a spec that depend on what kind of data it has, for a run's spec.json."""
+"""The spec as a run stores it: with every default, and paths that hold wherever its folder goes."""
 
+from pathlib import Path
 from typing import Any
 
-from dslc.spec import Spec
+from dslc.driver.inference import Inference
+from dslc.driver.spec_source import SpecSource
+from dslc.spec import Model, Spec
+from dslc_runtime import run_folder
 from dslc_runtime.data import Preprocessing
 from dslc_runtime.data.request import TARGET
 from dslc_runtime.data.sources import may_be_table
 from dslc_runtime.problems import JsonPath
 
 
-def data_defaults(spec: Spec, preprocessing: Preprocessing) -> dict[JsonPath, Any]:
+def stored_spec(source: SpecSource, model: Inference) -> dict[str, Any]:
+    assert isinstance(model.network, Model)
+    spec, settled = source.spec, model.network.implied()
+    settled |= {("model", "dims", name): n for name, n in source.data_sizes.items()}
+    settled |= _data_defaults(spec, source.preprocessing)
+    if spec.data:
+        settled["data", "root"] = source.request.settings.root
+    checkpoint = source.folder and source.folder.path / run_folder.CHECKPOINT
+    if isinstance(source.weights, Path) and source.weights != checkpoint:
+        settled["model", "weights"] = {"file": str(source.weights.absolute()), "skip": []}
+    elif spec.weights:
+        settled["model", "weights", "file"] = str((spec.folder / spec.weights.file).absolute())
+    return spec.filled_in(settled)
+
+
+def _data_defaults(spec: Spec, preprocessing: Preprocessing) -> dict[JsonPath, Any]:
+    """Those that depend on what kind of data it has."""
     settled: dict[JsonPath, Any] = {}
     prepared, target = preprocessing.inputs, preprocessing.target
     for index, each in enumerate(spec.inputs):

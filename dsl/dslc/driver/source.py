@@ -1,0 +1,28 @@
+"""A model that has been opened, but has not met its data."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from dslc.driver.inference import Inference
+from dslc_runtime.data import Preprocessing, Split
+
+EXAMPLE_SIZE = 16
+
+
+class Source(Protocol):
+    @property
+    def preprocessing(self) -> Preprocessing: ...
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        """Those that reach the outputs."""
+
+    @property
+    def static_inputs(self) -> Sequence[str]:
+        """Those whose values decide shapes, so that `bind` compiles them in."""
+
+    def bind(self, given: Split | None = None, example: int = EXAMPLE_SIZE) -> Inference:
+        """A size that neither the model nor its training data fix, such as a length, stays open.
+
+        Shapes are checked with the value that it has in `given`, or else with `example`.
+        """

@@ -1,0 +1,75 @@
+"""From a spec and the graphs of its steps, the plain values that the trainer goes by."""
+
+from collections.abc import Mapping, Sequence
+
+from dslc.driver.inference import Inference
+from dslc.driver.spec_source import SpecSource
+from dslc.driver.stored_spec import stored_spec
+from dslc.driver.targets import Targets
+from dslc.ir import Graph
+from dslc.ir.repeats import types_by_name
+from dslc.training.optimizers import Lbfgs, Optimizer
+from dslc.training.schedules import Plateau
+from dslc_runtime import names, plan
+from dslc_runtime.training.resuming import unstated
+
+
+def training_plan(
+    source: SpecSource,
+    model: Inference,
+    targets: Targets,
+    steps: Sequence[Graph],
+    hyperparameters: Mapping[str, plan.Hyperparameter],
+) -> plan.TrainingPlan:
+    """`steps` has one graph for each phase, and `hyperparameters` are those that they read."""
+    spec, settings, network = source.spec, source.spec.training, model.network
+    assert settings
+    stopping, stored = settings.early_stopping, stored_spec(source, model)
+    written = types_by_name(steps[0].outputs)
+    phases = zip(spec.optimizers, steps, strict=True)
+    return plan.TrainingPlan(
+        batch=model.batch,
+        dtype=spec.dtype.name,
+        phases=[_phase(optimizer, step, settings.steps) for optimizer, step in phases],
+        hyperparameters=dict(hyperparameters),
+        epochs=settings.epochs,
+        seed=settings.seed,
+        shuffle=settings.shuffle,
+        log_every=settings.log_every,
+        checkpoint_every=settings.checkpoint_every,
+        patience=stopping.patience if stopping else None,
+        monitor=stopping.monitor if stopping else "loss",
+        metrics=list(settings.metrics),
+        term_weights=[term.weight for term in spec.losses],
+        trained=[
+            each.name
+            for each in network.parameters
+            if not each.buffer and {each.name, names.gradient(each.name)} & written.keys()
+        ],
+        repeatable=names.SEED not in steps[0].inputs
+        and not any(each.buffer and each.name in written for each in network.parameters),
+        aliases=dict(model.aliases),
+        shapes=targets.shapes,
+        index_limits=targets.index_limits,
+        layers=[(x.name, x.kind, x.shape, x.parameters) for x in network.summary(targets.rows)],
+        prints_predictions=spec.prints_predictions,
+        has_default_folder=spec.has_default_folder,
+        spec=stored,
+        unstated=unstated(stored, spec.document.root),
+    )
+
+
+def _phase(optimizer: Optimizer, step: Graph, steps: int | None) -> plan.Phase:
+    rate, steps = optimizer.learning_rate, optimizer.steps or steps
+    plateau = None
+    if isinstance(schedule := optimizer.schedule, Plateau):
+        plateau = plan.Plateau(**schedule.model_dump(exclude={"kind", "warmup_steps"}))
+    if isinstance(optimizer, Lbfgs):
+        search = plan.Search(optimizer.history_size, keeps_its_rate=schedule is None)
+        return plan.Phase(rate, steps, plateau=plateau, search=search)
+    moments = {
+        name: plan.Tensor(each.shape, each.dtype.name)
+        for name, each in types_by_name(step.outputs).items()
+        if name.startswith(names.MOMENT)
+    }
+    return plan.Phase(rate, steps, moments, plateau)
