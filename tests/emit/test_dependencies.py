@@ -16,6 +16,7 @@ from tests.training.support import REFERENCE, TESTDATA, command, process
 
 RELEASE = TESTDATA / "release-1"
 BASICS = {"numba", "numpy", "safetensors"}
+DECODER = {"beautifulsoup4"}
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
@@ -28,7 +29,8 @@ class Project:
         self.required = {re.split(r"[^\w-]", each)[0] for each in listed["dependencies"]}
         self.extras = set(listed["optional-dependencies"])
         self._libraries.mkdir()
-        for name in [*self.required, "llvmlite"]:
+        indirect = ["llvmlite", *["soupsieve", "typing_extensions"] * (self.required >= DECODER)]
+        for name in [*self.required, *indirect]:
             self.install(name)
 
     def install(self, name):
@@ -51,7 +53,8 @@ class Project:
 def test_the_smallest_project_needs_three_libraries(tmp_path):
     spec = TESTDATA / "tiny_mlp.json"
     project = Project(spec, tmp_path)
-    assert (project.required, project.extras) == (BASICS, {"bfloat16", "mpi", "parquet"})
+    assert project.required == BASICS
+    assert project.extras == {"bfloat16", "encodings", "mpi", "parquet"}
     for part in ("cuda", "data/image_decoding.py", "data/tables/features.py", "training/lbfgs.py"):
         assert not project.carries(part)
     assert "No module named" in project.python("-c", "import pydantic").err
@@ -61,11 +64,13 @@ def test_the_smallest_project_needs_three_libraries(tmp_path):
     options = ("--seed", 3, "--steps", 60, "--learning-rate", 0.02, "--out", "run")
     assert project.script("train.py", *options).succeeded().out == ours.succeeded().out
 
-    rows = pd.DataFrame(np.random.default_rng(0).random((8, 4)), columns=list("abcé"))
-    rows.to_csv("rows.csv", index=False, encoding="cp1252")
+    rows = pd.DataFrame(np.random.default_rng(0).random((8, 4)), columns=list("abcd"))
+    rows.to_csv("rows.csv", index=False)
     expected = command("--predict", "run", "--input", "rows.csv").succeeded().out
     given = ("predict.py", "--run", "run", "--input")
     assert project.script(*given, "rows.csv").succeeded().out == expected
+    rows.to_csv("wide.csv", index=False, encoding="utf-16")
+    project.script(*given, "wide.csv").failed("gen[encodings]")
     pytest.importorskip("duckdb").from_df(rows).write_parquet("rows.parquet")
     project.script(*given, "rows.parquet").failed("needs the package duckdb", "gen[parquet]")
     project.install("duckdb")
@@ -75,11 +80,11 @@ def test_the_smallest_project_needs_three_libraries(tmp_path):
 @pytest.mark.parametrize(
     ("name", "rows", "libraries"),
     [
-        ("classifier", "new_plants.csv", set()),
+        ("classifier", "new_plants.csv", DECODER),
         ("images", "new_stripes", {"pillow"}),
-        pytest.param("forecast", "new_sales.csv", set(), marks=pytest.mark.slow),
-        pytest.param("vocabulary", "new_ratings.csv", set(), marks=pytest.mark.slow),
-        pytest.param("text", "new_words.txt", set(), marks=pytest.mark.slow),
+        pytest.param("forecast", "new_sales.csv", DECODER, marks=pytest.mark.slow),
+        pytest.param("vocabulary", "new_ratings.csv", DECODER, marks=pytest.mark.slow),
+        pytest.param("text", "new_words.txt", DECODER, marks=pytest.mark.slow),
         pytest.param("phases", "new_points.npy", set(), marks=pytest.mark.slow),
     ],
 )
@@ -101,14 +106,14 @@ def test_a_parquet_table_brings_duckdb(tmp_path):
     duckdb.read_csv(str(RELEASE / "data/plants.csv")).write_parquet("plants.parquet")
     source = f"data.train={tmp_path / 'plants.parquet'}"
     project = Project(RELEASE / "specs/classifier.json", tmp_path, "--set", source)
-    assert project.required == BASICS | {"duckdb"}
+    assert project.required == BASICS | DECODER | {"duckdb"}
     assert project.script("train.py", "--steps", 2, "--json").json()["steps"] == 2
 
 
 def test_a_project_that_only_predicts_has_no_trainer(tmp_path):
     pytest.importorskip("onnx")
     project = Project(RELEASE / "exported/classifier.onnx", tmp_path)
-    assert project.required == BASICS
+    assert project.required == BASICS | DECODER
     assert not any(map(project.carries, ["training", "report", "data/arrays.py", "../plan.py"]))
     project.python(project.path / "selftest.py").succeeded()
     project.script("predict.py", "--input", RELEASE / "data/new_plants.csv").succeeded()

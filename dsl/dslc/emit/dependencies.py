@@ -37,9 +37,11 @@ def requirements(
     contents: Contents, backend: str, code: Mapping[str, bytes]
 ) -> tuple[list[str], dict[str, str]]:
     """What the project must have, and its extras: those that other input might ask for."""
-    sources = _source_paths(contents)
+    sources, fitted = _source_paths(contents), contents.preprocessing
+    reads_text = fitted.table is not None or fitted.alphabet is not None
     is_needed = {
         ("bfloat16", "ml-dtypes"): b"bfloat16" in code["model.py"] + code["kernels.py"],
+        ("encodings", "beautifulsoup4"): reads_text,
         ("mpi", "mpi4py"): False,
         ("parquet", "duckdb"): any(path.suffix.lower() == ".parquet" for path in sources),
     }

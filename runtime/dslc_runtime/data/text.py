@@ -1,7 +1,7 @@
 """Text files, as runs of characters."""
 
+import logging
 import unicodedata
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,22 +10,22 @@ from dslc_runtime.data.messages import reading, warn
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 
-_WIDE_ENCODINGS = ("utf-32le", "utf-32be", "utf-16le", "utf-16be")  # longer marks first
 _WAY_OUT = "save it as UTF-8, or set data.encoding"
+
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # the error below says more
 
 
 def find_encoding(path: Path) -> str:
     """UTF-8, UTF-16 with a BOM, or Windows-1252."""
+    from bs4.dammit import UnicodeDammit  # only files of text need it
+
     with reading(path):
         data = path.read_bytes()
     if not data:
         raise DslcError(f"{path} is empty")
-    marked = [name for name in _WIDE_ENCODINGS if data.startswith("\ufeff".encode(name))]
-    for encoding in marked[:1] or ["utf-8", "cp1252"]:
-        with suppress(UnicodeError):
-            text = data.decode(encoding)
-            break
-    else:
+    found = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    encoding, text = found.original_encoding or "", found.unicode_markup or ""
+    if found.contains_replacement_characters or not encoding.startswith(("utf", "cp1252")):
         raise DslcError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; {_WAY_OUT}")
     if encoding == "cp1252":  # nearly any bytes fit it, so only the user can tell
         letters = "".join(x for x in dict.fromkeys(text) if not x.isascii())

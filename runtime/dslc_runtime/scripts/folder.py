@@ -20,7 +20,7 @@ from dslc_runtime.execution.importing import import_model
 from dslc_runtime.scripts.project import INITIAL_WEIGHTS, PREPROCESSING, Project
 
 # Each package that only some data needs, with the extra of a project that installs it.
-EXTRAS = {"duckdb": "parquet", "ml_dtypes": "bfloat16", "PIL": "images"}
+EXTRAS = {"bs4": "encodings", "duckdb": "parquet", "ml_dtypes": "bfloat16", "PIL": "images"}
 
 
 @dataclass(frozen=True)

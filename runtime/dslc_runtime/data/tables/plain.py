@@ -5,11 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from dslc_runtime.data.messages import reading
 from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
 from dslc_runtime.data.request import Settings, Source
+from dslc_runtime.data.sources import is_path
 from dslc_runtime.data.tables.guessing import refuse_total_row
 from dslc_runtime.data.tables.numbers import only_numbers
 from dslc_runtime.data.tables.table import Table, open_table
@@ -21,12 +24,12 @@ Arrays = dict[str, Array]
 
 @contextmanager
 def open_new_table(
-    source: Source, preprocessing: Preprocessing, keep: Sequence[str]
+    source: Source, preprocessing: Preprocessing, keep: Sequence[str], encoding: str | None = None
 ) -> Iterator[tuple[Table, Arrays]]:
     """The table, and its labels: those of the columns in `keep` that it has."""
     # Each file has a layout of its own, but a cell means what it meant in training. Columns that
     # had no names in training can only be found by their places.
-    trained = preprocessing.table or Settings()
+    trained = preprocessing.table or Settings(encoding=encoding)
     header = False if trained.header is False else None
     settings = replace(trained, skip_rows=None, delimiter=None, header=header)
     with open_table(source, settings, preprocessing, new_rows=True) as table:
@@ -42,7 +45,9 @@ def read_plain_table(
     keep: Sequence[str],
 ) -> tuple[Arrays, Arrays]:
     """Each input's numbers, and the labels."""
-    with open_new_table(source, preprocessing, keep) as (table, labels):
+    # Bare numbers need no library of encodings, which such a model's project does not require.
+    encoding = "utf-8" if is_path(source) and _is_ascii(Path(source)) else None
+    with open_new_table(source, preprocessing, keep, encoding) as (table, labels):
         read = partial(
             plain_input,
             table,
@@ -51,6 +56,11 @@ def read_plain_table(
             preprocessing=preprocessing,
         )
         return {each.declared.name: read(each) for each in inputs}, labels
+
+
+def _is_ascii(path: Path) -> bool:
+    with reading(path), path.open("rb") as file:
+        return all(map(bytes.isascii, file))
 
 
 def plain_input(
