@@ -21,6 +21,7 @@ class Backend(ABC):
 
     threads: int | None = None
     device: str | None = None
+    vector_bytes: int | None = None  # of the processor to emit for, if that is not this one
 
     name: ClassVar[str]
     trains: ClassVar[bool] = True
@@ -28,6 +29,7 @@ class Backend(ABC):
     profiles: ClassVar[bool] = False  # whether its engine can time kernels
     takes_sizes: ClassVar[bool] = False  # whether one emitted program serves all sizes
     takes_device: ClassVar[bool] = False
+    takes_vector_bytes: ClassVar[bool] = False
     uses_host_memory: ClassVar[bool] = True  # or else its engine finds out what fits
 
     def __post_init__(self) -> None:
@@ -57,7 +59,7 @@ class Backend(ABC):
 
     def require_emitting(self) -> None:
         if not self.emits:
-            raise DslcError(f"--backend {self.name} has no kernels to emit; use cpu or cuda")
+            raise DslcError(f"--backend {self.name} has no kernels to emit; use cpu, c or cuda")
 
     def require_profiling(self) -> None:
         if not self.profiles:

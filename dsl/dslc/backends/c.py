@@ -2,13 +2,24 @@
 
 from dslc import pipeline
 from dslc.backends.base import Backend
+from dslc.emit.contents import Contents
 from dslc.targets.c import CTarget
+from dslc.targets.cpu.machine import Machine, host_machine
 from dslc_runtime.engine import Engine
 
 
 class CBackend(Backend):
     name = "c"
-    profiles = takes_sizes = True
+    emits = profiles = takes_sizes = takes_vector_bytes = True
 
     def engine(self, build: pipeline.Build, tf32: bool = False) -> Engine:
         return pipeline.make_engine(build, CTarget(), self.thread_count)
+
+    def project_files(self, contents: Contents) -> dict[str, bytes]:
+        from dslc.emit.c.project import project_files
+
+        is_for_host = self.vector_bytes is None
+        machine = host_machine() if is_for_host else Machine.with_vectors(self.vector_bytes or 0)
+        target = CTarget(machine=machine)
+        compiled = pipeline.compiler(contents.build_on_batches, target)
+        return project_files(contents, compiled, target, is_for_host)

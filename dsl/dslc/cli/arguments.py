@@ -21,7 +21,7 @@ TAKES = {
     "check": _MODEL | {"backend", "summary"},
     "run": _RUNNING | {"out", "resume"},
     "predict": _RUNNING | {"out"},
-    "emit": _MODEL | {"out", "backend", "ranks"},
+    "emit": _MODEL | {"out", "backend", "ranks", "vector_bytes"},
     "export": _MODEL | {"out"},
     "graph": _MODEL | {"out", "after", "program"},
     "dump_ir": _MODEL | {"after", "program"},
@@ -77,6 +77,9 @@ class Arguments:
     threads: Annotated[int | None, _count("By default, the cores that may be used.")] = None
     ranks: Annotated[
         list[int] | None, _count("An MPI job's size, for fixed kernels; repeatable.")
+    ] = None
+    vector_bytes: Annotated[
+        int | None, _value("N", "Emit C for vectors of 16, 32 or 64 bytes, or 0 for none.")
     ] = None
 
     generate: Annotated[int | None, _count("Decode N more tokens from a causal model.")] = None
@@ -156,18 +159,22 @@ def _faults(arguments: Arguments) -> Iterator[str]:
         for option in (action, "weights", "tokenizer"):
             if (read := getattr(arguments, option)) and read.resolve() == out.resolve():
                 yield f"--out would replace the file that {_flag(option)} reads; choose another"
-    if given & {"backend", "device"}:
-        yield from _backend_faults(arguments.backend or DEFAULT, arguments.device)
+    if given & {"backend", "device", "vector_bytes"}:
+        yield from _backend_faults(arguments.backend or DEFAULT, given)
+    if arguments.vector_bytes not in (None, 0, 16, 32, 64):
+        yield f"--vector-bytes takes 0, 16, 32 or 64, and not {arguments.vector_bytes}"
     for text in arguments.dim or ():
         name, _, size = text.rpartition("=")
         if not (name and size.isascii() and size.isdigit() and len(size) < 11):
             yield f"--dim takes NAME=N, such as batch=8, and not {text!r}"
 
 
-def _backend_faults(name: str, device: str | None) -> Iterator[str]:
+def _backend_faults(name: str, given: set[str]) -> Iterator[str]:
     try:
-        if not backend_class(name).takes_device and device:
+        if not backend_class(name).takes_device and "device" in given:
             yield "--device needs --backend openvino, or another that has devices"
+        if not backend_class(name).takes_vector_bytes and "vector_bytes" in given:
+            yield "--vector-bytes needs --backend c"
     except DslcError as error:
         yield f"--backend: {error}"
 

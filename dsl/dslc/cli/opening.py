@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import TypeVar
 
-from dslc.backends import DEFAULT, Backend, get_backend
+from dslc.backends import DEFAULT, Backend, backend_class
 from dslc.cli.arguments import Arguments
 from dslc.driver.inference import Inference
 from dslc.driver.job import bind_all
@@ -25,7 +25,8 @@ def source_of(arguments: Arguments, resuming: bool = False) -> Source:
 
 
 def backend_of(arguments: Arguments) -> Backend:
-    return get_backend(arguments.backend or DEFAULT, arguments.threads, arguments.device)
+    kind = backend_class(arguments.backend or DEFAULT)
+    return kind(arguments.threads, arguments.device, arguments.vector_bytes)
 
 
 def warn_if_untrained(source: Source, model: Inference) -> None:

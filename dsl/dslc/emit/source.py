@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
+from dslc.emit.naming import buffer_words, heading_of, kernel_kind
 from dslc.ir.origin import Origin, in_common
 from dslc.ir.primitives.collective import AllReduce
 from dslc.ir.primitives.repeat import Copies
 from dslc.kernels.kernel import Kernel
-from dslc.kernels.phases import is_scatter
-from dslc.kernels.product import find_product
 from dslc.kernels.program import (
     Argument,
     Communicate,
@@ -35,7 +34,6 @@ from dslc.targets.identifiers import Identifiers
 from dslc.targets.source import LINE_LENGTH, Block, call_lines, printable
 from dslc.targets.target import Target
 from dslc_runtime.engine import Array
-from dslc_runtime.names import MOMENT
 
 CONSTANTS_FILE = "constants.safetensors"
 
@@ -132,12 +130,12 @@ class _Printer:
 
         def declare(places: Iterable[Place], copies: Copies | None = None) -> None:
             for place in (place for place in places if place not in self._buffers):
-                words, fallback = _words_for(place)
+                words, fallback = buffer_words(place)
                 words = each.unnumbered(words) if (each := place.copies or copies) else words
                 buffer = self._buffers[place] = names.fresh(words, fallback)
                 function.lines += self._declared(buffer, place, program)
 
-        for heading, steps in groupby(program.steps, _heading):
+        for heading, steps in groupby(program.steps, heading_of):
             function.lines += [""] * bool(function.lines) + [f"# {heading}"] * bool(heading)
             for step in steps:
                 declare(places_in([step]), step.copies if isinstance(step, Repeat) else None)
@@ -218,7 +216,7 @@ class _Printer:
             if isinstance(launch, Compound):
                 kind, write = launch.kernel.kind, launch.kernel.source
             else:
-                kind = _kind(launch.kernel)
+                kind = kernel_kind(launch.kernel)
                 write = partial(self.target.kernel_source, launch.kernel)
             words = in_common(self._uses[launch.kernel]).words
             name = self._kernel_names.fresh(f"{words} {kind}", "layer")
@@ -245,27 +243,3 @@ def _name_in_copy(name: str, copies: Copies) -> str:
 def _layers(layers: Sequence[str], copies: Copies | None) -> str:
     each = [_name_in_copy(x, copies) if copies and copies.owns(x) else repr(x) for x in layers]
     return f"({', '.join(each)}{',' * (len(each) == 1)})"
-
-
-def _heading(step: Instruction) -> str:
-    """Steps in a row with the same heading make a paragraph."""
-    if isinstance(step, Communicate):
-        return "All ranks together"
-    layer, is_forward = step.origin.layer, step.origin.stage == "forward"
-    return layer and (repr(layer) if is_forward else f"{layer!r}, backward")
-
-
-def _words_for(place: Place) -> tuple[str, str]:
-    """What to make a buffer's name from, and the word to use if that is not enough."""
-    if place.values is not None:
-        return f"{place.name} constant", "layer"
-    if place.kind == "input" and place.name.startswith(MOMENT):
-        kind, _, owner = place.name.removeprefix(MOMENT).partition(":")
-        return f"{owner} {kind}", "layer"
-    return place.name, "layer" if place.name else place.kind
-
-
-def _kind(kernel: Kernel) -> str:
-    if find_product(kernel):
-        return "product"
-    return "scatter" if is_scatter(kernel) else "reduction" if kernel.inner else "elementwise"

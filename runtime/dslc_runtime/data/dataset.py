@@ -89,12 +89,12 @@ class Dataset:
         for group in augmented_together(self.request, entries):
             for name, axis in group.height_axes.items():
                 stream = random_stream(seed, "train", f"augment {group.leader}", epoch)
-                images, fill = changed.get(name, entries[name].values), self._zero(name)
+                images, fill = changed.get(name, entries[name].values), self.stored_zero(name)
                 changed[name] = augmented(images, axis, group.augment, stream, fill)
         return changed
 
-    def _zero(self, name: str) -> float:
-        """How an entry stores it."""
+    def stored_zero(self, name: str) -> float:
+        """What stands for zero in an entry, whose values may have been transformed."""
         target = self.preprocessing.target
         if name != TARGET or target is None:
             return 0

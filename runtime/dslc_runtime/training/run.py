@@ -216,7 +216,7 @@ class Run:
             final_loss=progress.final_loss,
             metrics={split: each.scores for split, each in self._evaluations.items()},
             seconds={**self.seconds, "train": trainer.seconds},
-            parameters=_scalars(self._weights, self._plan.trained),
+            parameters=learnt_scalars(self._weights, self._plan.trained),
             history=progress.history,
             best_epoch=progress.best_epoch,
             out=folder.path if folder else None,
@@ -258,7 +258,7 @@ def _latest(checkpoints: Checkpoints) -> Stored | None:
     return progress, state
 
 
-def _scalars(weights: Mapping[str, Array], trained: Sequence[str]) -> dict[str, float]:
+def learnt_scalars(weights: Mapping[str, Array], trained: Sequence[str]) -> dict[str, float]:
     """The numbers that formulas learn, but not the bias of a layer that is one wide."""
     return {
         name: weights[name].item()

@@ -7,11 +7,16 @@ from dslc.targets.c.types import TYPE_PATTERN
 from dslc.targets.identifiers import Identifiers
 from dslc.targets.source import printable
 
+# With those of C++, which may include a header.
 _KEYWORDS = """
     alignas alignof asm auto bool break case char const constexpr continue default do double else
     enum extern false float for goto if inline int long nullptr register restrict return short
     signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
     union unsigned void volatile while
+    and_eq bitand bitor catch co_await co_return co_yield compl concept const_cast consteval
+    constinit decltype delete dynamic_cast explicit export friend mutable namespace new noexcept
+    not_eq operator or_eq private protected public reinterpret_cast requires static_cast template
+    this throw typeid typename using virtual xor xor_eq
 """
 _MACROS = """
     errno math_errhandling stdin stdout stderr complex imaginary noreturn
