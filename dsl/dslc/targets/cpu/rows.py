@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from dslc.ir.affine import Affine
 from dslc.ir.primitives.reduce import neutral_element
 from dslc.ir.types import row_major_strides
-from dslc.kernels.kernel import Reduction, ValueId
+from dslc.kernels.kernel import Reduction, Store, ValueId
 from dslc.kernels.phases import inner_stores, is_scatter, outer_stores, passes_of
 from dslc.kernels.sizing import estimated
 from dslc.sizes import ceil_div, estimate, lowest_estimate
@@ -16,7 +16,7 @@ from dslc.targets.cpu import loops as ir
 from dslc.targets.cpu.indices import Index
 from dslc.targets.cpu.machine import Machine
 from dslc.targets.cpu.sharing import Work, shared_prefix, unravel
-from dslc.targets.cpu.stashing import worth_keeping
+from dslc.targets.cpu.stashing import stores_that_keep, worth_keeping
 from dslc.targets.cpu.vectorising import choose_vector_loop, choose_width, cycles
 from dslc.targets.cpu.writer import Writer
 from dslc.targets.writer import counter_names
@@ -65,17 +65,20 @@ class _Rows:
         is_worth_sharing = time >= 2 * CYCLES_PER_PART or may_grow
         shared = shared_prefix([self._count(loop) for loop in outer]) if is_worth_sharing else 0
 
-        stashes = self._reserve_stashes(inner)
+        early = stores_that_keep(kernel, self.vector)
+        stashes = self._reserve_stashes(inner, early)
         with self._tasks(outer[:shared]), self._loops(outer[shared:]):
             for turn, reductions in enumerate(passes_of(kernel)):
                 self._reduce(reductions, inner, stashes[turn])
-            if stores := inner_stores(kernel):
+            if stores := [each for each in inner_stores(kernel) if each not in early.values()]:
                 with self._loops(inner):
                     writer.stores(stores)
             writer.stores(outer_stores(kernel))
         return Work(math.prod(map(self._count, outer[:shared])), time)
 
-    def _reserve_stashes(self, inner: Sequence[int]) -> dict[int, Stash]:
+    def _reserve_stashes(
+        self, inner: Sequence[int], early: Mapping[ValueId, Store]
+    ) -> dict[int, Stash]:
         kernel, writer = self.kernel, self.writer
         sizes = tuple(self._count(k) * self._step(k) for k in inner)
         lanes = self.width if self.vector in kernel.outer else 1
@@ -84,7 +87,9 @@ class _Rows:
         stashes: dict[int, Stash] = defaultdict(dict)
         for value, turn in worth_keeping(kernel).items():
             dtype = kernel.values[value].dtype
-            if estimate(count) * dtype.itemsize <= LARGEST_STASH:
+            if store := early.get(value):
+                stashes[turn][value] = writer.buffers[store.address.buffer], store.address.offset
+            elif estimate(count) * dtype.itemsize <= LARGEST_STASH:
                 buffer = writer.allocate(writer.name(value, "saved"), dtype, count)
                 stashes[turn][value] = buffer, offset
         return stashes

@@ -1,6 +1,6 @@
 """Finds what one pass over a row should keep, so that later passes need not compute it again."""
 
-from dslc.kernels.kernel import Apply, Kernel, Load, ValueId, cost_of, operands_of
+from dslc.kernels.kernel import Apply, Kernel, Load, Store, ValueId, cost_of, operands_of
 from dslc.kernels.phases import inner_stores, passes_of
 
 RELOAD_COST = 2
@@ -30,3 +30,17 @@ def worth_keeping(kernel: Kernel) -> dict[ValueId, int]:
             else:
                 pending += operands_of(kernel.values[number])
     return kept
+
+
+def stores_that_keep(kernel: Kernel, vector_loop: int | None) -> dict[ValueId, Store]:
+    """A kept value that the kernel stores anyway goes there at once, and needs no scratch."""
+    kept, buffers = worth_keeping(kernel), [address.buffer for address in kernel.addresses]
+    return {
+        store.value: store
+        for store in inner_stores(kernel)
+        if store.value in kept
+        and buffers.count(store.address.buffer) == 1
+        and not (store.address.indirect or store.combine)
+        and kernel.loops_at(store.address) == kernel.loops_of[store.value]
+        and (vector_loop is None or store.address.offset.coefficient(vector_loop) in (0, 1))
+    }

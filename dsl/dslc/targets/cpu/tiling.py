@@ -34,10 +34,11 @@ class Tiling:
 def choose_tiling(kernel: Kernel, product: Product, machine: Machine) -> Tiling | None:
     """None where plain loops are faster."""
     fewest_rows = lowest_estimate(kernel.extent(product.rows))
+    shortest = {loop: lowest_estimate(kernel.sizes[loop]) for loop in product.rows}
     kernel = estimated(kernel)
     itemsize = kernel.values[product.value].dtype.itemsize
     left, right = (address.offset.map_sizes(estimate) for address in (product.left, product.right))
-    row_loop = max(product.rows, key=lambda loop: (min(kernel.sizes[loop], 12), loop))
+    row_loop = max(product.rows, key=lambda x: (min(shortest[x], 12), min(kernel.sizes[x], 12), x))
     column_loop = product.columns[-1]
     depth_loops = tuple(
         sorted(kernel.inner, key=lambda k: (min(kernel.sizes[k], 8), -abs(right.coefficient(k))))
