@@ -10,7 +10,7 @@ from itertools import chain
 
 from dslc.emit.cache import cached, key_of
 from dslc.emit.importing import import_sources
-from dslc.emit.source import CONSTANTS_FILE, Sources, print_sources
+from dslc.emit.source import Sources, print_sources
 from dslc.ir import Graph
 from dslc.ir.primitives.indexing import only_gathered
 from dslc.ir.repeats import types_by_name, unroll
@@ -31,7 +31,7 @@ from dslc.targets.cpu import CpuTarget
 from dslc.targets.target import Target
 from dslc_runtime.engine import Call, Engine, as_call
 from dslc_runtime.errors import DslcError
-from dslc_runtime.execution.program import NotCompiled, loader
+from dslc_runtime.execution.program import CONSTANTS_FILE, NotCompiled
 from dslc_runtime.execution.program import Program as Runnable
 from dslc_runtime.storage.files import tensor_bytes
 
@@ -172,4 +172,4 @@ def _import_variants(build: Build, call: Call, target: Target) -> Iterator[Varia
         sources = (
             cached((key.value, call.name, sizes), compile_source) if key.value else compile_source()
         )
-        yield Variant(loader(import_sources(sources).PROGRAMS, sources.constants), key.guards)
+        yield Variant(partial(import_sources(sources).PROGRAMS.load, sources.constants), key.guards)

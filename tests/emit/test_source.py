@@ -1,5 +1,6 @@
 """The generated step reads from top to bottom, in the model's own words."""
 
+import ast
 import re
 
 from dslc import pipeline
@@ -14,12 +15,13 @@ def step_of(spec):
 
 
 def test_the_layers_come_forward_and_then_backward():
-    headings = re.findall(r"# ('(?:hidden|out)'.*)", step_of(mlp(data=generated())))
-    assert list(dict.fromkeys(headings)) == [
-        "'hidden'",
-        "'out'",
-        "'out', backward",
-        "'hidden', backward",
+    headings = re.findall(r"# (Forward|Backward): (.*)", step_of(mlp(data=generated())))
+    order = [(stage, layer) for stage, layers in headings for layer in layers.split(", ")]
+    assert [each for each in dict.fromkeys(order) if each[1] in ("'hidden'", "'out'")] == [
+        ("Forward", "'hidden'"),
+        ("Forward", "'out'"),
+        ("Backward", "'out'"),
+        ("Backward", "'hidden'"),
     ]
 
 
@@ -33,4 +35,6 @@ def test_buffers_name_their_part_and_kernels_what_their_uses_share():
 def test_a_layers_name_stays_inside_its_comment():
     spec = mlp(data=generated())
     spec["layers"][0]["name"] = "a\nraise SystemExit\r#"
-    assert "\n    # 'a\\nraise SystemExit\\r#'\n" in step_of(spec)
+    step = step_of(spec)
+    assert re.search(r"\n    # Forward: .*'a\\nraise SystemExit\\r#'", step)
+    assert not any(isinstance(node, ast.Raise) for node in ast.walk(ast.parse(step)))

@@ -9,10 +9,11 @@ import numpy as np
 from dslc.ir import Node, Shape, layer_scope, ops, part_scope
 from dslc_runtime import names
 from dslc_runtime.data.split import Entry, Scaling
+from dslc_runtime.execution.program import PLACEHOLDER_ROWS
 
 # Data and orders are only gathered from, so that they may have any number of rows. Declaring the
 # same number for all lets datasets of different sizes share their kernels.
-ANY_ROWS = 2
+ANY_ROWS = PLACEHOLDER_ROWS
 
 
 @dataclass(frozen=True)

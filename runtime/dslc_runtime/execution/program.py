@@ -1,6 +1,7 @@
 """What a generated `model.py` is made of, on any target."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -10,11 +11,17 @@ from typing import Any, Protocol
 import numpy as np
 
 from dslc_runtime import names
-from dslc_runtime.engine import Array, Call, dtype_named
+from dslc_runtime.engine import Array, Call, Engine, dtype_named
 from dslc_runtime.errors import DslcError
 from dslc_runtime.execution.arena import assign_offsets
 from dslc_runtime.plan import Shape
 from dslc_runtime.storage.files import read_tensors
+
+CONSTANTS_FILE = "constants.safetensors"
+PLACEHOLDER_ROWS = 2  # that a program declares for an array which may have any number
+
+Function = Callable[..., Any]
+StateTable = Mapping[str, tuple[str, tuple[int | None, ...]]]
 
 
 class Memory(Protocol):
@@ -95,16 +102,33 @@ class NotCompiled(DslcError):
     """No program covers the sizes of a call."""
 
 
-def loader(
-    programs: Mapping[str, Sequence[Any]], constants: Mapping[str, Array]
-) -> Callable[[Call], Program]:
-    """Looks calls up in a `PROGRAMS` table, which lists functions, some with a condition."""
+class Programs:
+    """Those of one `model.py`. `state` has the dtype and the shape of arrays that they share."""
 
-    def load(call: Call) -> Program:
-        for entry in programs.get(call.name, ()):
-            function, condition = entry if isinstance(entry, tuple) else (entry, lambda: True)
+    def __init__(self, engine: Callable[..., Engine], file: str | None, state: StateTable) -> None:
+        self._engine, self._file, self._state = engine, file, state
+        self._functions: dict[str, list[tuple[Function, Function]]] = defaultdict(list)
+
+    def add(self, name: str, condition: Function = lambda: True) -> Callable[[Function], Function]:
+        """Decorates a function of the memory, the state and some sizes, which meet `condition`."""
+
+        def register(function: Function) -> Function:
+            self._functions[name].append((function, condition))
+            return function
+
+        return register
+
+    def engine(self, threads: int | None = None) -> Engine:
+        """With the constants that lie beside the file."""
+        assert self._file
+        path = Path(self._file).with_name(CONSTANTS_FILE)
+        constants = read_tensors(path, "emit the project again") if path.exists() else {}
+        return self._engine(partial(self.load, constants), threads)
+
+    def load(self, constants: Mapping[str, Array], call: Call) -> Program:
+        for function, condition in self._functions[call.name]:
             if _with_sizes(condition, call)():
-                return Program(_with_sizes(function, call), constants)
+                return Program(partial(self._launch, _with_sizes(function, call)), constants)
         way_out = (
             "with --ranks for this job" if names.TOTAL_ROWS in dict(call.sizes) else "for this data"
         )
@@ -113,13 +137,22 @@ def loader(
             f"so emit it again {way_out}"
         )
 
-    return load
+    def _launch(self, function: Function, memory: Memory) -> None:
+        function(memory, _State(memory, self._state))
 
 
-def _with_sizes(function: Callable[..., Any], call: Call) -> Callable[..., Any]:
+class _State(dict[str, Any]):
+    """Takes each buffer from the memory when a program first asks for it."""
+
+    def __init__(self, memory: Memory, table: StateTable) -> None:
+        self._memory, self._table = memory, table
+
+    def __missing__(self, name: str) -> Any:
+        dtype, shape = self._table[name]
+        sizes = tuple(PLACEHOLDER_ROWS if size is None else size for size in shape)
+        return self.setdefault(name, self._memory.state(name, dtype, sizes, None in shape))
+
+
+def _with_sizes(function: Function, call: Call) -> Function:
     parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
     return partial(function, **{size: value for size, value in call.sizes if size in parameters})
-
-
-def read_constants(path: Path) -> Mapping[str, Array]:
-    return read_tensors(path, "emit the project again") if path.exists() else {}

@@ -9,7 +9,8 @@ import pytest
 
 from dslc_runtime.cpu import language
 from dslc_runtime.cpu.cache import CodeCache
-from dslc_runtime.cpu.kernel import kernel
+from dslc_runtime.cpu.kernel import Launch, kernel
+from dslc_runtime.cpu.launcher import run_now
 
 SOURCE = """
 @numba.njit
@@ -26,6 +27,10 @@ def doubler(name="double", out="y", place=0):
     scope = {"numba": numba, "kernel": kernel, "__name__": __name__, **vars(language)}
     exec(SOURCE.format(name=name, out=out, place=place), scope)
     return scope[name]
+
+
+def run(kernel, *buffers):
+    run_now(Launch(kernel, buffers, layers=()))
 
 
 def compilations(*kernels):
@@ -48,9 +53,9 @@ def test_names_and_comments_are_no_part_of_the_key(folder):
 
 def test_a_changed_helper_is_compiled_again(folder):
     x, y = np.array([1, 5], np.float32), np.zeros(1, np.float32)
-    doubler(place=0)(x, y)
+    run(doubler(place=0), x, y)
     assert y[0] == 2
-    doubler(place=1)(x, y)
+    run(doubler(place=1), x, y)
     assert y[0] == 10
 
 
@@ -73,10 +78,10 @@ def test_a_cache_that_cannot_be_written_is_a_warning(folder, caplog):
 def test_checked_kernels_catch_a_planted_overrun(monkeypatch):
     monkeypatch.setenv("DSLC_CHECKED", "1")
     x, y = np.ones(3, np.float32), np.zeros(1, np.float32)
-    doubler(place=2)(x, y)
+    run(doubler(place=2), x, y)
     for place in (3, -1):
         with pytest.raises(IndexError, match="double went outside a buffer"):
-            doubler(place=place)(x, y)
+            run(doubler(place=place), x, y)
 
 
 @pytest.mark.parametrize("runs", [2, pytest.param(8, marks=pytest.mark.slow)])
