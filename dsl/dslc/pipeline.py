@@ -123,7 +123,8 @@ def generate(build: Build, calls: Iterable[Call | str], target: Target = CPU) ->
     programs: dict[str, dict[Variant[Program], None]] = defaultdict(dict)
     for call in map(as_call, calls):
         programs[call.name][compiled(call)] = None
-    sources = print_sources({name: list(some) for name, some in programs.items()}, target)
+    variants = {name: list(some) for name, some in programs.items()}
+    sources = print_sources(variants, target, labelled=False)
     files = {"model.py": sources.model.encode(), "kernels.py": sources.kernels.encode()}
     if sources.constants:
         files[CONSTANTS_FILE] = tensor_bytes(sources.constants)

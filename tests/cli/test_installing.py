@@ -40,8 +40,9 @@ def test_dslc(source, tmp_path):
 def test_an_emitted_project(tmp_path):
     command("--emit", TINY, "--out", "project").succeeded()
     python = installed("./project", tmp_path / "environment") / "python"
-    for absent in ("dslc", "pydantic"):
-        assert "No module named" in process(python, "-c", f"import {absent}").err
+    listed = process(sys.executable, "-m", "pip", "--python", python, "list", "--format=json")
+    names = {each["name"] for each in listed.json()}
+    assert names == {"llvmlite", "numba", "numpy", "safetensors", "tiny-mlp-model"}
     own_cache = os.environ | {"DSLC_CACHE_DIR": str(tmp_path / "cache")}
     printed = process(python, "project/train.py", env=own_cache).succeeded().out
     assert printed == command("--run", TINY).out

@@ -3,10 +3,14 @@
 import ast
 import re
 
+import pytest
+
 from dslc import pipeline
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
-from tests.training.support import TESTDATA, generated, mlp
+from dslc.targets.cpu import CpuTarget
+from dslc.targets.cpu.machine import Machine
+from tests.training.support import ROOT, TESTDATA, command, generated, mlp
 
 
 def step_of(spec):
@@ -38,3 +42,19 @@ def test_a_layers_name_stays_inside_its_comment():
     step = step_of(spec)
     assert re.search(r"\n    # Forward: .*'a\\nraise SystemExit\\r#'", step)
     assert not any(isinstance(node, ast.Raise) for node in ast.walk(ast.parse(step)))
+
+
+@pytest.mark.parametrize("vector_bytes", [32, 64])
+def test_the_smallest_model_is_short_and_the_manual_quotes_it(vector_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "CPU", CpuTarget(Machine(vector_bytes, vector_bytes // 2, True)))
+    command("--emit", TESTDATA / "tiny_mlp.json", "--out", tmp_path).succeeded()
+    model, kernels = ((tmp_path / name).read_text() for name in ("model.py", "kernels.py"))
+    assert len((model + kernels).splitlines()) < 250
+    section = (ROOT / "help/emitted.md").read_text("utf-8").split("## Reading it")[1]
+    of_model, of_kernels, *_ = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+    assert of_model in model
+    assert without_costs(of_kernels) in without_costs(kernels)
+
+
+def without_costs(source):
+    return re.sub(r"cycles=\d+", "", source)

@@ -42,8 +42,9 @@ class FunctionPrinter:
         in_table: Container[str],
         kernel_name: KernelName,
         constant_name: Callable[[Array], str],
+        labelled: bool,
     ) -> None:
-        self._program, self._in_table = program, in_table
+        self._program, self._in_table, self._labelled = program, in_table, labelled
         self._kernel_name, self._constant_name = kernel_name, constant_name
         self._lifetimes = lifetimes(program)
         self._identifiers = Identifiers([*RESERVED, *program.sizes])
@@ -117,7 +118,8 @@ class FunctionPrinter:
             else:
                 arguments = [*map(self._argument, step.arguments)]
                 arguments += size_parameters(step.kernel) if isinstance(step, Launch) else []
-                arguments += [f"layers={_layers(step.layers, copies)}"] * bool(step.layers)
+                if self._labelled and step.layers:
+                    arguments.append(f"layers={_layers(step.layers, copies)}")
                 kernel = self._kernel_name(step, [self._names[x.place] for x in step.arguments])
                 indent = 4 * (depth + 1 + bool(copies))
                 block.lines += _hanging_call(f"kernels.{kernel}", arguments, indent)

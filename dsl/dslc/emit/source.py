@@ -29,7 +29,7 @@ from dslc_runtime.engine import Array
 from dslc_runtime.execution.program import PLACEHOLDER_ROWS
 from dslc_runtime.names import MOMENT
 
-_MODEL = '''"""The model's programs, as kernel calls in order. An engine records and replays each."""
+_MODEL = '''"""The model's programs, as kernel calls in order. Engines record and replay them."""
 
 import kernels
 {cluster}from {engine_module} import {engine_class}
@@ -56,7 +56,10 @@ class Sources:
     constants: dict[str, Array]
 
 
-def print_sources(programs: Mapping[str, Sequence[Variant[Program]]], target: Target) -> Sources:
+def print_sources(
+    programs: Mapping[str, Sequence[Variant[Program]]], target: Target, labelled: bool = True
+) -> Sources:
+    """A `labelled` call names its layers, which only `--profile` reads."""
     every = [variant.value for variants in programs.values() for variant in variants]
     shared, table = _Shared(target, every), _state_table(every)
     engine_module, _, engine_class = target.engine.rpartition(".")
@@ -67,7 +70,7 @@ def print_sources(programs: Mapping[str, Sequence[Variant[Program]]], target: Ta
     for name, variants in programs.items():
         for variant in variants:
             printer = FunctionPrinter(
-                variant.value, table, shared.kernel_name, shared.constant_name
+                variant.value, table, shared.kernel_name, shared.constant_name, labelled
             )
             registration = [repr(name), _condition(variant)] if variant.guards else [repr(name)]
             function = printer.source(names.fresh(name, "program"))

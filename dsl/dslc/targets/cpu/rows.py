@@ -126,12 +126,15 @@ class _Rows:
     ) -> None:
         writer = self.writer
         across_lanes = self.vector in inner
-        totals, neutral = {}, {}
+        counts = [self._count(loop) for loop in inner]
+        runs_once = all(isinstance(count, int) and count == 1 for count in counts)
+        totals, neutral, results = {}, {}, dict[ValueId, ir.Value]()
         for n, reduction in reductions.items():
             dtype = reduction.dtype
             totals[n] = ir.Variable(writer.name(n, "lanes" * across_lanes), dtype, self.width)
             neutral[n] = ir.Constant(neutral_element(reduction.function, dtype), dtype, self.width)
-            writer.line(ir.Assign(totals[n], neutral[n]))
+            if not runs_once:
+                writer.line(ir.Assign(totals[n], neutral[n]))
         with self._loops(inner):
             saved = {
                 value: ir.Access(buffer, writer.position(offset), writer.lanes_of(value))
@@ -143,8 +146,14 @@ class _Rows:
                 term = writer.value(reduction.operand)
                 if across_lanes and not writer.lanes.is_whole:
                     term = ir.Masked(term, writer.lanes, neutral[n])
+                if runs_once and term.width == self.width:  # so it needs no accumulator
+                    results[n] = ir.Call(reduction.function, (neutral[n], term), reduction.dtype)
+                    continue
+                if runs_once:
+                    writer.line(ir.Assign(totals[n], neutral[n]))
                 total = ir.Call(reduction.function, (totals[n], term), reduction.dtype)
                 writer.line(ir.Assign(totals[n], total))
         writer.stashed |= saved
         for n, reduction in reductions.items():
-            writer.define(n, ir.Fold(reduction.function, totals[n]) if across_lanes else totals[n])
+            result = results.get(n, totals[n])
+            writer.define(n, ir.Fold(reduction.function, result) if across_lanes else result)
