@@ -128,7 +128,7 @@ class Model:
         with self._serving.held():
             source, engines = self._source, self._engines
         sources = data.sources_of(inputs, source.preprocessing)
-        given = data.read_inputs(source.preprocessing, sources, source.inputs, keep=())
+        given = source.read(sources, keep=())
         static = (given.stored(name) for name in source.static_inputs)
         key = tuple((values.shape, values.tobytes()) for values in static)
         with self._serving.held():

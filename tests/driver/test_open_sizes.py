@@ -72,3 +72,41 @@ def test_a_limit_may_be_computed_from_sizes(body, limit, tmp_path):
         np.testing.assert_array_equal(model.predict(arrays), in_onnx_runtime(path, arrays)[0])
         with pytest.raises(DslcError, match=f"takes 0 to {limit(count) - 1}"):
             model.predict(graph_of(count, limit(count)))
+
+
+def trained_on_one_length(layers, width=(3,), **options):
+    spec = {
+        "schema_version": 1,
+        "model": {"name": "series", "batch": 4},
+        "inputs": [{"name": "x", "shape": ["batch", "length", *["width"] * len(width)], **options}],
+        "layers": [*layers, {"kind": "linear", "out_features": 1}],
+        "loss": {"kind": "mse"},
+        "optimizer": {"kind": "sgd", "learning_rate": 0.1},
+        "training": {"steps": 2},
+    }
+    model = load(spec)
+    model.fit(train={"x": floats(8, 6, *width), "target": floats(8, 1)})
+    return model
+
+
+def test_a_trained_model_takes_other_lengths(tmp_path, compiled):
+    layers = [{"kind": "gru", "hidden_size": 5}, {"kind": "mean", "dim": 1}]
+    fitted = trained_on_one_length(layers)
+    fitted.save(tmp_path / "run")
+    stored = dslc.load(tmp_path / "run", threads=1)
+    for length in (6, 9, 1, 6, 17):
+        x = floats(3, length, 3)
+        told = dslc.load(tmp_path / "run", dims={"length": length}, backend="reference")
+        for model in (fitted, stored):
+            np.testing.assert_allclose(model.predict(x), told.predict(x), atol=1e-5)
+    assert len(compiled) == 2  # for the training data's length, and for all others
+    with pytest.raises(DslcError, match=r"\[3, 9, 4\], but the model takes .*length, width=3"):
+        stored.predict(floats(3, 9, 4))
+
+
+def test_a_length_that_something_learnt_depends_on_stays():
+    with pytest.raises(DslcError, match=r"the model takes .*length=6"):
+        trained_on_one_length([{"kind": "flatten"}]).predict(floats(3, 9, 3))
+    mean = {"kind": "mean", "dim": 1, "keepdim": True}
+    with pytest.raises(DslcError, match=r"the model takes .*length=6"):
+        trained_on_one_length([mean], (), normalize="standard").predict(floats(3, 9))

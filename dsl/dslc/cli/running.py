@@ -77,7 +77,7 @@ def _predict(source: Source, arguments: Arguments, console: Console) -> None:
         raise DslcError(f"{arguments.path} has no `training`, so it predicts; add --input FILE")
     sources = data.parse_input_arguments(arguments.inputs, source.preprocessing.inputs)
     commands.check_predictions_file(arguments.out, sources.values(), arguments.keep)
-    given = data.read_inputs(source.preprocessing, sources, source.inputs, arguments.keep)
+    given = source.read(sources, arguments.keep)
     model, backend = source.bind(given), backend_of(arguments)
     warn_if_untrained(source, model)
     engine = model.engine(backend)

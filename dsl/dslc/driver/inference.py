@@ -119,13 +119,27 @@ class Inference:
         fixed |= set(self.symbols.values()) if self._limits_name_places else set()
         return [name for name, x in {BATCH: names.ROWS, **self.symbols}.items() if x in fixed]
 
+    @cached_property
+    def _data_axes(self) -> list[tuple[str, int, int]]:
+        """Those compiled in at the training data's size: the input, the axis and that size."""
+        sizes = self.preprocessing.sizes
+        return [
+            (name, axis, sizes[size])
+            for name in self.inputs
+            for axis, size in enumerate(self.preprocessing.inputs[name].declared.shape)
+            if isinstance(size, str) and size in sizes
+        ]
+
     def covers(self, given: Split) -> bool:
         """Whether inputs of other sizes than the example's would bind the same model."""
+        shapes = {name: entry.shape for name, entry in given.entries.items()}
+        if any(shapes[name][axis] != size for name, axis, size in self._data_axes):
+            return False
         # All rows in one batch may be what an index picks from.
         counts_rows = self.index_limits and self.takes_rows and self.plan.batch is None
         if not (self.open_axes or counts_rows):
             return True
-        sizes = self.sizes_of({name: entry.shape for name, entry in given.entries.items()})
+        sizes = self.sizes_of(shapes)
         if self._limits_name_places and not sizes.items() <= set(self.call(1).sizes):
             return False
         rows = len(given) if counts_rows else self._analysed_rows

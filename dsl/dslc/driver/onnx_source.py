@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from dslc.driver.inference import Inference, open_axes
-from dslc.driver.source import EXAMPLE_SIZE
+from dslc.driver.source import EXAMPLE_SIZE, Sources
 from dslc.driver.weights import read_weights_file
 from dslc.nn.network import Port
 from dslc.onnx import OnnxModel, load_onnx
 from dslc.onnx.files import CONSTANT
 from dslc.onnx.metadata import stored_preprocessing
 from dslc.onnx.tensors import SMALL, STORAGE_ONLY
-from dslc_runtime.data import Input, Preprocessing, Split
+from dslc_runtime.data import Input, Preprocessing, Split, read_inputs
 from dslc_runtime.data.request import BATCH
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, did_you_mean
@@ -84,6 +84,9 @@ class OnnxSource:
     @property
     def static_inputs(self) -> Sequence[str]:
         return self.model.static_inputs
+
+    def read(self, sources: Sources, keep: Sequence[str] | None = None) -> Split:
+        return read_inputs(self.preprocessing, sources, self.inputs, keep)
 
     def bind(self, given: Split | None = None, example: int = EXAMPLE_SIZE) -> Inference:
         arrays: dict[str, Array] = {}

@@ -9,9 +9,10 @@ from typing import Any
 
 from dslc.driver.inference import ROWS_AT_ONCE, Inference, open_axes
 from dslc.driver.memory import require_room
-from dslc.driver.source import EXAMPLE_SIZE
+from dslc.driver.source import EXAMPLE_SIZE, Sources
 from dslc.driver.weights import read_weights_file
 from dslc.layers.scope import UNKNOWN
+from dslc.sizes import Symbolic, named, specialize, symbols_in
 from dslc.spec import Model, Spec, read_spec
 from dslc.spec.loading import SpecLike
 from dslc.training.answers import answered
@@ -19,6 +20,7 @@ from dslc.training.objective import Objective
 from dslc_runtime import data, run_folder
 from dslc_runtime.data import Dataset, Preprocessing, Request, Settings, Split
 from dslc_runtime.data.request import BATCH, CLASSES
+from dslc_runtime.data.shapes import ShapeError
 from dslc_runtime.engine import Array
 from dslc_runtime.plan import Tensor
 from dslc_runtime.problems import Problem, SpecError, within
@@ -117,8 +119,8 @@ class SpecSource:
     def layer_problems(self) -> Sequence[Problem]:
         """Those that show without the sizes that the data binds."""
         spec = self.spec
-        named = [size for each in spec.inputs for size in (*each.shape, each.vocabulary)]
-        sizes = {size: UNKNOWN for size in (*named, CLASSES) if isinstance(size, str)}
+        used = [size for each in spec.inputs for size in (*each.shape, each.vocabulary)]
+        sizes = {size: UNKNOWN for size in (*used, CLASSES) if isinstance(size, str)}
         sizes |= {BATCH: UNKNOWN if spec.batch == "all" else spec.batch}
         try:
             Model(spec, sizes | dict(self.fitted.sizes if self.fitted else {}) | dict(spec.dims))
@@ -146,16 +148,53 @@ class SpecSource:
     def static_inputs(self) -> Sequence[str]:
         return ()
 
-    def bind(self, given: Split | None = None, example: int = EXAMPLE_SIZE) -> Inference:
+    def read(self, sources: Sources, keep: Sequence[str] | None = None) -> Split:
+        """The training data's sizes come first, since they settle an array that fits two ways."""
+        try:
+            return data.read_inputs(self.preprocessing, sources, self.inputs, keep)
+        except ShapeError:
+            if self._for_any_sizes.sizes == self.preprocessing.sizes:
+                raise
+        return data.read_inputs(self._for_any_sizes, sources, self.inputs, keep)
+
+    @cached_property
+    def _for_any_sizes(self) -> Preprocessing:
+        """Without the training data's sizes that nothing learnt depends on, such as a length."""
+        fitted = self.preprocessing
+        tied = {name: n for name, n in fitted.sizes.items() if not self._is_free(name)}
+        return replace(fitted, sizes=tied)
+
+    def _is_free(self, name: str) -> bool:
+        prepared, sizes = self.preprocessing.inputs.values(), self._sizes(EXAMPLE_SIZE)
+        is_an_axis = any(name in each.declared.shape for each in prepared)
+        if not is_an_axis or any(each.depends_on(name) for each in prepared):
+            return False
+
+        def is_in_no_parameter() -> bool:
+            size = named("size", sizes[name])
+            parameters = Model(self.spec, sizes | {name: size}).parameters
+            return isinstance(size, Symbolic) and not any(symbols_in(x.shape) for x in parameters)
+
+        return specialize(is_in_no_parameter, {"size": sizes[name]}).value
+
+    def _sizes(self, example: int) -> dict[str, int]:
         unbound = open_axes(self.preprocessing, self.spec.wiring.inputs).keys() - self.spec.dims
-        sizes = dict.fromkeys(unbound, example) | self.data_sizes
-        if self.spec.batch == "all" and (rows := given or self._training_rows):
+        sizes = {**dict.fromkeys(unbound, example), **self.preprocessing.sizes, **self.spec.dims}
+        if self.spec.batch == "all" and (rows := self._training_rows):
             sizes[BATCH] = len(rows)
-        for declared in self.request.inputs:
-            if given and declared.name in given.entries:
-                found = zip(declared.shape, given.entries[declared.name].shape, strict=True)
-                sizes |= {name: n for name, n in found if isinstance(name, str) and name != BATCH}
-        model, preprocessing = Model(self.spec, sizes), self.preprocessing
+        return sizes
+
+    def bind(self, given: Split | None = None, example: int = EXAMPLE_SIZE) -> Inference:
+        sizes, preprocessing = self._sizes(example), self.preprocessing
+        if given and self.spec.batch == "all":
+            sizes[BATCH] = len(given)
+        for name, prepared in preprocessing.inputs.items():
+            if given and name in given.entries:
+                found = zip(prepared.declared.shape, given.entries[name].shape, strict=True)
+                sizes |= {size: n for size, n in found if isinstance(size, str) and size != BATCH}
+        if not preprocessing.sizes.items() <= sizes.items():
+            preprocessing = self._for_any_sizes
+        model = Model(self.spec, sizes)
         target = preprocessing.target
         target = target and answered(target, self.objective, model.values)
         return Inference(

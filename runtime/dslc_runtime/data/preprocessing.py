@@ -68,6 +68,15 @@ class PreparedInput:
             return self.limits and UsualRange.of_array(self.limits, self.scaling)
         return UsualRange.of_table(self.columns)
 
+    def depends_on(self, size: str) -> bool:
+        """Whether something was learnt for each position along an axis of this named size."""
+        places = self.declared.shape[::-1]
+        learnt = (np.shape(each)[::-1] for each in (self.mean, self.limits and self.limits[0]))
+        varies = (
+            n > 1 and x == size for each in learnt for x, n in zip(places, each, strict=False)
+        )
+        return size in places and (bool(self.columns) or any(varies))
+
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "PreparedInput":
         columns = [Column(**column) for column in stored["columns"]]

@@ -14,6 +14,10 @@ from dslc_runtime.errors import DslcError
 _WIDENED = {"float16": "float32", "float128": "float64", "uint64": "int64"}
 
 
+class ShapeError(DslcError):
+    """An array is not in the shape that the model takes."""
+
+
 def fit_shape(values: Array, shape: Shape, sizes: MutableMapping[str, int], what: str) -> Array:
     """Reshape where only axes of size 1 differ, and add the names that this binds to `sizes`."""
     return values.reshape(fitted_shape(values.shape, shape, sizes, what))
@@ -29,7 +33,7 @@ def fitted_shape(
             f"{size}={sizes[size]}" if isinstance(size, str) and size in sizes else size
             for size in shape
         ]
-        raise DslcError(
+        raise ShapeError(
             f"{what} has the shape {spelled(have)}, but the model takes {spelled(known)}"
         )
     named = zip(shape[skip:], fitted, strict=True)
