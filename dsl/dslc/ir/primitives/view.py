@@ -11,7 +11,7 @@ from dslc.ir import ops
 from dslc.ir.affine import Affine, identity_index
 from dslc.ir.graph import Node, Primitive
 from dslc.ir.types import Scalar, Shape, TensorType, as_shape, require
-from dslc.sizes import divide_exactly, estimate
+from dslc.sizes import Symbolic, divide_exactly, estimate
 from dslc_runtime.engine import Array
 
 
@@ -87,7 +87,8 @@ def _add_back(x: Node, index: list[Affine], shape: Shape) -> Node:
             room = 1 if remainder else room
             if x.shape[inner] > room:  # windows overlap: add up pieces that do not
                 pieces = math.ceil(x.shape[inner] / room)
-                axis, length = (inner, room) if pieces <= x.shape[outer] else (outer, 1)
+                cuts_inner = isinstance(x.shape[outer], Symbolic) or pieces <= x.shape[outer]
+                axis, length = (inner, room) if cuts_inner else (outer, 1)
                 return _add_back_in_pieces(x, index, shape, axis, length)
 
     # Each index is now a number in a mixed radix. Pad each digit to its radix, and merge them.
