@@ -1,5 +1,11 @@
 """For each kind of layer, a function that adds one to a draft, with random options."""
 
+import json
+import math
+import re
+
+from tests.fuzz.draft import Unfit
+
 ACTIVATIONS = ["relu", "leaky_relu", "sigmoid", "tanh", "gelu", "silu", "softplus", "softmax"]
 FORMULAS = [
     "{x} * {y} - {x}",
@@ -230,16 +236,31 @@ def formula(draft, kind):
 
 
 def block(draft, kind):
-    width, name = draft.with_any_axes()[-1], f"b{len(draft.blocks)}"
-    draft.blocks[name] = {
-        "inputs": ["h", "side"],
-        "layers": [
-            {"kind": "linear", "out_features": width, **activation(draft)},
-            {"name": "inner", "kind": draft.choice("tanh", "dropout", "layer_norm", "batch_norm")},
-            {"kind": "formula", "formula": "h + inner * tanh(side)"},
-        ],
-    }
-    weighted(draft, kind, draft.last, draft.alike(), block=name, **draft.some_of(repeat=2))
+    """Makes random layers that keep the shape, and then moves them into a block."""
+    shape, start = draft.with_any_axes(), len(draft.layers)
+    first, outer = draft.last, set(draft.shapes)
+    for _ in range(draft.choice(1, 2)):
+        inner = draft.choice(*(each for each in MOVES if each not in (*GRAPH_KINDS, "embedding")))
+        MOVES[inner](draft, inner)
+    if draft.shape[:-1] != shape[:-1] or not draft.shape:
+        if math.prod(draft.shape) * math.prod(shape) > 100_000:
+            raise Unfit
+        draft.with_axes(1)
+        draft.add("linear", out_features=math.prod(shape), activation="tanh")
+        draft.add("reshape", shape=[draft.first_axis, *shape])
+    elif draft.shape != shape or draft.sometimes():
+        draft.add("linear", out_features=shape[-1], **activation(draft))
+    if draft.sometimes(0.7):
+        draft.add("formula", formula=f"{first} + tanh({draft.last})")
+
+    layers, name = draft.layers[start:], f"b{len(draft.blocks)}"
+    del draft.layers[start:]
+    draft.shapes = {key: value for key, value in draft.shapes.items() if key in outer}
+    read = set(re.findall(r"\b[lx]\d+\b", json.dumps(layers)))
+    inputs = [first, *sorted(read - {first, *(layer["name"] for layer in layers)})]
+    draft.blocks[name] = {"inputs": inputs, "layers": layers}
+    repeat = draft.choice({}, *({"repeat": n} for n in (2, 3, 3, 4, 4, 5)))
+    weighted(draft, kind, *inputs, block=name, **repeat)
 
 
 GRAPH_KINDS = ["graph_conv", "hypergraph_conv"]
