@@ -10,6 +10,7 @@ from dslc.driver.job import Job
 from dslc.driver.opening import open_source
 from dslc.ir.primitives.contract import Contract, Convolve
 from dslc.ir.primitives.scan import Scan
+from dslc.ir.repeats import unroll
 from dslc.passes.common_subexpressions import eliminate_common_subexpressions
 from dslc_runtime.console import Console
 from tests.bench.problem import MOST_BATCHES, Problem
@@ -28,7 +29,7 @@ def problem_of(spec):
         weights={name: np.array(x) for name, x in job.inference.read_weights().items()},
         batches={name: np.stack([batch[name] for batch in batches]) for name in train.entries},
         flops=product_flops(
-            eliminate_common_subexpressions(job.graph(job.step_program(), fixed=True))
+            eliminate_common_subexpressions(unroll(job.graph(job.step_program(), fixed=True)))
         ),
     )
 

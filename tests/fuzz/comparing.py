@@ -7,6 +7,7 @@ few units in the last place away, and the kernels may differ by a multiple of wh
 """
 
 import copy
+import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from dslc.backends import get_backend
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
 from dslc.ir.interpreter import evaluate
+from dslc.layers import repeating
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
 from dslc_runtime.errors import DslcError
@@ -46,8 +48,12 @@ class Runner:
 
     def __call__(self, run, values):
         optimized = cache(pipeline.optimize) if self.optimizes else lambda graph: graph
-        with mock.patch(
-            "dslc.backends.reference.evaluate", lambda graph, x: evaluate(optimized(graph), x)
+        fewest = math.inf if self.backend == "reference" else repeating.FEWEST_IN_A_LOOP
+        with (
+            mock.patch(
+                "dslc.backends.reference.evaluate", lambda graph, x: evaluate(optimized(graph), x)
+            ),
+            mock.patch.object(repeating, "FEWEST_IN_A_LOOP", fewest),
         ):
             return run((self.backend, self.threads), values)
 
@@ -105,7 +111,8 @@ def trials(sample):
 
     @cache
     def engine_on(backend):
-        return job.start(get_backend(*backend), Console(silent=True)).trainer.engine
+        own = job_of(sample) if backend[0] == "reference" else job  # which builds every copy
+        return own.start(get_backend(*backend), Console(silent=True)).trainer.engine
 
     @cache
     def model_on(backend):

@@ -1,5 +1,7 @@
 """A repeated block runs as a loop, and gives what its copies give when built one by one."""
 
+from typing import Literal
+
 import numpy as np
 import pytest
 
@@ -8,8 +10,11 @@ from dslc.driver.job import Job
 from dslc.driver.opening import open_source
 from dslc.ir.text import format_graph, parse_graph
 from dslc.kernels.program import Repeat
-from dslc.layers import repeating
-from tests.training.support import UNIFORM, load
+from dslc.layers import Layer, registry, repeating
+from dslc.layers.walk import Walk
+from dslc.spec import Model, load_spec
+from dslc_runtime.errors import DslcError
+from tests.training.support import REFERENCE, UNIFORM, command, load, save
 
 ADAMW = {"kind": "adamw", "learning_rate": 0.02, "weight_decay": 0.1, "eps": 1e-4}
 
@@ -170,3 +175,57 @@ def test_a_loop_takes_about_the_memory_and_launches_of_its_copies(monkeypatch):
 def test_a_graph_with_loops_parses_back():
     text = format_graph(step_of(model(RESIDUAL)))
     assert "Carried" in text and format_graph(parse_graph(text)) == text
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_copies_are_listed_as_if_each_were_built(case, monkeypatch):
+    def listed():
+        found = Model(load_spec(CASES[case][0]))
+        shapes = [(name, x.shape) for name, x in found.values.items()]
+        starts = [(name, x.tobytes()) for name, x in found.initial_values(3).items()]
+        return found.parameters, found.aliases, found.summary(7), found.implied(), shapes, starts
+
+    abridged = listed()
+    monkeypatch.setattr(Walk, "_is_built_in", lambda *_: False)
+    assert abridged == listed()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_name_that_a_late_copy_has_too_is_refused(order):
+    layers = [linear(name="body.4.fc"), body(6)][::order]
+    with pytest.raises(DslcError, match=r"also has a parameter 'body\.4\.fc\.weight'"):
+        Model(load_spec(model(PLAIN, layers)))
+
+
+def test_a_trace_has_every_copy(tmp_path):
+    spec = save(model(PLAIN), tmp_path)
+    command("--run", spec, "--trace", tmp_path / "traced", *REFERENCE).succeeded()
+    trained = load(spec)
+    trained.fit()
+    weights = trained.weights
+    before, after = (np.load(tmp_path / f"traced/body.{copy}.fc.npy") for copy in (1, 2))
+    expected = np.tanh(before @ weights["body.2.fc.weight"].T + weights["body.2.fc.bias"])
+    np.testing.assert_allclose(after, expected, rtol=1e-12)
+
+
+def test_a_profile_names_every_copy(tmp_path):
+    spec = save(model(PLAIN, [body()], shape=[3]), tmp_path)
+    kernels = command("--run", spec, "--profile", "--threads", 1, "--json").json()["profile"]
+    named = {layer for each in kernels for layer in each["layers"] if layer.startswith("body.")}
+    assert named == {f"body.{copy}.fc" for copy in range(4)}
+
+
+class TimesDepth(Layer):
+    kind: Literal["times_depth"]
+
+    def build(self, scope, x):
+        return x * (1 + int(scope.layer.split(".")[1]))
+
+
+def test_a_layer_of_another_package_is_built_for_every_copy(monkeypatch):
+    known = registry.layer_class
+    monkeypatch.setattr(
+        registry, "layer_class", lambda kind: TimesDepth if kind == "times_depth" else known(kind)
+    )
+    spec = model([{"kind": "times_depth"}], [body()])
+    assert load(spec).predict(np.ones((1, 4))).tolist() == [[24] * 4]

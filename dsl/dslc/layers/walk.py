@@ -12,6 +12,7 @@ from dslc.layers.blocks import Block
 from dslc.layers.builder import Builder, check_size
 from dslc.layers.repeating import Looping, chain_copies
 from dslc.layers.scope import Scope
+from dslc.layers.surveying import survey_copies
 from dslc.layers.wiring import Step, Wiring
 from dslc.nn.activations import ACTIVATIONS
 from dslc.nn.network import LayerSummary
@@ -37,8 +38,14 @@ class Walk:
         build = partial(self._copy, self.wiring.blocks[layer.block])
         if layer.repeat is None:
             return build(scope, *inputs)
-        looping = self.looping if self._is_built_in(layer.block) else None
-        return chain_copies(build, layer.repeat, looping, scope, *inputs)
+        if not self._is_built_in(layer.block):
+            return chain_copies(build, layer.repeat, None, scope, *inputs)
+        if scope.builder.settled is not None:
+            return chain_copies(build, layer.repeat, self.looping, scope, *inputs)
+        y = survey_copies(build, layer.repeat, scope, *inputs)
+        last = f"{scope.path}.{layer.repeat - 1}.{self.wiring.blocks[layer.block].steps[-1].name}"
+        self._sources[scope.layer] = (last, *self._sources[scope.layer][1:])
+        return y
 
     def _is_built_in(self, block: str) -> bool:
         """Another package's layer might tell the copies apart, as by the name of its scope."""
