@@ -61,7 +61,6 @@ def _plugin_passes() -> dict[str, Pass]:
 
 
 CPU = CpuTarget()
-PASS_NAMES = (*graph_passes(CPU), *LAST_PASSES)
 
 
 def optimize(graph: Graph, after: str | None = None, target: Target = CPU) -> Graph:

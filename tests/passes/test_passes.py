@@ -41,7 +41,7 @@ def test_each_pass_keeps_the_meaning_of_random_graphs(seed):
             np.testing.assert_allclose(actual, expected[key], atol=1e-10, err_msg=name)
 
 
-@pytest.mark.parametrize("after", pipeline.PASS_NAMES)
+@pytest.mark.parametrize("after", [*pipeline.graph_passes(pipeline.CPU), *pipeline.LAST_PASSES])
 def test_every_stage_prints_text_that_parses_back(after):
     case = RandomGraph(10)
     graph = Graph({"g": gradients(case.loss, case.inputs)[0]})

@@ -42,11 +42,18 @@ def option_parser(project: Project) -> argparse.ArgumentParser:
     parser.add_argument("--out", type=Path, metavar="DIR", help="the run folder")
     parser.add_argument("--resume", action="store_true", help="go on from its checkpoint")
     parser.add_argument("--data-root", type=Path, metavar="DIR", help="where the data is now")
-    parser.add_argument("--learning-rate", type=_positive_number, metavar="X")
+    parser.add_argument(
+        "--learning-rate", type=_positive_number, metavar="X", help="before any schedule"
+    )
     length = parser.add_mutually_exclusive_group()
-    length.add_argument("--epochs", type=whole_number(1), metavar="N")
-    length.add_argument("--steps", type=whole_number(1), metavar="N")
-    parser.add_argument("--seed", type=whole_number(0, 2**32), metavar="N")
+    length.add_argument("--epochs", type=whole_number(1), metavar="N", help="passes over the rows")
+    length.add_argument("--steps", type=whole_number(1), metavar="N", help="or a number of batches")
+    parser.add_argument(
+        "--seed",
+        type=whole_number(0, 2**32),
+        metavar="N",
+        help="of the weights, the order and dropout",
+    )
     return parser
 
 

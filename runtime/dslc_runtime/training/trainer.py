@@ -255,7 +255,8 @@ class Trainer:
 
     def _write(self, name: str, value: int | float) -> None:
         dtype = np.int64 if isinstance(value, int) else self.plan.dtype
-        self.engine.write(name, np.array(value, dtype))
+        with np.errstate(over="ignore"):  # a rate too large for the dtype is reported as divergence
+            self.engine.write(name, np.array(value, dtype))
 
 
 def next_multiple(number: int, of: int) -> int:
