@@ -73,6 +73,18 @@ def classifier(shape, layers):
     )
 
 
+UNITS = {
+    "encoder": {
+        "kind": "transformer_encoder",
+        "num_heads": 2,
+        "dim_feedforward": 8,
+        "dropout": 0.1,
+    },
+    "norm": {"kind": "batch_norm"},
+}
+REPEATED = [
+    {"kind": "block", "block": name, "repeat": 3} for name in ("encoder", "norm", "encoder")
+]
 MODELS = {
     "mlp": classifier([5], [{"kind": "linear", "out_features": 9, "activation": "relu"}]),
     "cnn": classifier(
@@ -91,6 +103,10 @@ MODELS = {
             {"kind": "mean", "dim": 1},
         ],
     ),
+    "repeated": {
+        **classifier([4, 6], [*REPEATED, {"kind": "mean", "dim": 1}]),
+        "blocks": {name: {"inputs": ["h"], "layers": [each]} for name, each in UNITS.items()},
+    },
     "lbfgs": mlp(
         batch="all",
         optimizer={"kind": "lbfgs"},
@@ -136,6 +152,13 @@ def test_every_family_on_compiled_kernels(dtype, model, ranks, transport):
             options += ["--set", setting]
         tolerance = 1e-4
     assert_as_one_process(MODELS[model], ranks, options, transport, tolerance)
+
+
+@needs_mpi
+@pytest.mark.parametrize("backend", ["reference", pytest.param("cpu", marks=slow)])
+def test_repeated_blocks_with_a_rank_that_has_no_rows(backend):
+    options = ("--backend", backend, "--threads", 1, "--set", "training.steps=5")
+    assert_as_one_process(MODELS["repeated"], 3, options)
 
 
 @needs_mpi

@@ -8,6 +8,7 @@ import pytest
 from dslc import pipeline
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
+from dslc.ir.repeats import has_repeats
 from dslc.ir.text import format_graph, parse_graph
 from dslc.kernels.program import Repeat
 from dslc.layers import Layer, registry, repeating
@@ -154,6 +155,14 @@ def test_the_interpreter_unrolls_a_loop(case, monkeypatch):
 @pytest.mark.parametrize("case", [*QUICK, *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW)])
 def test_kernels_in_a_loop(case, monkeypatch):
     assert_same_as_unrolled(CASES[case][0], "cpu", monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("case", "loops"), [("transformer", True), ("plain", False), ("convolutions", False)]
+)
+def test_on_ranks_a_block_loops_if_its_gradients_are_worth_a_message(case, loops):
+    job = Job(open_source(CASES[case][0]))
+    assert has_repeats(job.graph(job.calls(ranks=2)[0])) == loops
 
 
 def test_more_copies_make_no_more_code():

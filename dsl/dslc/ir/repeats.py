@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from dslc.ir.graph import Graph, Node, Primitive
 from dslc.ir.primitives.call import Call
+from dslc.ir.primitives.collective import Collective
 from dslc.ir.primitives.leaves import Constant, Input
 from dslc.ir.primitives.repeat import (
     Carried,
@@ -47,7 +48,7 @@ def find_sweeps(graph: Graph) -> Sweeps:
                 )
                 after[node] |= {sweep}
                 continue
-            case Carried(sweep):
+            case Carried(sweep) | Collective(sweep=Sweep() as sweep):
                 bounds.append(sweep)
             case CopyInput() | CopyConstant() | CopyOutput() | Shared():
                 bounds.append(Sweep(node.op.copies, 0))
@@ -136,6 +137,8 @@ def _in_copy(node: Node, operands: list[Node], copies: Copies, copy: int) -> Nod
             op = Input(copies.named(name, copy), shape, dtype)
         case CopyConstant(_, values):
             op = Constant(values[copy])
+        case Collective():
+            op = replace(op, sweep=None)
         case Call(body):
             inner: dict[Node, Node] = {}
             for x in body.nodes:

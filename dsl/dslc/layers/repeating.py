@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from dslc.autodiff import gradients
 from dslc.ir import Node
+from dslc.ir.graph import postorder
+from dslc.ir.primitives.collective import Collective
 from dslc.ir.primitives.leaves import Fill
 from dslc.ir.primitives.repeat import Carried, Copies, Final, Shared, Sweep, output_like
 from dslc.layers.builder import Builder
@@ -13,6 +15,9 @@ from dslc.layers.scope import Scope
 # Kernels do not fuse across a loop's ends, which two copies would not make up for.
 FEWEST_IN_A_LOOP = 3
 MOST_TRIES = 2  # the first copy may change the shape, and the others keep it
+# In a loop, each copy's gradients go to other ranks on their own. Either count is worth a message.
+FEWEST_TENSORS_SENT = 8
+FEWEST_VALUES_SENT = 1 << 14
 
 BuildCopy = Callable[..., Node]  # from a copy's scope and its inputs
 
@@ -76,6 +81,8 @@ def _loop(
     y = build(replace(scope, builder=inner).child(str(copies.first)), carried, *shared)
     if y.type != x.type or (outer.mode.training and _stops_gradient(y, carried)):
         return None
+    if outer.mode.sum_over_ranks and not _suits_ranks(y, [carried, *others], inner):
+        return None
 
     outer.index_uses += inner.index_uses
     outer.parameter_uses += inner.parameter_uses
@@ -84,6 +91,15 @@ def _loop(
         outer.updates[buffer] = output_like(inner.inputs[buffer], value)
     outer.updates[name] = Final(sweep, name)(y)
     return outer.updates[name]
+
+
+def _suits_ranks(y: Node, inputs: list[Node], built: Builder) -> bool:
+    """Ranks do not communicate within the forward and backward loops, as a batch norm would."""
+    inside = postorder([y, *built.updates.values()], known=inputs)
+    if any(isinstance(node.op, Collective) for node in inside):
+        return False
+    sizes = [each.size for each in built.inputs.values()]
+    return len(sizes) >= FEWEST_TENSORS_SENT or sum(sizes) >= FEWEST_VALUES_SENT
 
 
 def _stops_gradient(y: Node, x: Node) -> bool:

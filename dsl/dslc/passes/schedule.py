@@ -61,8 +61,7 @@ def schedule(
     """
     steps = list(filter(is_step, graph.nodes))
     needs = {step: set(filter(is_step, map(producer_of, step.operands))) for step in steps}
-    turns = {step: step.op.turn for step in steps if isinstance(step.op, Collective)}
-    for earlier, later in pairwise(sorted(turns, key=turns.__getitem__)):
+    for earlier, later in pairwise(_collectives_in_turn(steps)):
         needs[later].add(earlier)
     outputs = set(map(storage_of, graph.outputs.values()))
     urgent = {step for step in steps if _frees_memory(step, graph, outputs)}
@@ -91,6 +90,14 @@ def schedule(
             else _ordered(members[unit], needs, better_after, urgent)
         )
     ]
+
+
+def _collectives_in_turn(steps: Sequence[Node]) -> list[Node]:
+    """Those of one loop come together, at the turn of its last."""
+    ops = {step: step.op for step in steps if isinstance(step.op, Collective)}
+    in_turn = sorted(ops, key=lambda step: ops[step].turn)
+    last = {ops[step].sweep or step: ops[step].turn for step in in_turn}
+    return sorted(in_turn, key=lambda step: last[ops[step].sweep or step])
 
 
 def _ordered(

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from dslc.ir import Node, ops, part_scope
-from dslc.ir.primitives.repeat import Copies, Sweep, input_like, output_like, sum_over_copies
+from dslc.ir.primitives.repeat import Sweep, input_like, output_like, sum_over_copies
 from dslc.nn.hyperparameters import Hyperparameters
 from dslc.options import Count, NonNegative, OptionError, Options, Positive
 from dslc.training.schedules import Schedule
@@ -180,14 +180,14 @@ class Lbfgs(Phased):
 Optimizer = Annotated[Sgd | Adam | AdamW | RmsProp | Lbfgs, Field(discriminator="kind")]
 
 
-def clipped(gradients: list[Node], copies: list[Copies | None], most: Node) -> list[Node]:
-    """As `torch.nn.utils.clip_grad_norm_`. Each gradient may be one for each of some `copies`."""
-    squares: dict[Copies | None, Node] = {}
-    for gradient, each in zip(gradients, copies, strict=True):
+def clipped(gradients: list[Node], sweeps: list[Sweep | None], most: Node) -> list[Node]:
+    """As `torch.nn.utils.clip_grad_norm_`. Each gradient may come from a loop over copies."""
+    squares: dict[Sweep | None, Node] = {}
+    for gradient, each in zip(gradients, sweeps, strict=True):
         square = ops.sum(gradient * gradient)
         squares[each] = squares[each] + square if each in squares else square
     first, *others = (
-        sum_over_copies(x, Sweep(each, 1), f"@norm:{each.path}.{each.first}") if each else x
+        sum_over_copies(x, each, f"@norm:{each.copies.path}.{each.copies.first}") if each else x
         for each, x in squares.items()
     )
     factor = ops.minimum(most / (ops.sqrt(sum(others, first)) + 1e-6), 1)

@@ -11,7 +11,7 @@ from dslc.autodiff import gradients
 from dslc.ir import Graph, Node, layer_scope, ops
 from dslc.ir.origin import Origin, origin_scope, part_scope
 from dslc.ir.primitives.leaves import Fill
-from dslc.ir.primitives.repeat import Carried, back_edge, copies_of, output_like
+from dslc.ir.primitives.repeat import Carried, Sweep, back_edge, copies_of, output_like
 from dslc.nn.hyperparameters import Hyperparameters
 from dslc.nn.network import Mode, Network, Parameter
 from dslc.options import OptionError
@@ -114,7 +114,7 @@ class Programs:
         """With `loops`, one parameter of a repeated block may stand for that of every copy."""
         start, numbers = counter(names.CURSOR), self.hyperparameters
         key = _random_key(counter(names.STEP))
-        mode = Mode(training=True, key=key, hyperparameters=numbers, loops=loops and total is None)
+        mode = Mode(training=True, key=key, hyperparameters=numbers, loops=loops)
         if total is not None:
             first_row = counter(names.FIRST_ROW)
             start += first_row
@@ -149,14 +149,16 @@ class Programs:
         by_parameter = {p: found[x] for p, x in weights.items() if not _is_zero(found[x])}
         if not by_parameter:
             raise OptionError("depends on no trainable parameter, so nothing would learn", "loss")
+        # Ranks add up a repeated block's gradients in a loop of its own, after the backward one.
+        copies = (copies_of(weights[p]) for p in by_parameter)
+        sweeps = [Sweep(each, 1 if total is None else 2) if each else None for each in copies]
         if total is not None:
-            loss, *totals = sum_over_ranks([loss, *by_parameter.values()])
+            loss, *totals = sum_over_ranks([loss, *by_parameter.values()], [None, *sweeps])
             by_parameter = dict(zip(by_parameter, totals, strict=True))
         if norm := self.optimizers[phase].clip_grad_norm:
             with layer_scope("optimizer"):
                 most = numbers.at("optimizer", phase).input("clip_grad_norm", norm)
-                copies = [copies_of(weights[p]) for p in by_parameter]
-                shorter = clipped(list(by_parameter.values()), copies, most)
+                shorter = clipped(list(by_parameter.values()), sweeps, most)
             by_parameter = dict(zip(by_parameter, shorter, strict=True))
         return Backward(loss, by_parameter, {p: weights[p] for p in by_parameter}, buffers)
 

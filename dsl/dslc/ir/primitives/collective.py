@@ -7,6 +7,7 @@ import numpy as np
 
 from dslc.ir.graph import Node, Primitive
 from dslc.ir.primitives.reduce import REDUCERS, reduction_gradient
+from dslc.ir.primitives.repeat import Sweep
 from dslc.ir.types import TensorType, require
 from dslc_runtime import cluster
 from dslc_runtime.engine import Array
@@ -15,6 +16,7 @@ from dslc_runtime.engine import Array
 @dataclass(frozen=True, kw_only=True)
 class Collective(Primitive):
     turn: int = 0  # every rank communicates in the order of these
+    sweep: Sweep | None = None  # if it is done for each copy of a block, even on equal values
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,8 @@ class AllGather(Collective):
         return [all_reduce("add", cotangent)[self.rank]]
 
 
-def all_reduce(function: str, x: Node) -> Node:
-    return AllReduce(function)(x)
+def all_reduce(function: str, x: Node, sweep: Sweep | None = None) -> Node:
+    return AllReduce(function, sweep=sweep)(x)
 
 
 def all_gather(x: Node, ranks: int, rank: int) -> Node:

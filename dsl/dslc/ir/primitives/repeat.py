@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dslc.ir.graph import Node, Primitive
+from dslc.ir.origin import origin_scope
 from dslc.ir.primitives.leaves import Input, full_like
 from dslc.ir.types import IRError, TensorType, require
 from dslc_runtime.engine import Array
@@ -137,7 +138,8 @@ def back_edge(carried: Node, cotangent: Node) -> tuple[str, Node]:
     """The output that passes the cotangent of a `Carried` on to the copy before."""
     assert isinstance(carried.op, Carried)
     final = Final(*_backward(carried.op.sweep, carried.op.name))
-    return final.name, final(cotangent)
+    with origin_scope(replace(carried.origin, stage="backward")):
+        return final.name, final(cotangent)
 
 
 def is_back_edge(name: str, output: Node) -> bool:
