@@ -48,7 +48,8 @@ def model(unit, layers=None, shape=(4,), inputs=("h",), blocks=None, **keys):
 
 
 PLAIN = [linear(name="fc", activation="tanh")]
-RESIDUAL = [*PLAIN, {"name": "drop", "kind": "dropout", "p": 0.2}, formula("h + drop")]
+DROPOUT = {"kind": "dropout", "p": 0.2}
+RESIDUAL = [DROPOUT, *PLAIN, {"name": "drop", **DROPOUT}, formula("h + drop")]
 GATED = [*PLAIN, formula("h + fc * tanh(side)")]
 TWO_INPUTS = {"inputs": ["h", "side"]}
 CONVOLUTION = {"kind": "conv2d", "out_channels": 8, "kernel_size": 3, "padding": 1}

@@ -60,8 +60,9 @@ class CopyInput(Input):
     copies: Copies
 
 
-@dataclass(frozen=True)
 class OverCopies(Primitive):
+    """It has meaning only among the copies of a block."""
+
     def infer(self, *operands: TensorType) -> TensorType:
         return operands[0]
 
