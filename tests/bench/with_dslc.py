@@ -53,15 +53,20 @@ def forms(problem, threads, device):
     return {"trainer": lambda: trainer_steps(problem, threads, device)}
 
 
-def trainer_steps(problem, threads, device):
-    spec = copy.deepcopy(problem.spec)
+def endless_trainer(spec, backend):
+    spec = copy.deepcopy(spec)
     if isinstance(spec["optimizer"], list):
         spec["optimizer"] = spec["optimizer"][0]
         del spec["optimizer"]["steps"]
     spec["training"].pop("early_stopping", None)
     job = Job(open_source(spec, [f"training.steps={ENDLESS}"]))
-    trainer = job.start(get_backend(device, threads), Console(silent=True)).trainer
+    trainer = job.start(backend, Console(silent=True)).trainer
     trainer.engine.prepare(*trainer.programs())
+    return trainer
+
+
+def trainer_steps(problem, threads, device):
+    trainer = endless_trainer(problem.spec, get_backend(device, threads))
 
     def take(steps):
         trainer.run(steps)

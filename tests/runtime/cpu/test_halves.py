@@ -11,6 +11,7 @@ import pytest
 from dslc.ir import Graph, ops
 from dslc.ir.primitives.elementwise import FUNCTIONS
 from dslc_runtime.cpu.host import host
+from tests.targets.languages import C_FORMS, use_c
 from tests.targets.running import assert_matches_interpreter, run
 
 
@@ -69,6 +70,13 @@ def on_the_first_x86():
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_conversions_are_numpys(dtype):
+    check_conversions(dtype)
+
+
+@pytest.mark.parametrize("form", C_FORMS)
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_conversions_in_c_are_numpys(dtype, form, monkeypatch):
+    use_c(form, monkeypatch)
     check_conversions(dtype)
 
 

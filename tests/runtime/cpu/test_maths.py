@@ -5,7 +5,10 @@ import pytest
 
 from dslc.ir import Graph, ops
 from dslc.ir.primitives.elementwise import FUNCTIONS
+from tests.targets.languages import each_language
 from tests.targets.running import assert_matches_interpreter, run
+
+language = each_language("gcc")
 
 EXACT = {
     "exp": mpmath.exp,

@@ -1,5 +1,7 @@
 """Generated kernels against the interpreter, mostly with every access guarded."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,13 +10,13 @@ from dslc import pipeline
 from dslc.autodiff import gradients
 from dslc.ir import Graph, ops
 from dslc.nn.activations import softmax
-from dslc.targets.cpu import CpuTarget
-from dslc.targets.cpu.machine import Machine
 from tests.ir.random_graphs import RandomGraph
+from tests.targets.languages import each_language
 from tests.targets.running import assert_matches_interpreter, run
 
 RNG = np.random.default_rng(0)
 slow = pytest.mark.slow
+language = each_language("gcc")
 
 
 @pytest.fixture(autouse=True)
@@ -131,7 +133,8 @@ def test_results_do_not_depend_on_the_number_of_threads():
 
 @pytest.mark.parametrize("vector_bytes", [16, 64])
 def test_kernels_tuned_for_another_processor_are_right_on_this_one(vector_bytes, monkeypatch):
-    monkeypatch.setattr(pipeline, "CPU", CpuTarget(Machine(vector_bytes, 32, splits_vectors=True)))
+    machine = replace(pipeline.CPU.machine, vector_bytes=vector_bytes, vector_registers=32)
+    monkeypatch.setattr(pipeline, "CPU", replace(pipeline.CPU, machine=machine))
     values, x, weight = inputs(x=(37, 70), weight=(83, 70))
     y = softmax(ops.einsum("mk,nk->mn", x, weight))
     graph = Graph({"y": y, "g": gradients(y * y, [weight])[0]})

@@ -10,8 +10,10 @@ from dslc.ir import Graph, ops
 from dslc.ir.interpreter import evaluate
 from dslc_runtime.engine import Call
 from tests.ir.random_graphs import SizedGraph
+from tests.targets.languages import each_language
 
 slow = pytest.mark.slow
+language = each_language("gcc")
 
 
 @pytest.fixture(autouse=True)
