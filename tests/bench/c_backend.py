@@ -10,6 +10,7 @@ kernels that lose the most time in C.
 import argparse
 import math
 import time
+from unittest import mock
 
 from dslc.backends import get_backend
 from dslc_runtime.c import compiler
@@ -37,12 +38,17 @@ def fastest_steps(trainers, options):
     return paces
 
 
-def print_kernels(trainers):
-    numba, c = (trainer.engine.profile(trainer.programs()[0]) for trainer in trainers)
-    pairs = sorted(zip(numba, c, strict=True), key=lambda pair: pair[0].seconds - pair[1].seconds)
-    for ours, in_c in pairs[:LISTED_KERNELS]:
-        times = [machine.duration(each.seconds) for each in (ours, in_c)]
-        machine.print_row(f"- {ours.kernel}", *times, f"{in_c.seconds / ours.seconds:.2f}×")
+def fastest_kernels(trainer, rounds):
+    with mock.patch("dslc_runtime.cpu.engine.PROFILE_SECONDS", 0):
+        profiles = [trainer.engine.profile(trainer.programs()[0]) for _ in range(rounds)]
+    return [min(each, key=lambda timed: timed.seconds) for each in zip(*profiles, strict=True)]
+
+
+def print_kernels(trainers, rounds):
+    pairs = zip(*(fastest_kernels(trainer, rounds) for trainer in trainers), strict=True)
+    for numba, c in sorted(pairs, key=lambda x: x[0].seconds - x[1].seconds)[:LISTED_KERNELS]:
+        times = [machine.duration(each.seconds) for each in (numba, c)]
+        machine.print_row(f"- {c.kernel}", *times, f"{c.seconds / numba.seconds:.2f}×")
 
 
 def main():
@@ -64,7 +70,7 @@ def main():
         numba, c = fastest_steps(trainers, options)
         machine.print_row(name, machine.duration(numba), machine.duration(c), f"{c / numba:.2f}×")
         if options.kernels:
-            print_kernels(trainers)
+            print_kernels(trainers, options.rounds)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
 from dslc_runtime.errors import DslcError
 from dslc_runtime.training.trainer import DivergedError, Trainer
+from tests.fuzz.sanitizing import with_sanitized_engine
 
 TOLERANCE = {"float32": 2e-4, "float64": 1e-9}  # as a share of how far a tensor has moved
 NUDGES = 2
@@ -54,11 +55,13 @@ class Runner:
                 "dslc.backends.reference.evaluate", lambda graph, x: evaluate(optimized(graph), x)
             ),
             mock.patch.object(repeating, "FEWEST_IN_A_LOOP", fewest),
+            with_sanitized_engine(),
         ):
             return run((self.backend, self.threads), values)
 
 
 KERNELS = {"one thread": Runner("cpu", 1), "two threads": Runner("cpu", 2)}
+C_KERNELS = {"C": Runner("c", 2)}
 PASSES = {"the passes": Runner("reference", optimizes=True)}
 
 

@@ -1,6 +1,7 @@
 """Hunt miscompiles: compare kernels with the interpreter on random specs.
 
     python -m tests.fuzz.hunt [--first 0] [--count 300] [--seeds N ...] [--passes-only]
+    CC=clang CFLAGS='-Wall -Wextra -Werror' python -m tests.fuzz.hunt --backend c
     python -m tests.fuzz.hunt --show SEED
 
 Each spec also takes steps, and predicts, at 1 row, a prime number and a number near a vector's
@@ -21,7 +22,7 @@ from collections import Counter
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 from dslc.layers.registry import built_in_kinds
-from tests.fuzz.comparing import KERNELS, PASSES, Inconclusive, compare, lines_of
+from tests.fuzz.comparing import C_KERNELS, KERNELS, PASSES, Inconclusive, compare, lines_of
 from tests.fuzz.generator import LOSSES, OPTIMIZERS, sample
 
 PATIENCE = 900  # seconds for one seed
@@ -87,6 +88,7 @@ def main():
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--seeds", type=int, nargs="+", help="in place of a range")
     parser.add_argument("--passes-only", action="store_true")
+    parser.add_argument("--backend", choices=["cpu", "c"], default="cpu")
     parser.add_argument("--show", type=int, metavar="SEED", help="print its spec, with its data")
     options = parser.parse_args()
     if options.show is not None:
@@ -95,7 +97,8 @@ def main():
         print(json.dumps({**shown.spec, "data": {"train": train}}))
         return
     seeds = options.seeds or range(options.first, options.first + options.count)
-    sys.exit(0 if hunt(seeds, PASSES if options.passes_only else KERNELS) else 1)
+    kernels = C_KERNELS if options.backend == "c" else KERNELS
+    sys.exit(0 if hunt(seeds, PASSES if options.passes_only else kernels) else 1)
 
 
 if __name__ == "__main__":

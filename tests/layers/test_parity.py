@@ -7,6 +7,7 @@ from dslc.ir.interpreter import evaluate
 from dslc.layers.registry import built_in_kinds
 from tests.layers.cases import CASES
 from tests.layers.parity import assert_same, graph_of, module_of, state_of, torch_results
+from tests.targets.languages import use_c
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -99,6 +100,13 @@ def test_kernels(case):
     model = case.model()
     state = state_of(case, model, "float32")
     assert_same(compiled(graph_of(model, state), state), torch_results(case, model, state), 1e-4)
+
+
+@pytest.mark.parametrize("form", ["gcc", pytest.param("clang", marks=pytest.mark.slow)])
+@each(CASES, quick={"conv2d_strided", "max_pool2d_ceil"})
+def test_kernels_in_c(case, form, monkeypatch):
+    use_c(form, monkeypatch)
+    test_kernels(case)
 
 
 @pytest.mark.slow
