@@ -101,12 +101,11 @@ def test_rows_that_meet_may_be_any_number_too(script, tmp_path):
     assert_trains_as_dslc_does(spec, 17, script, project=tmp_path / "gen")
 
 
-def test_a_project_with_fixed_sizes_says_so(home, script, tmp_path, monkeypatch):
-    command("--emit", home / "spec.json", "--out", "gen", "--backend", "cuda").succeeded()
-    np.savez("rows.npz", **regression(35))
-    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
-    refused = script("train.py", "--data-root", ".", project=tmp_path / "gen")
-    refused.failed("no program for step, n_rows = 3", "limits the sizes", "emit it again")
+@needs_mpi
+def test_one_rank_leaves_mpi_out(home, script, tmp_path):
+    command("--emit", home / "spec.json", "--out", "gen", "--ranks", 1).succeeded()
+    refused = script("train.py", project=tmp_path / "gen", launch=launcher(2))
+    refused.failed("no program for step_on_ranks", "emit it again with --ranks")
 
 
 def test_the_self_test_passes_until_a_weight_changes(home, script, tmp_path):

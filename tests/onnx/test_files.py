@@ -93,7 +93,6 @@ def test_a_new_value_of_a_static_input_is_not_served_by_the_old_program(tmp_path
         (("--dim", "lenght=3"), "did you mean 'length'"),
         (("--dim", "rows=0"), "cannot be 0"),
         (("--set", "model.batch=2"), "--dim NAME=N"),
-        (("--backend", "cuda"), "--dim length=N"),
     ],
 )
 def test_sizes_that_cannot_be_bound_are_named(options, message, tmp_path):

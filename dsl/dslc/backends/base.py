@@ -27,7 +27,7 @@ class Backend(ABC):
     trains: ClassVar[bool] = True
     emits: ClassVar[bool] = False  # whether it has `project_files`
     profiles: ClassVar[bool] = False  # whether its engine can time kernels
-    takes_sizes: ClassVar[bool] = False  # whether one emitted program serves all sizes
+    takes_sizes: ClassVar[bool] = False  # whether its engine runs a new size at no cost
     takes_device: ClassVar[bool] = False
     takes_vector_bytes: ClassVar[bool] = False
     uses_host_memory: ClassVar[bool] = True  # or else its engine finds out what fits
@@ -46,7 +46,7 @@ class Backend(ABC):
         """An engine for the programs that `build` gives by name. Raises if none can run here."""
 
     def project_files(self, contents: Contents) -> dict[str, bytes]:
-        """A stand-alone project, by each file's path."""
+        """A stand-alone project, by each file's path. It takes all sizes that its graphs do."""
         raise NotImplementedError
 
     def require_available(self, build: Build) -> None:

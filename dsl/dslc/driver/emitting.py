@@ -27,21 +27,19 @@ from dslc_runtime.plan import Tensor, TrainingPlan
 from dslc_runtime.scripts import selftest
 from dslc_runtime.storage.files import write_generated
 
-USUAL_RANKS = (2, 3, 4)
-
 
 def emit_project(
     source: Source, folder: Path, backend: Backend, ranks: Sequence[int] | None
 ) -> None:
     backend.require_emitting()
     job = _training(source)
-    model = job.inference if job and job.source is source else _bound(source, backend)
+    model = job.inference if job and job.source is source else _bound(source)
     if ranks and not job:
         raise DslcError("--ranks has no effect on a project that only predicts")
 
     on_all_rows = model.takes_rows and model.plan.batch is None
     predicting = model.call(job.sizes[0] if job and on_all_rows else model.typical_rows)
-    calls = _training_calls(job, backend, ranks) if job else []
+    calls = _training_calls(job, ranks) if job else []
     calls += [predicting, *[model.call(1)] * (model.plan.row_axes is not None)]
     feeds = {**(job.feeds if job else {}), names.GIVEN: model.feeds}
     project = scripts.Project(
@@ -79,29 +77,27 @@ def emit_project(
     write_generated(folder, backend.project_files(contents), ".generated.json")
 
 
-def _training_calls(job: Job, backend: Backend, ranks: Sequence[int] | None) -> list[Call]:
-    """Where kernels take sizes, the programs for these serve any rows and any ranks."""
+def _training_calls(job: Job, ranks: Sequence[int] | None) -> list[Call]:
+    """The programs for these serve any rows and any ranks. A target may tune for the first."""
     if ranks is None:
-        ranks = () if job.why_not_parallel else USUAL_RANKS
+        ranks = () if job.why_not_parallel else (2,)
     calls = [call for size in (1, *ranks) for call in job.calls(size)]
-    if backend.takes_sizes and max(ranks, default=1) > 1:  # even if this data has but one row
+    if max(ranks, default=1) > 1:  # even if this data has but one row
         calls += job.steps(job.inference.batch or 2, ranks=2)
     return calls
 
 
-def _bound(source: Source, backend: Backend) -> Inference:
+def _bound(source: Source) -> Inference:
     """Open sizes stay open, unless a program would be for one value that nobody has chosen."""
     model = source.bind()
-    fixed = model.fixed_sizes if backend.takes_sizes else [BATCH, *model.open_axes]
-    if BATCH in fixed and model.takes_rows and model.plan.batch is None:
+    if BATCH in model.fixed_sizes and model.takes_rows and model.plan.batch is None:
         raise DslcError(
             "this model combines the rows of a batch, so a project needs their number; "
             "give it with --set model.batch=N, or for ONNX with --dim NAME=N"
         )
-    if needed := [name for name in fixed if name != BATCH]:
-        who = "a layer" if backend.takes_sizes else f"the {backend.name} backend"
+    if needed := [name for name in model.fixed_sizes if name != BATCH]:
         raise DslcError(
-            f"{who} needs {listed(needed)} as a plain number, so a project cannot leave that "
+            f"a layer needs {listed(needed)} as a plain number, so a project cannot leave that "
             f"open; fix it with {' '.join(f'--dim {name}=N' for name in needed)}"
         )
     return model

@@ -9,10 +9,10 @@ from dslc.passes.long_sums import SumCosts
 
 
 class Target(Protocol):
-    """Made with `tf32`: whether products may round their operands to TensorFloat-32."""
+    """Its `repr` is part of the key of cached source, so it must show all that it is made with."""
 
     engine: str  # the dotted name of its Engine class, made with `(load, threads)`
-    takes_sizes: bool  # at run time; or else a program is compiled for each
+    fixed_variants: int  # how many calls of a program get their own code, before all share one
     takes_repeats: bool  # loops over the copies of a block; or else they are unrolled
     sum_costs: SumCosts
 

@@ -17,7 +17,8 @@ COMPILERS = ("numba", "numba-cuda", "cuda-toolkit")
 @lru_cache(maxsize=4096)
 def key_of(kernel: Kernel) -> str:
     """Also the name of its entry point. The kernel's own name and comments are no part of it."""
-    described = _toolchain(), kernel.dtypes, kernel.threads, describe_code(kernel.function)
+    signature = kernel.dtypes, kernel.size_count
+    described = _toolchain(), signature, kernel.threads, describe_code(kernel.function)
     return "k" + hashlib.blake2b(repr(described).encode(), digest_size=16).hexdigest()
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -13,7 +13,15 @@ from dslc_runtime.cuda.buffer import Buffer
 from dslc_runtime.cuda.device import Device
 from dslc_runtime.cuda.kernel import Launch
 from dslc_runtime.cuda.state import DeviceState
-from dslc_runtime.engine import Array, Call, KernelTime, as_call, dtype_named, kernel_times
+from dslc_runtime.engine import (
+    KEPT_RECORDINGS,
+    Array,
+    Call,
+    KernelTime,
+    as_call,
+    dtype_named,
+    kernel_times,
+)
 from dslc_runtime.execution.program import Program
 from dslc_runtime.plan import Shape
 
@@ -87,7 +95,7 @@ class CudaEngine(DeviceState):
     def __init__(self, load: Callable[[Call], Program], threads: int | None = None) -> None:
         """`threads` is for the CPU, and has no effect here."""
         super().__init__(open_device())
-        self._program = cache(load)
+        self._program = lru_cache(KEPT_RECORDINGS)(load)
         self._arena: Buffer | None = None  # one for all programs, as only one runs at a time
         self._constants: dict[int, Buffer] = {}  # by the array's identity
         self._recordings: dict[Call, _Recording] = {}
@@ -129,6 +137,8 @@ class CudaEngine(DeviceState):
         """All memory is allocated first, so that a lack of it is found before any compiling."""
         calls = list(map(as_call, programs))
         self._reserve(max((self._program(call).arena[1] for call in calls), default=0))
+        for oldest in list(self._recordings)[:-KEPT_RECORDINGS]:
+            del self._recordings[oldest]
         memories = {call: self._record(call) for call in calls if call not in self._recordings}
         for call, memory in memories.items():
             record = memory.record or []

@@ -155,11 +155,11 @@ class Gpu:
 
     def launch(self, launch: Launch, times: int = 1) -> None:
         kernel = launch.kernel
-        values = [buffer.address for buffer in launch.buffers] + [times] * kernel.repeats
+        values = [buffer.address for buffer in launch.buffers] + launch.numbers(times)
         arguments = np.array(values, np.uint64)
         pointers = arguments.ctypes.data + 8 * np.arange(len(values), dtype=np.uint64)
         function = self._functions[key_of(kernel)]
-        grid, block = (kernel.blocks, 1, 1), (kernel.threads, 1, 1)
+        grid, block = (launch.work.blocks, 1, 1), (kernel.threads, 1, 1)
         self._call(
             "cuLaunchKernel", function, *grid, *block, 0, self._stream, pointers.ctypes.data, 0
         )

@@ -54,7 +54,7 @@ class Simulator:
         interval = sys.getswitchinterval()
         sys.setswitchinterval(SWITCH_SECONDS)
         try:
-            simulator.jit(thread)[kernel.blocks, kernel.threads]()
+            simulator.jit(thread)[launch.work.blocks, kernel.threads]()
         finally:
             sys.setswitchinterval(interval)
 
@@ -73,7 +73,7 @@ class Simulator:
 
 def arguments_of(launch: Launch, times: int) -> list[Any]:
     """For the kernel's Python function."""
-    return [*map(_flat, launch.buffers), *[times] * launch.kernel.repeats]
+    return [*map(_flat, launch.buffers), *launch.numbers(times)]
 
 
 def _flat(buffer: Buffer) -> Array:

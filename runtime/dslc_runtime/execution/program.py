@@ -129,13 +129,8 @@ class Programs:
         for function, condition in self._functions[call.name]:
             if _with_sizes(condition, call)():
                 return Program(partial(self._launch, _with_sizes(function, call)), constants)
-        way_out = (
-            "with --ranks for this job" if names.TOTAL_ROWS in dict(call.sizes) else "for this data"
-        )
-        raise NotCompiled(
-            f"this project has no program for {call}: its backend or a layer limits the sizes, "
-            f"so emit it again {way_out}"
-        )
+        way_out = "with --ranks" if names.TOTAL_ROWS in dict(call.sizes) else "for these sizes"
+        raise NotCompiled(f"this project has no program for {call}; emit it again {way_out}")
 
     def _launch(self, function: Function, memory: Memory) -> None:
         function(memory, _State(memory, self._state))

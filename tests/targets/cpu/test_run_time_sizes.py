@@ -21,7 +21,7 @@ def checked(monkeypatch):
     monkeypatch.setenv("DSLC_CHECKED", "1")
 
 
-def compare(graph_at, values_at, cases, typical, tolerance):
+def compare(graph_at, values_at, cases, typical, tolerance, backend="cpu"):
     """Returns how many times the program was built."""
     builds = []
 
@@ -29,7 +29,7 @@ def compare(graph_at, values_at, cases, typical, tolerance):
         builds.append(name)
         return graph_at(*(sizes.named(k, n) for k, n in zip("ab", typical, strict=True)))
 
-    engine = get_backend("cpu", threads=2).engine(build)
+    engine = get_backend(backend, threads=2).engine(build)
     for a, b in cases:
         values = values_at(a, b)
         for name, value in values.items():

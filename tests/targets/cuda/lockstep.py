@@ -28,7 +28,7 @@ class Lockstep(Simulator):
             with np.errstate(all="ignore"):
                 kernel.function(*arguments)
 
-        for block in self.random.sample(range(kernel.blocks), kernel.blocks):
+        for block in self.random.sample(range(launch.work.blocks), launch.work.blocks):
             memory = {}, {}
             threads = [greenlet(partial(thread, n, block, memory)) for n in range(kernel.threads)]
             while not all(each.dead for each in threads):

@@ -30,9 +30,10 @@ DATA_ROOTS = dict.fromkeys(("cora", "burgers"), TESTDATA.parents[1] / "shared/da
 DATA_ROOTS |= dict.fromkeys(("fashion_cnn", "fashion_mlp"), "/usr/share/datasets/fashion-mnist")
 
 
-def each_example(*quick):
+def each_example(*quick, among=""):
     marks = {name: [] if name in quick else [pytest.mark.slow] for name in EXAMPLES}
-    return pytest.mark.parametrize("name", [pytest.param(x, marks=marks[x]) for x in EXAMPLES])
+    chosen = [pytest.param(x, marks=marks[x]) for x in EXAMPLES if x.startswith(among)]
+    return pytest.mark.parametrize("name", chosen)
 
 
 @cache
@@ -99,6 +100,16 @@ def check(kernel, ptxas):
 def test_every_kernel_assembles_in_float32_and_keeps_to_registers(name, ptxas):
     for kernel in {key_of(x): x for x in kernels_of(graphs_of(name))}.values():
         check(kernel, ptxas)
+
+
+@each_example("bench/tiny", among=("bench/", "examples/"))
+def test_so_does_every_kernel_that_takes_sizes(name, ptxas):
+    job, target = Job(open_source(TESTDATA / f"{name}.json")), CudaTarget()
+    step = pipeline.compiler(job.build, target)(job.step_program())
+    module = import_sources(print_sources({"step": [step]}, target)).kernels
+    for kernel in vars(module).values():
+        if isinstance(kernel, Kernel) and kernel.size_count:
+            check(kernel, ptxas)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import dslc
 from dslc.backends import get_backend
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
+from dslc.targets.cuda import CudaTarget
 from dslc_runtime.console import Console
 from tests.bench.specs import NAMES as BENCHMARKS
 from tests.cli.test_mpi import launcher, needs_mpi
@@ -168,6 +169,48 @@ def test_an_emitted_project_trains(folder):
     python(folder / "project", "selftest.py")
     python(folder / "project", "train.py", "--out", "run")
     assert_trained(folder / "project/run")
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=[needs_mpi, pytest.mark.slow])])
+def test_an_emitted_project_trains_on_other_rows_and_ranks(folder, ranks):
+    spec = spec_of("dense", batch=4) | {"data": {"train": str(folder / "rows.npz")}}
+    (folder / "spec.json").write_text(json.dumps(spec))
+
+    def draw(rows):
+        random = np.random.default_rng(rows)
+        np.savez(folder / "rows.npz", x=random.random((rows, 3)), target=random.random((rows, 4)))
+
+    draw(8)
+    python(folder, "-m", "dslc", "--emit", "spec.json", "--backend", "cuda", "--out", "project")
+    draw(7)
+    python(folder, "project/train.py", "--out", "run", before=launcher(ranks) * (ranks > 1))
+    found = load_file(folder / "run/weights.safetensors")
+    assert_same_weights(found, trained(spec, "reference").weights)
+
+
+@pytest.mark.slow
+def test_an_emitted_project_predicts_at_any_length(folder):
+    spec = {key: spec_of("attention")[key] for key in ("schema_version", "model", "layers")}
+    spec["inputs"] = [{"name": "x", "shape": ["batch", "length", 4]}]
+    (folder / "spec.json").write_text(json.dumps(spec))
+    python(folder, "-m", "dslc", "--emit", "spec.json", "--backend", "cuda", "--out", "project")
+    np.save(folder / "x.npy", x := np.random.default_rng(0).random((2, 3, 4), "float32"))
+    python(folder, "project/predict.py", "--input", "x.npy", "--out", "y.npy")
+    expected = dslc.load(spec, backend="reference").predict(x)
+    np.testing.assert_allclose(np.load(folder / "y.npy"), expected, 1e-4, 1e-5)
+
+
+@on(
+    [x for x in FAMILIES if x != "graph"],
+    {"lockstep": ["attention", "recurrent"]},
+    ["lockstep", "ptx", "gpu"],
+)
+def test_each_family_with_rows_that_come_at_run_time(device, name, monkeypatch):
+    monkeypatch.setattr(CudaTarget, "fixed_variants", 0)
+    spec = spec_of(name, batch=3)
+    spec["data"]["rows"] = 5
+    found, expected = (trained(spec, backend) for backend in ("cuda", "reference"))
+    assert_same_weights(found.weights, expected.weights)
 
 
 @pytest.mark.slow

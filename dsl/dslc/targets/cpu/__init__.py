@@ -28,7 +28,7 @@ class CpuTarget:
 
     engine = "dslc_runtime.cpu.engine.CpuEngine"
     reserved = INTRINSICS | LOCAL_NAMES | {"kernel"}
-    takes_sizes = True
+    fixed_variants = 0
     takes_repeats = True
     sum_costs = SumCosts(product_depth=256, deepest_product=2048, part_elements=8192, most_parts=32)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.program import Program
+from dslc.kernels.sizing import size_parameters
 from dslc.passes.long_sums import SumCosts
 from dslc.targets.cuda.function import LOCAL_NAMES, Function
 from dslc.targets.cuda.grouping import merge_launches
@@ -28,8 +29,8 @@ class CudaTarget:
     tf32: bool = False
 
     engine = "dslc_runtime.cuda.engine.CudaEngine"
-    reserved = INTRINSICS | LOCAL_NAMES | {"kernel", "range"}
-    takes_sizes = False
+    reserved = INTRINSICS | LOCAL_NAMES | {"kernel", "range", "min"}
+    fixed_variants = 2  # a full batch and one other, since only fixed sizes allow staged kernels
     takes_repeats = False  # launches are merged across copies
     sum_costs = SumCosts(product_depth=256, deepest_product=2048, part_elements=8192, most_parts=32)
 
@@ -37,7 +38,7 @@ class CudaTarget:
         return merge_launches(program, self.tf32)
 
     def kernel_source(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> str:
-        function = Function(self.tf32)
+        function = Function(self.tf32, sizes=size_parameters(kernel))
         write_nest(Writer(kernel, list(map(Window, buffers)), function, function.body))
         typed = list(zip(buffers, kernel.buffers, strict=True))
         return function.source(name, typed, kernel.flops, kernel.bytes_moved)

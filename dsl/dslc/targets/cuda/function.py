@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from dslc.ir.types import DType
+from dslc.sizes import Size
 from dslc.targets.source import Block, call_lines
 from dslc_runtime.cuda.kernel import stored_as
 
@@ -27,7 +28,8 @@ class Function:
 
     tf32: bool
     staged: bool = False
-    blocks: int = 1
+    sizes: Sequence[str] = ()  # the symbols that it takes
+    blocks: Size = 1
     threads: int = 1
     body: Block = field(default_factory=Block)
     shared: dict[str, tuple[DType, int]] = field(default_factory=dict)
@@ -43,16 +45,20 @@ class Function:
         self,
         name: str,
         buffers: Sequence[tuple[str, DType]],
-        flops: int,
-        bytes_moved: int,
+        flops: Size,
+        bytes_moved: Size,
         repeats: bool = False,
     ) -> str:
         parameters = [f"{buffer}: {stored_as(dtype)}" for buffer, dtype in buffers]
+        parameters += [f"{size}: int" for size in self.sizes]
         function = Block("\n".join(call_lines(f"def {name}", parameters + ["times"] * repeats)))
         function.lines.append("thread, block = thread_index(), block_index()")
         for array, (dtype, size) in self.shared.items():
             function.lines.append(f"{array} = shared({stored_as(dtype)}, {size})")
         function.lines.append(Block("for _ in range(times)", [self.body]) if repeats else self.body)
-        grid = f"blocks={self.blocks}, threads={self.threads}{', repeats=True' * repeats}"
-        decorator = f"@kernel({grid}, flops={flops}, bytes_moved={bytes_moved})"
-        return "\n".join([decorator, *function.render()]) + "\n"
+        counts = f"blocks={self.blocks}, flops={flops}, bytes_moved={bytes_moved}"
+        counts = f"lambda {', '.join(self.sizes)}: dict({counts})" if self.sizes else counts
+        decorator = call_lines(
+            "@kernel", [counts, f"threads={self.threads}", *["repeats=True"] * repeats]
+        )
+        return "\n".join([*decorator, *function.render()]) + "\n"

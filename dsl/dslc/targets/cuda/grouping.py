@@ -20,6 +20,8 @@ LONGEST_ATTENTION = 5  # launches: two products, and masking, softmax and dropou
 
 
 def merge_launches(program: Program, tf32: bool) -> Program:
+    if program.sizes:  # blocks take even shares, which only numbers can show
+        return program
     whole = _as_one_block(program, tf32)
     steps = (whole,) if whole else tuple(_Grouping(program, tf32).merge(program.steps, 0))
     return replace(program, steps=steps)

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 from dslc.kernels.kernel import Address, Apply, Reduction, ValueId
 from dslc.kernels.product import Product, find_product
+from dslc.sizes import Size, ceil_div, estimate
 from dslc.targets.cuda.rows import write_rows
 from dslc.targets.cuda.tiling import Tiling, choose_tiling
-from dslc.targets.cuda.writer import Writer, literal
+from dslc.targets.cuda.writer import Writer, bound_check, literal
 from dslc_runtime.cuda.language import PADDING
 
 
@@ -22,7 +23,7 @@ def write_nest(writer: Writer) -> None:
     product = find_product(kernel)
     if product is not None:
         loops = product.batch, product.rows, product.columns, kernel.inner
-        batch, height, width, depth = (kernel.extent(writer.open_loops(x)) for x in loops)
+        batch, height, width, depth = (estimate(kernel.extent(writer.open_loops(x))) for x in loops)
         dtype = kernel.values[product.value].dtype
         if tiling := choose_tiling(writer.function, dtype, batch, height, width, depth):
             _Product(writer, product, tiling).write()
@@ -37,23 +38,23 @@ class _Side:
     value: ValueId
     address: Address
     loops: list[int]
-    size: int
+    size: Size
     tile: int
     corner: str  # the variable for the tile's first position
     within: str  # and for a position in the tile
     panel: int  # where its panel starts
 
     @property
-    def tiles(self) -> int:
-        return -(-self.size // self.tile)
+    def tiles(self) -> Size:
+        return ceil_div(self.size, self.tile)
 
     @property
     def position(self) -> str:
-        return f"{self.corner} * {self.tile} + {self.within}" if self.tiles > 1 else self.within
+        return f"{self.corner} * {self.tile} + " * (self.tiles != 1) + self.within
 
     @property
     def inside(self) -> list[str]:
-        return [f"{self.position} < {self.size}"] * bool(self.size % self.tile)
+        return bound_check(self.position, self.size, self.tile)
 
 
 class _Product:
@@ -72,8 +73,8 @@ class _Product:
             _Side(left, product.left, rows, height, tiling.rows, "top", "row", 0),
             _Side(right, product.right, columns, width, tiling.columns, "left", "column", middle),
         )
-        larger = max(self.sides, key=lambda side: side.size).address.offset
-        self.inner = sorted(kernel.inner, key=lambda loop: -abs(larger.coefficient(loop)))
+        larger = max(self.sides, key=lambda side: estimate(side.size)).address.offset
+        self.inner = sorted(kernel.inner, key=lambda loop: -abs(estimate(larger.coefficient(loop))))
         self.depth, self.dtype = kernel.extent(self.inner), total.dtype
         self.scratch = writer.function.scratch(self.dtype, tiling.scratch)
         self.tile = f"{self.scratch}, {tiling.rows}, {tiling.columns}"
@@ -85,12 +86,13 @@ class _Product:
         batch = writer.open_loops(self.product.batch)
         count = writer.kernel.extent(batch) * self.sides[0].tiles * self.sides[1].tiles
         with writer.turns(count) as turn:
-            corners = [(side.corner, side.tiles) for side in self.sides if side.tiles > 1]
+            corners = [(x.corner, x.tiles) for x in self.sides if x.tiles != 1]
             writer.unravel(turn, writer.axes(batch) + corners)
             with writer.block("", *batch):
                 sums = tiling.rows * tiling.columns // tiling.threads
                 writer.line(f"sums = tile({self.dtype}, {sums})")
-                self._sum_in_steps() if self.depth > tiling.depth else self._sum_at_once()
+                steps = ceil_div(self.depth, tiling.depth)
+                self._sum_at_once() if steps == 1 else self._sum_in_steps()
                 writer.line(f"spill{self.suffix}(sums, {self.tile})")
                 writer.line("barrier()")
                 self._epilogue()
@@ -151,7 +153,7 @@ class _Product:
     def _fetch(self, side: _Side, target: str, deep: str) -> None:
         """Past the operand's edges a panel holds zeros."""
         writer = self.writer
-        inside = side.inside + [f"{deep} < {self.depth}"] * bool(self.depth % self.tiling.depth)
+        inside = side.inside + bound_check(deep, self.depth, self.tiling.depth)
         if inside:
             writer.line(f"{target} = {literal(0, self.dtype)}")
         writer.unravel(side.position, writer.axes(side.loops))
@@ -175,4 +177,4 @@ def _slot(first: int, rounds: int) -> str:
 
 
 def _innermost_stride(address: Address, loops: Sequence[int]) -> int:
-    return abs(address.offset.coefficient(loops[-1]))
+    return abs(estimate(address.offset.coefficient(loops[-1])))

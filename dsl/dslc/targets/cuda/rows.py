@@ -10,8 +10,9 @@ from contextlib import ExitStack, contextmanager
 from dslc.ir.primitives.reduce import neutral_element
 from dslc.kernels.kernel import Load, Reduction, ValueId, operands_of
 from dslc.kernels.phases import inner_stores, is_scatter, outer_stores, passes_of, reductions_of
+from dslc.sizes import ceil_div, estimate
 from dslc.targets.cuda.function import power_of_two
-from dslc.targets.cuda.writer import Writer, applied, literal
+from dslc.targets.cuda.writer import Writer, applied, bound_check, literal
 from dslc.targets.infix import grouped
 from dslc_runtime.cuda.language import MOST_THREADS, WARP
 
@@ -40,39 +41,40 @@ class _Rows:
         self.lanes_adjacent = self._contiguous(self.inner) >= self._contiguous(self.outer)
         self.busy = self.function.threads if self.function.staged else BUSY_THREADS
         self.lanes, self.owners = 1, 1
+        tasks, depth = estimate(self.tasks), estimate(self.depth)  # these choose only the speed
         if is_scatter(kernel):
-            self.owners = power_of_two(min(self.busy // self.tasks, self.depth // FEW))
+            self.owners = power_of_two(min(self.busy // tasks, depth // FEW))
             self.tasks *= self.owners
-        elif self.depth > FEW:
-            self.lanes = self._choose_lanes()
+        elif depth > FEW:
+            self.lanes = self._choose_lanes(tasks, depth)
         if not self.function.staged:
             least = WARP if self.lanes > 1 else 1  # shuffles need a whole warp
-            wanted = power_of_two(self.tasks) * self.lanes
+            wanted = power_of_two(tasks * self.owners) * self.lanes
             self.function.threads = min(MOST_THREADS, max(least, wanted))
         self.at_once = self.function.threads // self.lanes
 
     def _contiguous(self, loops: Sequence[int]) -> int:
         """The elements that are reached in order along the last of these loops."""
         offsets = [address.offset for address in self.kernel.addresses]
-        in_order = [x for x in offsets if loops and abs(x.coefficient(loops[-1])) == 1]
-        return sum(self.kernel.extent(self.writer.open_loops(x.axes)) for x in in_order)
+        in_order = [x for x in offsets if loops and x.coefficient(loops[-1]) in (1, -1)]
+        return sum(estimate(self.kernel.extent(self.writer.open_loops(x.axes))) for x in in_order)
 
     def _slowest_first(self, loops: Sequence[int]) -> list[int]:
         return sorted(loops, key=lambda loop: self._contiguous([loop]))
 
-    def _choose_lanes(self) -> int:
+    def _choose_lanes(self, tasks: int, depth: int) -> int:
         most = self.function.threads if self.function.staged else MOST_THREADS
         if self.lanes_adjacent:
-            lanes = min(SECTOR if self.function.staged else WARP, power_of_two(self.depth) // 2)
+            lanes = min(SECTOR if self.function.staged else WARP, power_of_two(depth) // 2)
         else:
-            lanes, most = 1, most // min(SECTOR, power_of_two(self.tasks))
-        while lanes < most and self.tasks * lanes < self.busy and self.depth > 4 * lanes:
+            lanes, most = 1, most // min(SECTOR, power_of_two(tasks))
+        while lanes < most and tasks * lanes < self.busy and depth > 4 * lanes:
             lanes *= 2
         return lanes
 
     def write(self) -> None:
         writer = self.writer
-        with writer.turns(-(-self.tasks // self.at_once)) as turn:
+        with writer.turns(ceil_div(self.tasks, self.at_once)) as turn:
             active = self._take_task(turn)
             with writer.block("", *self.outer, sealed=True):
                 if self.lanes == 1:
@@ -96,7 +98,7 @@ class _Rows:
             self.writer.line(f"lane = {lane}")
         owner = [("owner", self.owners)] * (self.owners > 1)
         self.writer.unravel("task", owner + self.writer.axes(self.outer))
-        return [f"task < {self.tasks}"] * bool(self.tasks % self.at_once)
+        return bound_check("task", self.tasks, self.at_once)
 
     def _phases(self, active: list[str], leads: list[str]) -> None:
         writer, kernel = self.writer, self.kernel

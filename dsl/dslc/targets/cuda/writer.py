@@ -9,6 +9,7 @@ import numpy as np
 from dslc.ir.affine import Affine
 from dslc.ir.types import BOOL, FLOAT32, DType, Scalar
 from dslc.kernels.kernel import Address, Apply, Kernel, Literal, Load, Position, Store, ValueId
+from dslc.sizes import Size, Symbolic, ceil_div, divide_exactly, operand
 from dslc.targets.cuda.function import Function
 from dslc.targets.infix import grouped
 from dslc.targets.source import Block
@@ -24,7 +25,14 @@ _HALVES = ("float16", "bfloat16")
 LONGEST_INLINE = 48  # characters
 
 
+def bound_check(position: str, size: Size, step: int) -> list[str]:
+    """The condition that a position is inside, unless whole steps are known to fill the size."""
+    return [f"{position} < {size}"] * (divide_exactly(size, step) is None)
+
+
 def literal(value: Scalar, dtype: DType) -> str:
+    if isinstance(value, Symbolic):
+        return converted(str(value), np.dtype(np.int64), dtype)
     if dtype.name in _HALVES:
         return f"uint16({np.array(value, dtype).view(np.uint16)})"
     return str(bool(value)) if dtype == BOOL else f"{dtype.name}({number(value, dtype)})"
@@ -95,13 +103,13 @@ class Writer(ValueWriter[str, str | Block]):
         return [loop for loop in loops if loop not in self.given]
 
     @contextmanager
-    def turns(self, count: int) -> Iterator[str]:
+    def turns(self, count: Size) -> Iterator[str]:
         """Work that a whole block does at a time. Gives the name of its number."""
         if not self.function.staged:
             self.function.blocks = count
         in_turns = self.function.staged and count > 1
         with self.block(f"for turn in range({count})" * in_turns, *self.given):
-            yield "turn" if in_turns else "block" if count > 1 else "0"
+            yield "turn" if in_turns else "block" if count != 1 else "0"
 
     @contextmanager
     def only_if(self, conditions: Sequence[str], *loops: int) -> Iterator[None]:
@@ -111,12 +119,13 @@ class Writer(ValueWriter[str, str | Block]):
             yield
 
     @contextmanager
-    def spread(self, count: int, member: str, members: int) -> Iterator[list[str]]:
+    def spread(self, count: Size, member: str, members: int) -> Iterator[list[str]]:
         """Deals out `range(count)` as `place`. Gives the condition that it is inside, if any."""
-        rounds = -(-count // members)
-        with self.block(f"for n in range({rounds})" * (rounds > 1)):
-            self.line(f"place = {f'n * {members} + ' * (rounds > 1)}{member}")
-            yield [f"place < {count}"] * bool(count % members)
+        rounds = ceil_div(count, members)
+        in_rounds = rounds != 1
+        with self.block(f"for n in range({rounds})" * in_rounds):
+            self.line(f"place = {f'n * {members} + ' * in_rounds}{member}")
+            yield bound_check("place", count, members)
 
     def unravel(self, index: str, axes: Sequence[tuple[str, int]]) -> None:
         """Names the position along each of some axes, which are `(name, size)`."""
@@ -140,9 +149,9 @@ class Writer(ValueWriter[str, str | Block]):
                 if guard is None:
                     return loaded
                 return f"{loaded} if {grouped(self.value(guard, home))} else {literal(0, dtype)}"
-            case Apply(dtype, "cast", (operand,)):
-                source = self.kernel.values[operand].dtype
-                return converted(self.value(operand, home), source, dtype)
+            case Apply(dtype, "cast", (cast,)):
+                source = self.kernel.values[cast].dtype
+                return converted(self.value(cast, home), source, dtype)
             case Apply(dtype, function, operands):
                 return applied(function, dtype, *(self.value(x, home) for x in operands))
         raise AssertionError(f"{value} is needed before it is computed")
@@ -162,7 +171,7 @@ class Writer(ValueWriter[str, str | Block]):
         window = self.windows[address.buffer]
         terms = [window.start] * bool(window.start)
         for index, stride in address.indirect:
-            terms.append(grouped(self.row(index, home)) + f" * {stride}" * (stride != 1))
+            terms.append(grouped(self.row(index, home)) + f" * {operand(stride)}" * (stride != 1))
         if address.offset != Affine() or not terms:
             terms.append(address.offset.format(self.counters))
         return f"{window.name}[{' + '.join(terms)}]"

@@ -24,7 +24,7 @@ def compile_ptx(kernel: Kernel, entry: str) -> str:
         for name, value in kernel.function.__globals__.items()
     }
     signature = [types.CPointer(getattr(types, dtype.name)) for dtype in kernel.dtypes]
-    signature += [types.int64] * kernel.repeats
+    signature += [types.int64] * (kernel.size_count + kernel.repeats)
     function = FunctionType(kernel.function.__code__, scope)
     compiled = compile_cuda(
         function, None, tuple(signature), nvvm_options=dict(OPTIONS), cc=CAPABILITY

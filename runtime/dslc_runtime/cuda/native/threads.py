@@ -65,7 +65,7 @@ def _shared_array(builder: Any, name: str, element: Any, count: int) -> Any:
 
 @native(language.unravel, lambda _, sizes: types.UniTuple(types.int64, len(sizes)))
 def _unravel(site: Site, index: Any, sizes: Any) -> Any:
-    """In 32 bits where they suffice, as a GPU has no wider multiplier. The test folds away."""
+    """In 32 bits where they suffice, as a GPU has no wider multiplier."""
     builder = site.builder
     first_size, *rest = cgutils.unpack_tuple(builder, sizes)
 
@@ -80,7 +80,15 @@ def _unravel(site: Site, index: Any, sizes: Any) -> Any:
     for size in rest:
         total = builder.mul(total, size)
     fits = builder.icmp_unsigned("<", total, I64(2**32))
-    chosen = [builder.select(fits, *both) for both in zip(*map(positions, (I32, I64)), strict=True)]
+    branches = []
+    with builder.if_else(fits, likely=True) as cases:
+        for case, kind in zip(cases, (I32, I64), strict=True):
+            with case:
+                branches.append((positions(kind), builder.block))
+    chosen = [builder.phi(I64) for _ in range(1 + len(rest))]
+    for found, block in branches:
+        for phi, position in zip(chosen, found, strict=True):
+            phi.add_incoming(position, block)
     return site.context.make_tuple(builder, site.result, chosen)
 
 
