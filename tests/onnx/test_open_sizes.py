@@ -5,9 +5,10 @@ import onnx
 import pytest
 
 from dslc import onnx_backend
+from dslc.driver.opening import open_source
 from dslc_runtime.errors import DslcError
 from tests.onnx import published
-from tests.onnx.building import floats, in_onnx_runtime, parse
+from tests.onnx.building import floats, in_onnx_runtime, parse, saved
 
 SIZES = [(3, 7), (1, 4), (2, 17), (5, 5)]
 
@@ -36,6 +37,9 @@ def rows(sizes):
     return [{"x": floats(*shape)} for shape in sizes]
 
 
+FLAT = """b = Gather(S, zero_) r = Range(zero_, b, one_) c = Range(zero_, n, one_)
+    R = Unsqueeze(r, one) m = Mul({rows}, n) i = Add({columns}, m) f = Reshape(x, minus)
+    y = Gather(f, i)"""
 GENERAL = {
     "reshape": "P = Mul(B, N) s = Concat<axis=0>(one, P, minus) y = Reshape(x, s)",
     "expand": """s = Concat<axis=0>(two, minus, N) k = Shape(s) minuses = Expand(minus, k)
@@ -62,6 +66,15 @@ GENERAL = {
     "sliced table": "t = Slice(table, zero, N) y = MatMul(x, t)",
     "gathered table": "i = Range(zero_, n, one_) t = Gather(table, i) y = MatMul(x, t)",
     "sliced positions": "i = Slice(places, zero, N) t = Gather(table, i) y = MatMul(x, t)",
+    "looked-up positions": """r = Range(zero_, n, one_) i = Gather(places, r) t = Gather(table, i)
+        y = MatMul(x, t)""",
+    "buckets of distances": """r = Range(zero_, n, one_) c = Unsqueeze(r, one) d = Sub(r, c)
+        a = Abs(d) f = Cast<to=1>(a) l = Log(f) far = Cast<to=7>(l) near = Less(a, two)
+        i = Where(near, a, far) t = Gather(table, i) u = ReduceSum<keepdims=0>(t, two)
+        y = MatMul(x, u)""",
+    "flat positions": FLAT.format(rows="R", columns="c"),
+    "flat positions of one row": FLAT.format(rows="zero_", columns="c"),
+    "flat positions of one column": FLAT.format(rows="R", columns="one_"),
     "coordinates": """b = Gather(S, zero_) r = Range(zero_, b, one_) c = Range(zero_, n, one_)
         R = Unsqueeze(r, one) i = Expand(R, S) j = Expand(c, S)
         I = Unsqueeze(i, two) J = Unsqueeze(j, two) k = Concat<axis=2>(I, J) y = GatherND(x, k)""",
@@ -74,6 +87,19 @@ GENERAL = {
 def test_shape_arithmetic_compiles_once(name, compiled):
     assert_agrees(on_rows(GENERAL[name]), rows(SIZES))
     assert len(compiled) == 1
+
+
+def test_rows_stay_apart_where_flat_positions_index_them(tmp_path):
+    source = open_source(saved(on_rows(GENERAL["flat positions"]), tmp_path))
+    assert source.bind().plan.row_axes == {"y": (0, 1)}
+
+
+def test_a_function_of_distances_that_leaves_its_table_is_an_error():
+    body = """r = Range(zero_, n, one_) f = Cast<to=1>(r) p = Pow(f, two_) i = Cast<to=7>(p)
+        y = Gather(table, i)"""
+    prepared = assert_agrees(on_rows(body), rows([(2, 5)]))
+    with pytest.raises(DslcError, match="the index 25 is outside an axis of 20"):
+        prepared.run([floats(2, 6)])
 
 
 BY_CASES = {

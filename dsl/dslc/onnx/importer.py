@@ -10,7 +10,7 @@ from dslc.ir import Graph, Node, layer_scope, ops
 from dslc.ir.primitives.elementwise import Cast
 from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.types import FLOAT32, DType, IRError, require
-from dslc.onnx.index_bounds import bounds
+from dslc.onnx.index_bounds import bounds, tabulated_bounds
 from dslc.onnx.operation import Operation, operations
 from dslc.onnx.partial_evaluation import PartialEvaluator
 from dslc.onnx.tensors import STORAGE_ONLY, array_of, node_of
@@ -143,10 +143,11 @@ class Importer:
         return ops.clamp(ops.where(indices < 0, indices + size, indices), 0, size - 1)
 
     def _require_inside(self, indices: Node, size: Size) -> None:
-        interval = bounds(indices) if isinstance(indices.size, Symbolic) else None
-        if not (interval and -size <= interval[0] and interval[1] < size):
-            for index in dict.fromkeys(self._evaluator.value(indices).ravel().tolist()):
-                require(-size <= index < size, f"the index {index} is outside an axis of {size}")
+        for analysis in (bounds, tabulated_bounds) if isinstance(indices.size, Symbolic) else ():
+            if (interval := analysis(indices)) and -size <= interval[0] and interval[1] < size:
+                return
+        for index in dict.fromkeys(self._evaluator.value(indices).ravel().tolist()):
+            require(-size <= index < size, f"the index {index} is outside an axis of {size}")
 
 
 def _look_up(scope: Scope, name: str) -> Node:

@@ -1,18 +1,24 @@
 """Interval analysis of integer tensors that depend on sizes and on no input."""
 
 from functools import cache
+from itertools import takewhile
 
 import numpy as np
 
-from dslc.ir import Node
+from dslc.ir import Graph, Node
 from dslc.ir.affine import Affine
+from dslc.ir.graph import postorder
 from dslc.ir.primitives.elementwise import Cast, Elementwise
+from dslc.ir.primitives.indexing import Gather
 from dslc.ir.primitives.leaves import Constant, Fill, Iota
 from dslc.ir.primitives.view import Reshape, View
 from dslc.sizes import Size, Symbolic, at_most, below, maximum, minimum
+from dslc_runtime.engine import Array
 
 Interval = tuple[Size, Size]  # with both ends
 Region = tuple[Interval, ...]  # of positions, along each axis
+
+MOST_TABULATED = 2**17  # values on each side of 0
 
 
 def bounds(x: Node) -> Interval | None:
@@ -35,7 +41,7 @@ def bounds(x: Node) -> Interval | None:
                 if all(map(_contains, _whole(source), reached)):
                     return within(source, tuple(reached))
                 return _union(within(source, _whole(source)), (int(fill), int(fill)))
-            case Reshape():
+            case Reshape() | Gather():
                 return within(node.operands[0], _whole(node.operands[0]))
             case Cast() if node.dtype.kind == "i":
                 return within(node.operands[0], region)
@@ -45,6 +51,51 @@ def bounds(x: Node) -> Interval | None:
         return (0, 1) if node.dtype.kind == "b" else None
 
     return within(x, _whole(x))
+
+
+def tabulated_bounds(x: Node) -> Interval | None:
+    """Where `x` is an elementwise function of one integer tensor, as are buckets of distances.
+
+    The function is tried on each value that this tensor can hold, which guards the sizes.
+    """
+    nodes, frontier, found = Graph({"x": x}).nodes, {x}, None
+    for node in reversed(nodes):
+        if node not in frontier:
+            continue
+        if len(frontier) == 1 and (interval := bounds(node)):
+            found = node, interval
+        if not isinstance(node.op, Elementwise | Cast):
+            break
+        frontier = (frontier - {node}) | {y for y in node.operands if _number_in(y) is None}
+    if found is None or not -MOST_TABULATED <= found[1][0] <= found[1][1] <= MOST_TABULATED:
+        return None
+    source, (low, high) = found
+    first = -MOST_TABULATED if isinstance(low, Symbolic) else low
+    last = MOST_TABULATED if isinstance(high, Symbolic) else high
+    values = {source: np.arange(first, last + 1).astype(source.dtype)}
+    with np.errstate(all="ignore"):
+        for node in postorder([x], known=values):
+            if not values.keys().isdisjoint(node.operands):
+                operands = (values[y] if y in values else _number_in(y) for y in node.operands)
+                values[node] = np.asarray(node.op.evaluate(*operands), node.dtype)  # type: ignore[arg-type]
+    return int(values[x].min()), int(values[x].max())
+
+
+def _number_in(x: Node) -> Array | None:
+    """The plain number that is all of its elements, if there is one."""
+    match x.op:
+        case Fill(value) if not isinstance(value, Symbolic):
+            return np.array(value, x.dtype)
+        case Reshape():
+            return _number_in(x.operands[0])
+        case View() if not x.op.pads(x.operands[0].shape):
+            return _number_in(x.operands[0])
+        case Elementwise() | Cast():
+            numbers = list(takewhile(lambda y: y is not None, map(_number_in, x.operands)))
+            if len(numbers) == len(x.operands):
+                with np.errstate(all="ignore"):
+                    return np.asarray(x.op.evaluate(*numbers), x.dtype)  # type: ignore[arg-type]
+    return None
 
 
 def _whole(x: Node) -> Region:

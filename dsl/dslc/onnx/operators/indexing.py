@@ -6,6 +6,7 @@ import numpy as np
 
 from dslc.ir import Node, ops
 from dslc.ir.types import require
+from dslc.onnx.index_patterns import gather_as_view
 from dslc.onnx.operators.arithmetic import mod
 from dslc.onnx.operators.registry import operator
 from dslc.onnx.tensors import literal
@@ -21,7 +22,8 @@ def gather(x: Node, indices: Node, *, guard: Guard, axis: int = 0) -> Node:
     if indices.ndim == 0 and (index := literal(indices)) is not None:
         require(indices.dtype.kind == "i", f"indices cannot be {indices.dtype}")
         return x[(slice(None),) * axis + (index,)]
-    taken = ops.gather(ops.moveaxis(x, axis, 0), guard(indices, x.shape[axis]))
+    table = ops.moveaxis(x, axis, 0)
+    taken = gather_as_view(table, indices) or ops.gather(table, guard(indices, x.shape[axis]))
     axes, new = range(taken.ndim), indices.ndim
     return ops.permute(taken, [*axes[new : new + axis], *axes[:new], *axes[new + axis :]])
 
