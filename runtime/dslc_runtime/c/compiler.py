@@ -9,8 +9,8 @@ from pathlib import Path
 
 from dslc_runtime.errors import DslcError
 
-# Integers wrap, and floats round after each operation, as they do in the interpreter.
-FLAGS = ("-std=c11", "-O2", "-fwrapv", "-ffp-contract=off", "-fno-math-errno")
+# Floats round after each operation, as they do in the interpreter.
+FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno")
 LINES_OF_ERROR = 12
 
 

@@ -103,10 +103,10 @@ class _Printer:
         match statement:
             case ir.Write(access, value):
                 return [f"{write(access, value)};"]
-            case ir.For(Counter(i), start, stop, step, body):
+            case ir.For(Counter(i), start, stop, step, body, unrolled):
                 advance = f"{i}++" if step == 1 else f"{i} += {step}"
                 bounds = f"{i} = {c_index(start)}; {i} < {c_index(stop)}"
-                return nested(f"for (ptrdiff_t {bounds}; {advance})", body)
+                return nested("UNROLLED " * unrolled + f"for (ptrdiff_t {bounds}; {advance})", body)
             case ir.ParallelFor(Counter(i), count, body):
                 return nested(f"SHARED_FOR({i}, {c_size(count)}, team)", body)
             case ir.If(test, body):

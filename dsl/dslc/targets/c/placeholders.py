@@ -13,6 +13,7 @@ from string import Template
 from dslc.targets.c.native import native_form
 from dslc.targets.c.types import Type, c_type, literal
 from dslc.targets.c.values import converted
+from dslc.targets.infix import SIGNS
 from dslc_runtime.cpu.native.series import SERIES
 from dslc_runtime.execution.hashing import FRACTION_BITS, MIX_ROUNDS
 
@@ -53,6 +54,7 @@ class Routine:
             "scalar": kind.scalar,
             "half": half,  # as many lanes
             "half_declaration": half.declaration,
+            "sign": SIGNS.get(self.function),
             "folded": self.function.removeprefix("fold_"),
             # What makes bools of a comparison.
             "test": f"mask_{kind.of(f'int{bits}')}" * (kind.is_vector and bits != 32),

@@ -51,7 +51,8 @@ def expression(value: ir.Value, width: int = 1) -> str:
 def converted(text: str, source: Type, target: Type) -> str:
     if source == target:
         return text
-    if not source.is_vector and target.kind == "float" and source.kind != "half":
+    is_plain = target.kind == "float" or (target.kind == "integer" and source.kind != "float")
+    if is_plain and not source.is_vector and source.kind != "half":
         return prefix(f"({target.lane})", text)
     return f"cast_{target}_from_{source.scalar}({text})"
 
@@ -63,23 +64,21 @@ def _call(call: ir.Call, kind: Type) -> str:
         test = grouped(expression(call.operands[0]))
         a, b = (grouped(expression(x, call.width)) for x in call.operands[1:])
         return f"{test} ? {a} : {b}"
-    is_operator = function in SIGNS and (function != "div" or last.kind == "float")
+    # C's operators on integers may overflow or trap, so those are routines.
+    is_operator = function in (*SIGNS, "neg") and kind.kind != "integer"
     # C spreads a scalar beside a vector, unless it has promoted the scalar to another type.
     spreads = is_operator and last.kind != "bool" and last.lane_bytes >= 4
     operands = [expression(x, 1 if spreads else call.width) for x in call.operands]
     if function == "logical_not":
         return prefix("~", operands[0]) if kind.is_vector else f"({prefix('!', operands[0])})"
-    if function == "neg":
-        text = prefix("-", operands[0])
-    elif is_operator:
-        is_logic = function.startswith("logical") and not kind.is_vector
-        text = infix(operands[0], SIGNS[function] * (1 + is_logic), operands[1])
-    else:
+    if not is_operator:
         return f"{function}_{last if function == 'uniform' else kind}({', '.join(operands)})"
-    if kind.is_vector and kind.lane_bytes != last.lane_bytes:
-        return f"convert({text}, {kind})"
-    is_promoted = not kind.is_vector and kind.lane_bytes < 4
-    return prefix(f"({kind.lane})", text) if is_promoted else text
+    if function == "neg":
+        return prefix("-", operands[0])
+    is_logic = function.startswith("logical") and not kind.is_vector
+    text = infix(operands[0], SIGNS[function] * (1 + is_logic), operands[1])
+    resizes = kind.is_vector and kind.lane_bytes != last.lane_bytes
+    return f"convert({text}, {kind})" if resizes else text
 
 
 def _stored(kind: Type) -> Type:

@@ -58,7 +58,9 @@ def position(index: Affine, counters: Sequence[Index] | Mapping[int, Index]) -> 
     terms = [(counters[loop], stride) for loop, stride in index.terms]
     terms.sort(key=lambda term: (estimate(term[1]) < 0, -abs(estimate(term[1]))))
     total: Index = 0
-    for counter, stride in [*terms, (1, index.offset)]:
+    is_falling = bool(terms) and estimate(terms[0][1]) < 0
+    terms.insert(0 if is_falling else len(terms), (1, index.offset))
+    for counter, stride in terms:
         total = total - counter * -stride if estimate(stride) < 0 else total + counter * stride
     return total
 

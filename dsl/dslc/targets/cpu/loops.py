@@ -179,6 +179,7 @@ class For:
     stop: Index
     step: int
     body: list[Statement]
+    unrolled: bool = False
 
 
 @dataclass(frozen=True)

@@ -207,14 +207,15 @@ class _Product:
             return
         writer, loop = self.writer, self.tiling.column_loop
         left = writer.counters[loop]
-        end = left + self.tiling.width
+        count: Index = self.tiling.width
         if not self.lanes.is_whole:
-            end = self.columns if self.panel_count == 1 else Arithmetic("min", end, self.columns)
-        step = writer.lanes.width
-        with writer.loop(self.names[loop], end, loop, start=left, step=step) as column:
-            writer.counters[loop] = column
-            writer.span(writer.lanes, column, self.columns)
-            yield column - left
+            count = self.columns - left
+            count = count if self.panel_count == 1 else Arithmetic("min", count, self.tiling.width)
+        step, is_fixed = writer.lanes.width, self.lanes.is_whole
+        with writer.loop("column", count, loop, step=step, unrolled=is_fixed) as column:
+            writer.counters[loop] = writer.set_counter(self.names[loop], left + column)
+            writer.span(writer.lanes, writer.counters[loop], self.columns)
+            yield column
 
     def _prefetch_epilogue(self) -> None:
         """What the epilogue touches can come from memory while the tile is being multiplied."""

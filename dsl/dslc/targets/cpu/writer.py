@@ -26,7 +26,7 @@ from dslc.targets.writer import ValueWriter, counter_names
 
 LOCAL_NAMES = frozenset(
     {"team", "task", "lanes", "sums", "done", "top", "first", "block", "packed", "panels", "strip"}
-    | {"panel", "strip_rows", "strip_lanes", "left", "columns"}
+    | {"panel", "strip_rows", "strip_lanes", "left", "column", "columns"}
 )
 LONGEST_INLINE = 56  # characters, roughly
 
@@ -61,13 +61,21 @@ class Writer(ValueWriter[ir.Value, ir.Statement]):
 
     @contextmanager
     def loop(
-        self, name: str, stop: Index, *known: int, start: Index = 0, step: int = 1
+        self,
+        name: str,
+        stop: Index,
+        *known: int,
+        start: Index = 0,
+        step: int = 1,
+        unrolled: bool = False,
     ) -> Iterator[Index]:
         """Gives its counter. Inside, the position along the kernel's `known` loops is known."""
         once = start == 0 and not isinstance(stop, Expression | Symbolic) and 0 < stop <= step
         with self.scope(*known) as body:
             yield 0 if once else Counter(name)
-        for statement in body if once else [ir.For(Counter(name), start, stop, step, body)]:
+        for statement in (
+            body if once else [ir.For(Counter(name), start, stop, step, body, unrolled)]
+        ):
             self.line(statement)
 
     @contextmanager
