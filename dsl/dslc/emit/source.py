@@ -23,6 +23,7 @@ from dslc.kernels.sizing import size_parameters
 from dslc.sizes import Variant
 from dslc.targets.formula import describe
 from dslc.targets.identifiers import Identifiers
+from dslc.targets.naming import parameter_names
 from dslc.targets.source import LINE_LENGTH, filled_lines, printable
 from dslc.targets.target import Target
 from dslc_runtime.engine import Array
@@ -150,7 +151,7 @@ class _Shared:
             name = self._kernel_names.fresh(f"{words} {kind}", "layer")
             sizes = size_parameters(launch.kernel) if isinstance(launch, Launch) else []
             parameters = Identifiers([*self.target.reserved, *sizes])
-            buffers = [parameters.fresh(each, "buffer") for each in names]
+            buffers = [parameters.fresh(each, "buffer") for each in parameter_names(names)]
             shapes = [x.place.type.shape[len(x.slices) :] for x in launch.arguments]
             if isinstance(launch, Launch):
                 comment = describe(launch.kernel, words, buffers, shapes)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from dslc.ir.types import Shape
 from dslc.kernels.kernel import Address, Apply, Kernel, Literal, Load, Position, Reduction, ValueId
-from dslc.targets.infix import SIGNS, infix, prefix
+from dslc.targets.infix import SIGNS, grouped, infix, prefix
 from dslc.targets.writer import number
 
-LONGEST_FORMULA = 120  # characters; the innermost terms of a longer one are left out
+LONGEST_FORMULA = 160  # characters; the innermost terms of a longer one are left out
 DEEPEST_TERM = 8
 
 _REDUCTIONS = {"add": "sum", "mul": "product", "maximum": "max", "minimum": "min"}
@@ -55,6 +55,8 @@ class _Formula:
                 return self._element(address, depth)
             case Apply(_, "cast", (operand,)):
                 return self._term(operand, depth)
+            case Apply(_, "mul", (a, b)) if a == b and depth > 0:
+                return f"{grouped(self._term(a, depth - 1))}^2"
             case Apply(_, function, operands) if depth > 0:
                 return self._applied(function, [self._term(x, depth - 1) for x in operands])
             case Reduction(_, function, operand) if depth > 0:

@@ -1,15 +1,33 @@
-"""Names for a kernel's values, from the buffers that they come from or go to."""
+"""Names inside a kernel: of its buffers, and of the values that come from them or go to them."""
 
 from collections.abc import Sequence
 
 from dslc.kernels.kernel import Apply, Kernel, Literal, Load, Position, Reduction, ValueId
+from dslc.kernels.product import find_product
+from dslc.sizes import Symbolic, estimate
 
-LONGEST_SUBJECT = 20  # characters
+LONGEST_SUBJECT = 16  # characters
 
+_QUALIFIERS = ("backward", "constant", "sum")  # these say nothing alone
 _NOUNS = {
     **{"add": "sum", "sub": "difference", "mul": "product", "div": "ratio", "neg": "negated"},
     **{"maximum": "max", "minimum": "min", "where": "chosen", "uniform": "random"},
 }
+
+
+def parameter_names(buffers: Sequence[str]) -> list[str]:
+    """Without what they have in common: `fc1_weight` beside `fc1_bias` is `weight`."""
+
+    def own_part(number: int) -> str:
+        words, others = buffers[number].split("_"), [*buffers[:number], *buffers[number + 1 :]]
+        for cut in range(len(words) - 1, 0, -1):
+            is_shared = any(other.split("_")[:cut] == words[:cut] for other in others)
+            if is_shared and words[cut][:1].isalpha() and words[cut] not in _QUALIFIERS:
+                return "_".join(words[cut:])
+        return buffers[number]
+
+    short = [own_part(number) for number in range(len(buffers))]
+    return [x if short.count(x) == 1 else whole for x, whole in zip(short, buffers, strict=True)]
 
 
 def value_names(kernel: Kernel, buffers: Sequence[str]) -> list[str]:
@@ -27,6 +45,8 @@ def value_names(kernel: Kernel, buffers: Sequence[str]) -> list[str]:
                 main = max(operands, key=lambda x: (bool(subjects[x]), len(kernel.loops_of[x])))
                 subject = subjects[main]
                 name = f"{subject} {_noun(kernel, value, main)}"
+            case Reduction() if find_product(kernel):
+                subject = name = "dot"
             case Reduction(_, function, operand):
                 subject = subjects[operand]
                 name = f"{subject} {'total' if function == 'add' else _NOUNS[function]}"
@@ -42,7 +62,9 @@ def value_names(kernel: Kernel, buffers: Sequence[str]) -> list[str]:
         names[index] = "row"
     for store in kernel.stores:
         subject = _shortened(buffers[store.address.buffer])
-        if not isinstance(kernel.values[store.value], Load | Reduction):
+        if not names[store.value].endswith(" mean") and isinstance(
+            kernel.values[store.value], Apply
+        ):
             is_update = store.address.buffer in loaded
             names[store.value] = f"new {subject}" if is_update else f"{subject} value"
     return names
@@ -55,10 +77,23 @@ def _noun(kernel: Kernel, value: Apply, main: ValueId) -> str:
         return value.dtype.name
     if value.function == "mul" and len({*value.operands}) == 1:
         return "squared"
+    if value.function == "div" and isinstance(kernel.values[value.operands[0]], Literal):
+        return "inverse"
+    if value.function == "div" and _is_mean(kernel, *value.operands):
+        return "mean"
     is_broadcast = any(kernel.loops_of[x] < kernel.loops_of[main] for x in value.operands)
     if is_broadcast and value.function in ("add", "sub", "mul", "div"):
         return "shifted" if value.function in ("add", "sub") else "scaled"
     return _NOUNS.get(value.function, value.function)
+
+
+def _is_mean(kernel: Kernel, total: ValueId, divisor: ValueId) -> bool:
+    match kernel.values[total], kernel.values[divisor]:
+        case Reduction(_, "add"), Literal(_, count):
+            return not isinstance(count, Symbolic) and count == estimate(
+                kernel.extent(kernel.inner)
+            )
+    return False
 
 
 def _shortened(name: str) -> str:

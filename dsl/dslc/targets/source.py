@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 LINE_LENGTH = 100
 
@@ -41,6 +42,22 @@ def filled_lines(items: Sequence[str], room: int) -> list[str]:
             filled.append("   ")
         filled[-1] += f" {item},"
     return filled
+
+
+def wrapped(line: str, only_in_brackets: bool) -> Iterator[str]:
+    """Breaks a long line of code after a comma or before an operator, in the fewest brackets."""
+    depths = list(accumulate((c in "([") - (c in ")]") for c in line))
+    gaps = [gap.start() for gap in re.finditer(r"(?<=,) | (?=[-+*/&|?:]+ )", line)]
+    hanging = " " * (len(line) - len(line.lstrip()) + 4)
+    start, lead = 0, ""
+    while (end := start + LINE_LENGTH - len(lead)) < len(line):
+        near = [at for at in gaps if end - 50 < at <= end and depths[at] >= only_in_brackets]
+        if not (near := [at for at in near if at > start]):
+            break
+        at = max(near, key=lambda at: (-depths[at], at))
+        yield lead + line[start:at]
+        start, lead = at + 1, hanging
+    yield lead + line[start:]
 
 
 def printable(text: str) -> str:

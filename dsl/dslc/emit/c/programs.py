@@ -33,6 +33,7 @@ from dslc.sizes import Size, Variant, at_most, estimate, symbol
 from dslc.targets.c import CFunction, CNames, CTarget, c_comment, c_size, c_type
 from dslc.targets.formula import describe
 from dslc.targets.infix import infix
+from dslc.targets.naming import parameter_names
 from dslc_runtime import names
 from dslc_runtime.cpu.kernel import CYCLES_PER_PART
 from dslc_runtime.cpu.launcher import CYCLES_PER_THREAD
@@ -289,7 +290,9 @@ class ModelPrinter:
         """Its buffers have the names of their first use."""
         if launch.kernel not in self.kernels:
             name, words = self._kernel_names[launch.kernel]
-            buffers = [re.findall(r"\w+", pointers[x.place])[-1] for x in launch.arguments]
+            names = [re.findall(r"\w+", pointers[x.place])[-1] for x in launch.arguments]
+            fresh = CNames().fresh
+            buffers = [fresh(each, "buffer") for each in parameter_names(names)]
             shapes = [x.place.type.shape[len(x.slices) :] for x in launch.arguments]
             made = self.kernels[launch.kernel] = self._target.function(launch.kernel, name, buffers)
             summary = c_comment(describe(launch.kernel, words, buffers, shapes))

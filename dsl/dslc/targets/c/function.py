@@ -14,7 +14,7 @@ from dslc.targets.cpu import loops as ir
 from dslc.targets.cpu.indices import Counter
 from dslc.targets.cpu.machine import Machine
 from dslc.targets.infix import infix
-from dslc.targets.source import LINE_LENGTH, filled_lines
+from dslc.targets.source import LINE_LENGTH, filled_lines, wrapped
 
 ALIGNMENT = 64  # of scratch, in bytes
 INDENT = "    "
@@ -50,8 +50,8 @@ def c_function(function: ir.Function, name: str, machine: Machine) -> CFunction:
     parameters += [*(f"ptrdiff_t {size}" for size in function.sizes), "Team team"]
     names = [*(buffer.name for buffer in function.buffers), *function.sizes]
     body[:0] = [f"(void){each};" for each in names if not _mentions(body, each)]
-    lines = [*_signature(name, parameters), "{", *(INDENT + line for line in body), "}", ""]
-    text = "\n".join(lines)
+    body = [part for line in body for part in wrapped(INDENT + line, only_in_brackets=False)]
+    text = "\n".join([*_signature(name, parameters), "{", *body, "}", ""])
     return CFunction(text, function.sizes, function.tasks, function.cycles, scratch_bytes)
 
 

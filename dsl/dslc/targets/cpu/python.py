@@ -7,7 +7,7 @@ from dslc.sizes import Symbolic
 from dslc.targets.cpu import loops as ir
 from dslc.targets.cpu.indices import format_index as index
 from dslc.targets.infix import SIGNS, infix, prefix
-from dslc.targets.source import Block, call_lines
+from dslc.targets.source import Block, call_lines, wrapped
 from dslc.targets.writer import element_name, number
 
 _PREFIX = {"neg": "-", "logical_not": "~"}
@@ -24,7 +24,8 @@ def python_function(function: ir.Function, name: str, kernel: Kernel) -> str:
         source = "allocate" if buffer in on_heap else "scratch"
         lines.append(f"{buffer.name} = {source}({element_name(buffer.dtype)}, {count})")
     lines += [*map(_statement, function.body), *(f"release({buffer.name})" for buffer in on_heap)]
-    return decorated(function, name, kernel, lines)
+    text = decorated(function, name, kernel, lines).splitlines()
+    return "".join(f"{part}\n" for line in text for part in wrapped(line, only_in_brackets=True))
 
 
 def decorated(function: ir.Function, name: str, kernel: Kernel, body: list[str | Block]) -> str:

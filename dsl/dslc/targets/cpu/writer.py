@@ -43,6 +43,7 @@ class Writer(ValueWriter[ir.Value, ir.Statement]):
         self.lanes = ir.Lanes("lanes", 1, is_whole=True)  # along the vector loop
         self.stashed: dict[ValueId, ir.Access] = {}  # where an earlier pass left what it computed
         self.scratch: dict[ir.Buffer, Size] = {}
+        self._variables: dict[tuple[ValueId, int], ir.Variable] = {}
         self._names, self._value_names = names, value_names(kernel, buffers)
 
     def name(self, value: ValueId, suffix: str = "") -> str:
@@ -187,7 +188,10 @@ class Writer(ValueWriter[ir.Value, ir.Statement]):
     def _assign(self, value_id: ValueId, term: ir.Value, lines: list[ir.Statement]) -> ir.Value:
         if isinstance(term, ir.Variable):
             return term
-        variable = ir.Variable(self.name(value_id), term.dtype, term.width)
+        key = value_id, term.width  # one that a later pass computes again keeps its name
+        if key not in self._variables:
+            self._variables[key] = ir.Variable(self.name(value_id), term.dtype, term.width)
+        variable = self._variables[key]
         lines.append(ir.Assign(variable, term))
         return variable
 
