@@ -17,7 +17,7 @@ from dslc.kernels.program import Program
 from dslc.sizes import Variant, specialize, symbol
 from dslc.targets.c import CNames
 from dslc_runtime import names
-from dslc_runtime.data import Split
+from dslc_runtime.data import Dataset
 from dslc_runtime.data.split import Scaling
 from dslc_runtime.engine import Array, Call, dtype_named
 from dslc_runtime.errors import DslcError
@@ -203,7 +203,7 @@ def _add_training(contents: Contents, compiled: Compile, interface: Interface) -
         calls = [Call(programs[0], x.sizes) for x in contents.calls if x.name in programs]
         variants = _variants(compiled, calls)
         identifiers = CNames([*interface.reserved, names.ROWS])
-        inputs, scalings = _handed(dataset.splits[split], identifiers)
+        inputs, scalings = _handed(dataset, split, identifiers)
         scored = _scored(variants[0].value, len(plan.term_weights)) if kind == "evaluate" else ()
         outputs = {each: identifiers.fresh(each, "output") for each in scored}
         function = Function(
@@ -215,7 +215,7 @@ def _add_training(contents: Contents, compiled: Compile, interface: Interface) -
         kind = "gradient" if phase.search else "step"
         program = names.step_program(kind, index, 1).name
         add(program, kind, "train", [program])
-    groups = _scored_alike(contents, dataset.splits)
+    groups = _scored_alike(contents, dataset)
     for splits in groups:
         programs = [names.evaluate_program(split, 1).name for split in splits]
         add("evaluate" if len(groups) == 1 else programs[0], "evaluate", splits[0], programs)
@@ -232,15 +232,15 @@ def moment_words(name: str) -> str:
     return f"{owner} {kind}"
 
 
-def _scored_alike(contents: Contents, splits: Mapping[str, Split]) -> list[list[str]]:
+def _scored_alike(contents: Contents, dataset: Dataset) -> list[list[str]]:
     """Most often one function scores every split."""
     groups: dict[object, list[str]] = {}
-    for name, split in splits.items():
+    for name in dataset.splits:
         program = names.evaluate_program(name, 1).name
         sizes = next(dict(call.sizes) for call in contents.calls if call.name == program)
         graph = specialize(partial(contents.build_on_batches, program), sizes).value
         text = format_graph(graph).replace(names.data(name, ""), names.data("", ""))
-        inputs, _ = _handed(split, CNames())
+        inputs, _ = _handed(dataset, name, CNames())
         groups.setdefault((text, *inputs.items()), []).append(name)
     return list(groups.values())
 
@@ -252,9 +252,13 @@ def _scored(program: Program, terms: int) -> Iterator[str]:
     yield from (name for name in (names.PREDICTION, names.COUNTED) if name in given)
 
 
-def _handed(split: Split, identifiers: CNames) -> tuple[dict[str, Parameter], dict[str, Array]]:
+def _handed(
+    dataset: Dataset, split: str, identifiers: CNames
+) -> tuple[dict[str, Parameter], dict[str, Array]]:
     inputs, scalings = {}, dict[str, Array]()
-    for name, entry in split.entries.items():
+    entries = dataset.splits[split].entries
+    for name in dict.fromkeys([*(each.name for each in dataset.request.inputs), *entries]):
+        entry = entries[name]
         shape = (_rows(), *entry.shape[1:]) if entry.batched else entry.shape
         kind = TensorType(shape, entry.values.dtype)
         inputs[name] = Parameter(identifiers.fresh(name, "input"), kind, entry.batched)

@@ -159,11 +159,11 @@ class TrainPrinter:
                 "name": entry,
                 "form": form_fields(function, entry),
                 "is_target": entry == TARGET,
-                "stored": self._stored(names.data(name, entry), values.values),
-                **self._expansion(name, entry, values),
+                "stored": self._stored(names.data(name, entry), split.entries[entry].values),
+                **self._expansion(name, entry, split.entries[entry]),
                 **(self._variations(entry) if name == "train" else {}),
             }
-            for entry, values in split.entries.items()
+            for entry in function.inputs
         ]
         fields = {
             "name": name,
