@@ -9,6 +9,7 @@ from dslc.emit.c.signatures import condition, memory_macro, sizes_taken
 from dslc.emit.c.syntax import INDENT, ArrayOf, Code
 from dslc.sizes import Symbolic
 from dslc.targets.c import c_size
+from dslc_runtime import names
 from dslc_runtime.data.target import Target
 
 
@@ -26,7 +27,8 @@ def _calling(interface: Interface, function: Function) -> Iterator[str]:
     arguments += ["a->gradients"] * (function.kind == "gradient")
     arguments += [f"a->inputs[{n}]" for n in range(len(function.inputs))]
     arguments += [f"a->outputs[{n}].data" for n in range(len(function.outputs))]
-    arguments += [f"(ptrdiff_t)a->sizes[{n}]" for n in range(len(function.sizes))]
+    places = map(function.sizes.index, function.size_parameters)
+    arguments += [f"(ptrdiff_t)a->sizes[{n}]" for n in places]
     arguments += ["a->first_row"] * (function.kind == "evaluate")
     arguments += ["a->memory.data", "a->memory.bytes", "&team"]
     yield f"static int run_{function.name}(const Arguments *a, Thread thread) {{"
@@ -41,9 +43,9 @@ def _describing(interface: Interface, function: Function) -> Iterator[str]:
     yield syntax.call(f"static size_t describe_{function.name}", declared, " {")
     values = ", ".join(f"{size} = sizes[{n}]" for n, size in enumerate(function.sizes))
     yield f"{INDENT}const int64_t {values};"
-    yield f"{INDENT}(void)threads, (void)outputs;"
+    yield f"{INDENT}(void){names.ROWS}, (void)threads, (void)outputs;"
     for variant in function.variants:
-        yield f"{INDENT}if ({condition(variant)}) {{"
+        yield f"{INDENT}if ({condition(function, variant)}) {{"
         for n, kind in enumerate(function.output_types(variant).values()):
             shape = [Code(c_size(size)) for size in kind.shape]
             tensor = (dtype_code(kind.dtype), len(shape), shape, None)
@@ -64,7 +66,7 @@ def function_fields(function: Function) -> dict[str, object]:
         "describe": Code(f"describe_{function.name}"),
         "size_count": len(function.sizes),
         "output_count": len(function.outputs),
-        "sizes_taken": sizes_taken(function.variants),
+        "sizes_taken": sizes_taken(function),
         "indices_taken": "; ".join(limits) or None,
     }
 

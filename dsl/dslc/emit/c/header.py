@@ -148,7 +148,8 @@ def _function(
     function: Function,
     memory: Mapping[Variant[Program], Memory],
 ) -> str:
-    lines = [f"{_PURPOSES[function.kind]} It takes {sizes_taken(function.variants)}."]
+    sizes = f" It takes {sizes_taken(function)}." * bool(function.size_parameters)
+    lines = [_PURPOSES[function.kind] + sizes]
     target = contents.preprocessing.target
     for name, each in function.inputs.items():
         note = ""
@@ -167,7 +168,9 @@ def _function(
         for each in dict.fromkeys(memory[variant] for variant in function.variants)
     ]
     largest = reduce(lambda a, b: f"max({a}, {b})", needs)
-    largest = re.sub(rf"\b({'|'.join(function.sizes)})\b", r"(ptrdiff_t)(\1)", largest)
+    for size in function.sizes:
+        value = f"(ptrdiff_t)({size})" if size in function.size_parameters else "1"
+        largest = re.sub(rf"\b{size}\b", value, largest)
     largest = re.sub(r"\b(min|max|floor_div)\(", lambda x: f"{interface.macro(x[1])}(", largest)
     macro = f"#define {memory_macro(interface, function)} ((size_t)({largest}) + 1)"
     if len(macro) > LINE_LENGTH:

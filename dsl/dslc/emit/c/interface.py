@@ -15,6 +15,7 @@ from dslc.ir.text import format_graph
 from dslc.ir.types import Shape, TensorType
 from dslc.kernels.program import Program
 from dslc.sizes import Variant, specialize, symbol
+from dslc.sizes.guards import Guard
 from dslc.targets.c import CNames
 from dslc_runtime import names
 from dslc_runtime.data import Dataset
@@ -97,6 +98,14 @@ class Function:
     index_limits: Sequence[IndexLimit]
     scalings: Mapping[str, Array]  # by the names that its programs give them
 
+    @property
+    def size_parameters(self) -> Sequence[str]:
+        """Where no input has rows, the programs count one row, and the caller is not asked."""
+        return self.sizes if any(x.batched for x in self.inputs.values()) else self.sizes[1:]
+
+    def guards(self, variant: Variant[Program]) -> list[Guard]:
+        return [x for x in variant.guards if x.names.intersection(self.size_parameters)]
+
     def output_types(self, variant: Variant[Program]) -> dict[str, TensorType]:
         found = {
             place.copies.named(place.name, copy) if place.copies else place.name: place.type
@@ -178,7 +187,7 @@ def _predicting(contents: Contents, compiled: Compile, interface: Interface) -> 
         inputs[name] = Parameter(identifiers.fresh(name, "input"), kind, declared.batched)
         scalings |= _scalings(name, prepared[name].scaling, row.dtype, declared.dtype)
     outputs = {names.output(name): identifiers.fresh(name, "output") for name in model.outputs}
-    variants = _variants(compiled, [call for call in contents.calls if call.name == "predict"])
+    variants = _variants(compiled, [x for x in contents.calls if x.name == "predict"], inputs)
     limits = model.index_limits
     return _checked(
         Function(
@@ -201,9 +210,9 @@ def _add_training(contents: Contents, compiled: Compile, interface: Interface) -
 
     def add(name: str, kind: str, split: str, programs: Sequence[str]) -> None:
         calls = [Call(programs[0], x.sizes) for x in contents.calls if x.name in programs]
-        variants = _variants(compiled, calls)
         identifiers = CNames([*interface.reserved, names.ROWS])
         inputs, scalings = _handed(dataset, split, identifiers)
+        variants = _variants(compiled, calls, inputs)
         scored = _scored(variants[0].value, len(plan.term_weights)) if kind == "evaluate" else ()
         outputs = {each: identifiers.fresh(each, "output") for each in scored}
         function = Function(
@@ -277,11 +286,14 @@ def _rows() -> int:
     return symbol(names.ROWS, 2)
 
 
-def _variants(compiled: Compile, calls: Iterable[Call]) -> list[Variant[Program]]:
+def _variants(
+    compiled: Compile, calls: Iterable[Call], inputs: Mapping[str, Parameter]
+) -> list[Variant[Program]]:
     """For these calls and, where a program leaves its rows open, for the fewest and for many."""
     first, *others = calls
     variants = dict.fromkeys(map(compiled, (first, *others)))
-    if not any(x.fixes_a_size and names.ROWS in x.names for x in compiled(first).guards):
+    is_fixed = any(x.fixes_a_size and names.ROWS in x.names for x in compiled(first).guards)
+    if any(each.batched for each in inputs.values()) and not is_fixed:
         for rows in (1, 2, 3, 1 << 16):
             sizes = {**dict(first.sizes), names.ROWS: rows}
             with suppress(DslcError):  # batch normalization, say, cannot train on one row

@@ -149,7 +149,7 @@ class ModelPrinter:
             parts.append(
                 self._variant(f"static {interface.named('status')} {own}", function, variant)
             )
-            lines.append(f"{INDENT}if ({condition(variant)})")
+            lines.append(f"{INDENT}if ({condition(function, variant)})")
             lines.append(syntax.call(f"return {own}", list(declared), indent=2 * INDENT))
         head = syntax.call(f"{interface.named('status')} {name}", list(declared.values()), " {")
         ending = f"{INDENT}return {interface.macro('bad_size')};\n}}"
@@ -181,11 +181,12 @@ class ModelPrinter:
                 body += self._steps([step], pointers, 0, INDENT)
 
         memory = self.memory[variant] = Memory(workspace.bytes, self._scratch(program))
+        fits = condition(function, variant)
         needed = memory_macro(interface, function, "thread_count(team)")
         crew = ["team", "memory", c_size(memory.buffers), c_size(memory.for_each_thread)]
         lines = [
-            *[f"{INDENT}if (!({condition(variant)})) return {interface.macro('bad_size')};"]
-            * (len(function.variants) == 1),
+            *[f"{INDENT}if (!({fits})) return {interface.macro('bad_size')};"]
+            * (len(function.variants) == 1 and bool(function.guards(variant))),
             f"{INDENT}if (memory_bytes < {needed})",
             f"{2 * INDENT}return {interface.macro('short_of_memory')};",
             *(line for limit in function.index_limits for line in self._check(limit, function)),
@@ -197,6 +198,8 @@ class ModelPrinter:
         declared = parameters(interface, function)
         used = set(re.findall(r"(?<![>.])\b\w+", re.sub(r"/\*.*?\*/", "", "\n".join(lines))))
         unused = ", ".join(f"(void){name}" for name in declared if name not in used)
+        if names.ROWS in used - declared.keys():
+            lines.insert(0, f"{INDENT}const ptrdiff_t {names.ROWS} = 1;")
         head = syntax.call(head, list(declared.values()), " {")
         return "\n".join([head, *[f"{INDENT}{unused};"] * bool(unused), *lines, "}"])
 

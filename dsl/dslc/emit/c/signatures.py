@@ -1,7 +1,5 @@
 """The parameters and the conditions of model.h's functions, as C."""
 
-from collections.abc import Sequence
-
 from dslc.emit.c.interface import Function, Interface
 from dslc.kernels.program import Program
 from dslc.sizes import Variant
@@ -22,7 +20,7 @@ def parameters(interface: Interface, function: Function) -> dict[str, str]:
     kinds |= {x.identifier: f"const {c_type(x.type.dtype)} *" for x in function.inputs.values()}
     for name, kind in function.output_types(function.variants[0]).items():
         kinds[function.outputs[name]] = f"{c_type(kind.dtype)} *"
-    kinds |= dict.fromkeys(function.sizes, "ptrdiff_t ")
+    kinds |= dict.fromkeys(function.size_parameters, "ptrdiff_t ")
     if function.kind == "evaluate":
         kinds["first_row"] = "int64_t "
     kinds |= {"memory": "void *", "memory_bytes": "size_t "}
@@ -31,15 +29,16 @@ def parameters(interface: Interface, function: Function) -> dict[str, str]:
 
 
 def memory_macro(interface: Interface, function: Function, threads: str = "threads") -> str:
-    return f"{interface.macro(f'{function.name}_memory')}({', '.join([*function.sizes, threads])})"
+    arguments = ", ".join([*function.size_parameters, threads])
+    return f"{interface.macro(f'{function.name}_memory')}({arguments})"
 
 
-def condition(variant: Variant[Program]) -> str:
-    return " && ".join(map(_comparison, variant.guards))
+def condition(function: Function, variant: Variant[Program]) -> str:
+    return " && ".join(map(_comparison, function.guards(variant))) or "true"
 
 
-def sizes_taken(variants: Sequence[Variant[Program]]) -> str:
-    return ", or ".join(" and ".join(map(str, each.guards)) for each in variants)
+def sizes_taken(function: Function) -> str:
+    return ", or ".join(" and ".join(map(str, function.guards(each))) for each in function.variants)
 
 
 def _comparison(guard: Guard) -> str:
