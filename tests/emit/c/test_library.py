@@ -123,7 +123,7 @@ def test_two_models_train_in_exactly_the_memory_that_they_ask_for(tmp_path):
                 char *block = malloc(bytes + rows), *memory = block + rows;
                 assert(model_step(&weights, &training, x, y, rows, memory, bytes - 1, NULL) ==
                        MODEL_SHORT_OF_MEMORY);
-                assert(model_step(&weights, &training, x, y, rows, memory, bytes, NULL) == MODEL_OK);
+                assert(!model_step(&weights, &training, x, y, rows, memory, bytes, NULL));
                 if (rows == 1) first = training.loss;
                 free(block);
             }
