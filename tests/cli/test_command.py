@@ -205,9 +205,9 @@ def test_a_run_predicts_on_another_size_than_its_data_bound(tmp_path):
     model.fit({"x": np.ones((8, 3, 5)), "target": np.ones((8, 3))}, out="run")
     np.save("x.npy", x := np.sin(np.arange(70)).reshape(2, 7, 5))
     predict = "--predict", "run", "--input", "x.npy", *REFERENCE, "--json"
-    command(*predict).failed("time=3")
-    found = command(*predict, "--dim", "time=7").json()["predictions"]
-    np.testing.assert_allclose(found, forward(model.weights, x.mean(1))[1])
+    for options in ((), ("--dim", "time=7")):
+        found = command(*predict, *options).json()["predictions"]
+        np.testing.assert_allclose(found, forward(model.weights, x.mean(1))[1])
 
 
 def test_neither_tracing_nor_emitting_takes_over_the_files_of_a_run(spec, tmp_path):

@@ -65,9 +65,10 @@ def attempt_at(featured, checked, chance):
         raise Unfit
 
     ends = [draft.last, *([chance.choice(draft.layers)["name"]] if draft.sometimes(0.2) else [])]
+    loss = [loss_term(draft, name, f"t{number}") for number, name in enumerate(ends)]
     spec = draft.spec(
-        loss=[loss_term(draft, name, f"t{number}") for number, name in enumerate(ends)],
-        optimizer=optimizer(draft),
+        loss=loss,
+        optimizer=optimizer(draft, has_floor=all(term["kind"] != "mean" for term in loss)),
         training={"steps": STEPS, "seed": chance.getrandbits(16), "log_every": 1},
     )
     evaluates = draft.sometimes(0.3)
@@ -116,10 +117,10 @@ def loss_term(draft, prediction, target):
     return {**term, "target": target}
 
 
-def optimizer(draft):
+def optimizer(draft, has_floor):
     kind = draft.choice("sgd", "sgd", *OPTIMIZERS)
-    if kind == "lbfgs":
-        return {"kind": kind}
+    if kind == "lbfgs":  # whose line search runs away down a loss that has no floor
+        return {"kind": kind} if has_floor else {"kind": "sgd", "learning_rate": 0.1}
     options = {"kind": kind, "learning_rate": 0.1, **draft.some_of(weight_decay=0.01)}
     options |= draft.choice({}, {}, {"clip_grad_norm": 0.5}, {"schedule": draft.choice(*SCHEDULES)})
     if kind == "sgd":

@@ -20,6 +20,6 @@ class CBackend(Backend):
 
         is_for_host = self.vector_bytes is None
         machine = host_machine() if is_for_host else Machine.with_vectors(self.vector_bytes or 0)
-        target = CTarget(machine=machine)
+        target = CTarget(machine)
         compiled = pipeline.compiler(contents.build_on_batches, target)
         return project_files(contents, compiled, target, is_for_host)

@@ -1,7 +1,7 @@
 """Kernels in C11: the CPU's scheduler, with a printer for GCC's and Clang's vector types."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from dslc.kernels.kernel import Kernel
 from dslc.targets.c.entry import entry_point
@@ -11,7 +11,6 @@ from dslc.targets.c.names import CNames, c_comment
 from dslc.targets.c.sizes import c_size
 from dslc.targets.c.types import c_type
 from dslc.targets.cpu import CpuTarget
-from dslc.targets.cpu.machine import Machine, host_machine
 from dslc.targets.cpu.python import decorated
 from dslc.targets.cpu.scheduling import schedule
 from dslc_runtime.c.compiler import FLAGS
@@ -30,8 +29,7 @@ __all__ = [
 
 @dataclass(frozen=True)
 class CTarget(CpuTarget):
-    machine: Machine = field(default_factory=host_machine)
-
+    splits_vectors = False
     engine = "dslc_runtime.c.engine.CEngine"
 
     def function(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> CFunction:

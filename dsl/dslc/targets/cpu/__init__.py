@@ -1,7 +1,7 @@
 """Kernels for the CPU: one scheduler, and its printer for `dslc_runtime.cpu.language`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.program import Program
@@ -24,13 +24,18 @@ INTRINSICS = frozenset(
 
 @dataclass(frozen=True)
 class CpuTarget:
-    machine: Machine = field(default_factory=lambda: host_machine(splits_vectors=True))
+    cross_machine: Machine | None = None  # by default the host, which is slow to ask
 
+    splits_vectors = True
     engine = "dslc_runtime.cpu.engine.CpuEngine"
     reserved = INTRINSICS | LOCAL_NAMES | {"kernel"}
     fixed_variants = 0
     takes_repeats = True
     sum_costs = SumCosts(product_depth=256, deepest_product=2048, part_elements=8192, most_parts=32)
+
+    @property
+    def machine(self) -> Machine:
+        return self.cross_machine or host_machine(self.splits_vectors)
 
     def adapt(self, program: Program) -> Program:
         return replace(program, steps=tuple(prepack(x, self.machine) for x in program.steps))
