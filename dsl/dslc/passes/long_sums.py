@@ -103,8 +103,11 @@ def _part_length(total: _Sum, share: float | None) -> int | None:
     if balanced:
         length = min(balanced, key=lambda n: abs(n - ideal))
     else:
-        length = max(1, size // max(2, 2 * round(size / ideal / 2)))
-    return length if size // length >= 2 else None
+        parts = max(2, 2 * round(size / ideal / 2))
+        # What a symbol leaves over is a part too, and a tiny one would leave a thread idle.
+        is_symbol = isinstance(total.source.shape[total.cut_axis], Symbolic)
+        length = ceil_div(size, parts) if is_symbol else max(1, size // parts)
+    return length if length < size else None
 
 
 def _split_reduction(total: _Sum, op: Reduce, length: int) -> Node:
