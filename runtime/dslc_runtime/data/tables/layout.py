@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from dslc_runtime.data.request import Settings
 from dslc_runtime.data.spelling import folded
 from dslc_runtime.data.tables.delimiters import find_dialect, usual_width
 from dslc_runtime.data.tables.header import first_full_row, holds_values, repeats_below
+from dslc_runtime.data.tables.in_bulk import plain_columns
 from dslc_runtime.data.tables.records import Dialect, Record, open_lines
 from dslc_runtime.data.text import find_encoding
 from dslc_runtime.errors import DslcError
@@ -25,6 +26,9 @@ _HEADER_WAYS_OUT = (
     'add a row of names, or set data.header to false to call the columns "column 1", '
     '"column 2" and so on, or to true if these are the names'
 )
+
+# Each row's first line, and each column's cells with a zero byte between them.
+Block = tuple[Sequence[int], list[bytes]]
 
 
 class MissingHeaderError(DslcError):
@@ -45,7 +49,28 @@ class Layout:
     first_line: int  # the header's, or else the first row's
     lines_above_rows: int
 
-    def rows(self, keeps_empty: bool) -> Iterator[Record]:
+    def blocks(self, size: int, keeps_empty: bool) -> Iterator[Block]:
+        """The rows, `size` at a time. Lines are parsed one by one from the first that needs it."""
+        done = self.lines_above_rows
+        with open_lines(self.path, self.encoding) as lines:
+            lines = islice(lines, done, None)
+            while (some := list(islice(lines, size))) and (
+                columns := plain_columns(some, self.dialect.delimiter, len(self.names))
+            ):
+                yield range(done + 1, done + len(some) + 1), columns
+                done += len(some)
+        rows = self._rows(done, keeps_empty) if some else iter(())
+        while block := list(islice(rows, size)):
+            first_lines, _, cells = zip(*block, strict=True)
+            columns = ["\0".join(column).encode() for column in zip(*cells, strict=True)]
+            if any(column.count(0) >= len(block) for column in columns):
+                line = next(each.first_line for each in block if "\0" in "".join(each.cells))
+                raise DslcError(
+                    f"{self.path}, line {line}: this holds a zero byte, and is not text"
+                )
+            yield first_lines, columns
+
+    def _rows(self, skipped: int, keeps_empty: bool) -> Iterator[Record]:
         """Each row, with a cell for each column.
 
         Empty rows between others are rows of gaps if it `keeps_empty`. A blank line is such a row
@@ -56,7 +81,7 @@ class Layout:
         kept: list[int] = []
         left_out: list[int] = []
         with open_lines(self.path, self.encoding) as lines:
-            for record in self.dialect.records(lines, self.lines_above_rows):
+            for record in self.dialect.records(lines, skipped):
                 if record.last_line > record.first_line and not has_sound_quotes:
                     has_sound_quotes = self._check_quotes()
                 if record.is_empty:

@@ -18,7 +18,9 @@ from dslc_runtime.data.spelling import (
     split_unit,
     trimmed,
 )
+from dslc_runtime.data.tables.in_bulk import short_decimals
 from dslc_runtime.data.tables.sentinels import warn_of_sentinels
+from dslc_runtime.data.tables.store import TextColumn
 from dslc_runtime.data.tables.table import Cells, Table
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
@@ -110,7 +112,24 @@ def _without_unit(cells: Cells) -> Iterator[list[str]]:
         yield [parts[text][0] if parts[text][1] in own else text for text in texts]
 
 
+def _in_bulk(cells: Cells) -> Array | None:
+    if not isinstance(cells.stored, TextColumn) or unit_of(cells):
+        return None
+    mark, parts = cells.table.settings.decimal, []
+    for block in cells.stored.blocks():
+        if mark is None and (b"." in block or b"," in block):
+            if block.translate(None, b"0123456789-.,\0"):
+                return None
+            mark = _decimal_mark(cells)
+        if (values := short_decimals(block, mark or ".")) is None:
+            return None
+        parts.append(values)
+    return np.concatenate(parts)
+
+
 def _parsed(cells: Cells) -> Array:
+    if (found := _in_bulk(cells)) is not None:
+        return found
     mark, parts = cells.table.settings.decimal, []
     gaps = dict.fromkeys(("", *cells.table.settings.missing), "nan")
     for texts in _bare(cells):

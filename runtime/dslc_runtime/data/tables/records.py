@@ -13,8 +13,8 @@ from dslc_runtime.data.messages import reading
 from dslc_runtime.errors import DslcError
 
 NO_DELIMITER = "\x1f"  # for a table of one column
+BLANK = " \xa0\t\n\x1a"
 
-_BLANK = " \xa0\t\n\x1a"
 _LONGEST_CELL = 1 << 21
 
 
@@ -25,12 +25,12 @@ class Record(NamedTuple):
 
     @property
     def filled(self) -> list[int]:
-        return [place for place, cell in enumerate(self.cells) if cell.strip(_BLANK)]
+        return [place for place, cell in enumerate(self.cells) if cell.strip(BLANK)]
 
     @property
     def is_empty(self) -> bool:
         cells = self.cells
-        return not (cells and (cells[0].strip(_BLANK) or "".join(cells).strip(_BLANK)))
+        return not (cells and (cells[0].strip(BLANK) or "".join(cells).strip(BLANK)))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Protocol
 
 import numpy as np
@@ -17,7 +16,7 @@ from dslc_runtime.errors import DslcError
 
 _LARGEST_IN_MEMORY = 1 << 23
 _CELLS_IN_A_BLOCK = 1 << 18
-_MOST_ROWS_IN_A_BLOCK = 1024
+_MOST_ROWS_IN_A_BLOCK = 2048
 
 
 class StoredColumn(Protocol):
@@ -78,14 +77,16 @@ def _blaming_the_folder() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _TextColumn:
+class TextColumn:
     spool: Spool
     bounds: Sequence[Array]  # for each block of rows, where each column starts and the last ends
     place: int
 
+    def blocks(self) -> Iterator[bytes]:
+        return (self.spool.read(*block[self.place : self.place + 2]) for block in self.bounds)
+
     def texts(self) -> Iterator[list[str]]:
-        for block in self.bounds:
-            yield self.spool.read(*block[self.place : self.place + 2]).decode().split("\0")
+        return (block.decode().split("\0") for block in self.blocks())
 
     def numbers(self) -> None:
         return None
@@ -96,19 +97,14 @@ class _TextColumn:
 
 def store_text(layout: Layout, keeps_empty_rows: bool, spool: Spool) -> Store:
     """Parse the file once, and keep each block of its rows by column."""
-    rows, width = layout.rows(keeps_empty_rows), len(layout.names)
+    width = len(layout.names)
     size = min(_MOST_ROWS_IN_A_BLOCK, max(32, _CELLS_IN_A_BLOCK // width))
     bounds: list[Array] = []
-    lines, last_row = array("q"), []
-    while block := list(islice(rows, size)):
-        first_lines, _, cells = zip(*block, strict=True)
-        pieces = ["\0".join(column).encode() for column in zip(*cells, strict=True)]
-        data = b"".join(pieces)
-        if np.count_nonzero(np.frombuffer(data, np.uint8) == 0) != width * (len(block) - 1):
-            line = next(each.first_line for each in block if "\0" in "".join(each.cells))
-            raise DslcError(f"{layout.path}, line {line}: this holds a zero byte, and is not text")
-        bounds.append(np.cumsum([spool.append(data), *map(len, pieces)]))
+    lines = array("q")
+    pieces: list[bytes] = []
+    for first_lines, pieces in layout.blocks(size, keeps_empty_rows):
+        bounds.append(np.cumsum([spool.append(b"".join(pieces)), *map(len, pieces)]))
         lines.extend(first_lines)
-        last_row = cells[-1]
-    columns = [_TextColumn(spool, bounds, place) for place in range(width)]
+    columns = [TextColumn(spool, bounds, place) for place in range(width)]
+    last_row = [piece.rpartition(b"\0")[2].decode() for piece in pieces]
     return Store(layout.names, columns, len(lines), (), layout.dialect.delimiter, lines, last_row)
