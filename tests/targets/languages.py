@@ -15,7 +15,8 @@ C_FORMS = {
     "gcc": ("gcc", None),
     "clang": ("clang", None),
     "scalar": ("gcc", 0),
-    "clang-16": ("clang", 16),
+    "clang-scalar": ("clang", 0),
+    "like-arm": ("clang", 16),
     "gcc-64": ("gcc", 64),
 }
 
@@ -26,7 +27,7 @@ def use_c(form, monkeypatch):
         pytest.skip(f"needs {compiler}")
     machine = host_machine() if vector_bytes is None else Machine.with_vectors(vector_bytes)
     monkeypatch.setenv("CC", compiler)
-    monkeypatch.setenv("CFLAGS", STRICT)
+    monkeypatch.setenv("CFLAGS", STRICT + " -funsigned-char" * (form == "like-arm"))
     monkeypatch.setattr(pipeline, "CPU", CTarget(machine))
 
 

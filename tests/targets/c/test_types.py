@@ -11,7 +11,7 @@ from tests.targets.running import run
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = ["bool", *INTEGERS, "float32", "float64"]
-QUICK = {("gcc", "bool"), ("gcc", "int8"), ("clang", "uint64"), ("scalar", "uint16")}
+QUICK = {("gcc", "bool"), ("gcc", "int8"), ("like-arm", "uint64"), ("scalar", "uint16")}
 LENGTH = 19
 
 

@@ -62,6 +62,8 @@ class Routine:
             "U": kind.of("uint32" if kind.kind == "half" else f"uint{bits}").declaration,
             "float": kind.of("float32").declaration,
             "source": first.scalar,
+            # Clang compares bytes into plain chars, which are unsigned on Arm.
+            "signed_source": first.of(f"int{8 * first.dtype.itemsize}").declaration,
             "S": first.declaration,
             "from": "".join(f"_from_{source.scalar}" for source in self.sources),
             **_operand("left", first, kind),
