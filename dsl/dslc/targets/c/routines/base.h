@@ -13,6 +13,7 @@
 #define IS_CONSTANT __builtin_constant_p
 #define convert __builtin_convertvector
 #pragma GCC diagnostic ignored "-Wpsabi" /* no vector is passed out of this file */
+#pragma GCC diagnostic ignored "-Wtautological-compare" /* a model may ask whether x <= x */
 #else
 #define INLINE static inline
 #define UNROLLED
