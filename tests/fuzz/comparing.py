@@ -26,6 +26,7 @@ from dslc.layers import repeating
 from dslc_runtime.cluster import world
 from dslc_runtime.console import Console
 from dslc_runtime.errors import DslcError
+from dslc_runtime.training.line_search import Trial
 from dslc_runtime.training.trainer import DivergedError, Trainer
 from tests.fuzz.sanitizing import with_sanitized_engine
 
@@ -137,6 +138,16 @@ def nudged(weights, dtype, seed):
     }
 
 
+def with_nudged_line_search(dtype, seed):
+    """It divides by differences of losses, whose last bits a nudge of the weights may not reach."""
+    numbers, step = np.random.default_rng(seed), np.finfo(dtype).eps
+
+    def trial(length, loss, *rest):
+        return Trial(length, loss * numbers.normal(1, step), *rest)
+
+    return mock.patch("dslc_runtime.training.lbfgs.Trial", trial)
+
+
 def largest(values):
     return float(np.abs(values).max(initial=0))
 
@@ -173,8 +184,12 @@ def mismatches(run, values, moves, dtype, backends, may_be_refused):
             raise Inconclusive(str(error)) from error
         raise
 
+    def after_nudge(seed):
+        with with_nudged_line_search(dtype, seed):
+            return interpreted(run, nudged(values, dtype, seed))
+
     def allowed_after(nudges):
-        others = [interpreted(run, nudged(values, dtype, seed)) for seed in range(nudges)]
+        others = list(map(after_nudge, range(nudges)))
         return allowances(values if moves else {}, expected, others, dtype)
 
     allowed, errors = allowed_after(NUDGES), {}

@@ -62,7 +62,7 @@ def test_functions_of_vectors_and_scalars(form, dtype, monkeypatch):
     outputs |= {"largest": ops.amax(a, 0), "reversed": a[::-1], "padded": ops.pad(a, [(2, 1)], 1)}
     if dtype != "bool":
         outputs |= {"sum": ops.sum(a, 0), "fmod": ops.apply("fmod", a, b), "plus": a + 100 < b}
-        outputs["itself"] = ops.apply("le", *[a[2]] * 2)
+        outputs["itself"] = ops.apply("less_equal", *[a[2]] * 2)
     assert_as_interpreted(outputs, values)
 
 
