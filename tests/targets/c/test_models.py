@@ -29,7 +29,9 @@ def test_random_specs(seed, compiler, monkeypatch):
 @slow
 @pytest.mark.parametrize("path", sorted(TESTDATA.glob("examples/*.json")), ids=lambda x: x.stem)
 def test_a_step_of_each_example(path):
-    job = Job(open_source(path, []))
+    """With a large `eps`, since Adam makes a whole step of a gradient that is only rounding."""
+    adam = '{"kind": "adam", "learning_rate": 0.03, "eps": 0.01}'
+    job = Job(open_source(path, [f"optimizer={adam}", "training.steps=1"]))
 
     @cache
     def engine_on(backend):

@@ -60,7 +60,7 @@ def starting_state(plan: TrainingPlan, dataset: Dataset) -> dict[str, object]:
 class TrainPrinter:
     def __init__(self, interface: Interface, contents: Contents) -> None:
         assert contents.project.training and contents.dataset and contents.initial_weights
-        self._interface, self._contents = interface, contents
+        self._interface = interface
         self._plan, self._dataset = contents.project.training, contents.dataset
         self._weights = contents.initial_weights
         self.data: dict[str, Array] = {}
