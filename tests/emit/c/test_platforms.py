@@ -118,6 +118,15 @@ def test_fashion_mnist():
     assert_predicts_alike(project, "python", "images.npy", **CLOSE)
 
 
+@pytest.mark.parametrize("spec", sorted(TESTDATA.glob("examples/*.json")), ids=lambda x: x.stem)
+def test_an_example(spec):
+    expected = command("--run", spec, "--backend", "c", "--out", "python").succeeded().out
+    emit(spec, "gen")
+    found = run(make(Path("gen").absolute(), flags=STRICT) / "train").succeeded().out
+    for line in (0, -1):
+        assert_same_text(found.splitlines()[line], expected.splitlines()[line], rtol=0.01)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_spec(seed, tmp_path):
     drawn = sample(seed)
