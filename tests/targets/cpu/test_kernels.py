@@ -134,7 +134,7 @@ def test_results_do_not_depend_on_the_number_of_threads():
 @pytest.mark.parametrize("vector_bytes", [16, 64])
 def test_kernels_tuned_for_another_processor_are_right_on_this_one(vector_bytes, monkeypatch):
     machine = replace(pipeline.CPU.machine, vector_bytes=vector_bytes, vector_registers=32)
-    monkeypatch.setattr(pipeline, "CPU", replace(pipeline.CPU, machine=machine))
+    monkeypatch.setattr(pipeline, "CPU", replace(pipeline.CPU, cross_machine=machine))
     values, x, weight = inputs(x=(37, 70), weight=(83, 70))
     y = softmax(ops.einsum("mk,nk->mn", x, weight))
     graph = Graph({"y": y, "g": gradients(y * y, [weight])[0]})
