@@ -19,6 +19,8 @@ T = TypeVar("T")
 # MPICH, Intel MPI and Slurm's PMI-2 set the first; Open MPI and MVAPICH set the others.
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
 OPERATIONS = {"add": "SUM", "mul": "PROD", "minimum": "MIN", "maximum": "MAX"}
+FORWARDING_SECONDS = 1  # on an abort, a launcher drops the output that it has not yet forwarded
+LEADER_SECONDS = 3  # how much later than the others the leader may meet an error
 
 
 class Cluster:
@@ -127,12 +129,13 @@ class MpiCluster(Cluster):
     def exit(self, status: int) -> NoReturn:
         if status:
             sys.stderr.flush()
+            time.sleep(FORWARDING_SECONDS)
             self._world.Abort(status)
         sys.exit(status)
 
     def wait_for_leader(self) -> None:
         if not self.leads:
-            time.sleep(3)
+            time.sleep(LEADER_SECONDS + FORWARDING_SECONDS)
 
 
 def part_of(rows: int, rank: int, ranks: int) -> range:

@@ -226,6 +226,25 @@ def test_an_error_on_one_rank_ends_a_program(text, words):
     assert ended.status == 1 and words in ended.err and "TIMED OUT" not in ended.out
 
 
+BUSY_LAUNCHER = """
+import os, signal, subprocess
+from dslc_runtime.cluster import world
+
+if world().leads:
+    subprocess.Popen(["sh", "-c", f"sleep 0.3; kill -CONT {os.getppid()}"])
+    os.kill(os.getppid(), signal.SIGSTOP)
+    raise ValueError("the last words")
+world().gather(None)
+"""
+
+
+@needs_mpi
+@pytest.mark.parametrize("attempt", range(4))  # the launcher takes what waits in no fixed order
+def test_an_error_is_shown_though_the_launcher_is_busy(attempt):
+    ended = process(*launcher(2), sys.executable, "-c", BUSY_LAUNCHER)
+    assert ended.status == 1 and "the last words" in ended.err
+
+
 @needs_mpi
 def test_every_rank_may_catch_the_error_of_one_and_go_on():
     program(CAUGHT).succeeded()
