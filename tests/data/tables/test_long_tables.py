@@ -28,7 +28,9 @@ def test_decimals_are_pythons(tmp_path, most_digits, mark):
         digits = "".join(chance.choices("0123456789", k=chance.randint(1, most_digits)))
         at = chance.randint(0, len(digits))
         cells.append(f"{chance.choice(['', '-'])}{digits[:at]}.{digits[at:]}".removesuffix("."))
-    np.testing.assert_array_equal(numbers_of(tmp_path, cells, mark), list(map(float, cells)))
+    found, expected = numbers_of(tmp_path, cells, mark), list(map(float, cells))
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(np.signbit(found), np.signbit(expected))  # of zeros too
 
 
 @pytest.mark.parametrize("cell", ["1-2", "--1", "1.2.3", ".-1", "-.", ".", "-", "1..2"])

@@ -48,7 +48,8 @@ def short_decimals(column: bytes, mark: str) -> Array | None:
         or not np.diff(marked).all()
     ):
         return None
-    digits = column.translate(bytes.maketrans(b"\0", b" "), mark.encode())
+    digits = column.translate(bytes.maketrans(b"\0", b" "), f"-{mark}".encode())
     values = np.fromstring(digits, np.int64, sep=" ").astype(np.float64)
     values[marked] /= _POWERS_OF_TEN[ends[marked] - marks - 1]
+    values[ends.searchsorted(signs)] *= -1  # as floats, since no integer is -0
     return values
