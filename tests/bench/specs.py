@@ -7,16 +7,26 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 TESTDATA = ROOT / "testdata"
 NAMES = ["tiny", "tabular", "mlp", "cnn", "lstm", "transformer", "pinn"]
+FULL_SIZE = [
+    *("resnet", "mobilenet", "unet", "language"),
+    *("long_context", "wide", "speech", "recommender"),
+]
 VARIANTS = ["standard", "odd", "large"]
 WIDTHS = ("out_features", "out_channels", "hidden_size", "dim_feedforward")
 
 
+def path_of(name):
+    """`name` is in NAMES or FULL_SIZE, or is the path of any spec of version 1."""
+    if name in FULL_SIZE:
+        return TESTDATA / "bench" / "full" / f"{name}.json"
+    return TESTDATA / "bench" / f"{name}.json" if name in NAMES else Path(name).absolute()
+
+
 def read_spec(name, variant="standard"):
-    """`name` is one of NAMES, or the path of any spec of version 1."""
-    path = TESTDATA / "bench" / f"{name}.json" if name in NAMES else Path(name)
+    path = path_of(name)
     spec = json.loads(path.read_text())
-    if name not in NAMES:
-        spec["data"]["root"] = str(path.absolute().parent / spec["data"].get("root", "."))
+    if name not in NAMES + FULL_SIZE:
+        spec["data"]["root"] = str(path.parent / spec["data"].get("root", "."))
     if variant == "odd":
         return resized(spec, off_the_grid, off_the_grid)
     if variant == "large":  # the work grows with the batch, and with the square of most widths

@@ -1,6 +1,7 @@
 """Time from the command to the first step, peak memory, and two runs at once.
 
     python -m tests.bench.startup [SPEC ...] [--parts cold warm together] [--json FILE]
+    python -m tests.bench.startup --full-size --parts cold warm --no-compile --rounds 1
 
 The first step has been taken when its line of the log arrives. Peak memory is that of a short run
 to its end, with a warm cache. Most of the time goes to torch.compile; `--no-compile` leaves it out.
@@ -13,18 +14,18 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.bench import machine
+from tests.bench import machine, specs
 from tests.bench.commands import dslc_command, timed, torch_command
 from tests.bench.machine import duration, print_header, print_row
-from tests.bench.specs import NAMES, TESTDATA
+from tests.bench.specs import FULL_SIZE, NAMES, TESTDATA
 
-SHORT_RUN = 5  # steps
+SHORT_RUN = 3  # steps
 VERSION_0 = "tiny_mlp"  # which has no twin in PyTorch
 TRIVIAL_KERNEL = "import numba; print(numba.njit(lambda x: x + 1)(1))"
 
 
 def path_of(name):
-    return TESTDATA / (f"{name}.json" if name == VERSION_0 else f"bench/{name}.json")
+    return TESTDATA / f"{name}.json" if name == VERSION_0 else specs.path_of(name)
 
 
 def short_run(name, threads):
@@ -122,12 +123,14 @@ PARTS = {"cold": cold, "warm": warm, "together": together}
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     names = [VERSION_0, *NAMES]
-    parser.add_argument("specs", nargs="*", default=names, help=", ".join(names))
+    parser.add_argument("specs", nargs="*", help=f"{', '.join(names + FULL_SIZE)}, or a file")
+    parser.add_argument("--full-size", action="store_true", help="in place of the small specs")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--no-compile", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     machine.add_common_options(parser)
     options = parser.parse_args()
+    options.specs = options.specs or (FULL_SIZE if options.full_size else names)
 
     machine.keep_to_cores(options.threads)
     figures = machine.describe(options.threads, ["dslc", "eager"])

@@ -1,16 +1,19 @@
 """Time a training step beside PyTorch, torch.compile and JAX.
 
     python -m tests.bench.step [SPEC ...] [--variant odd] [--peers eager jax] [--json FILE]
+    python -m tests.bench.step --full-size [--bfloat16] [--rounds 3]
 
-Every contender starts from the same weights, in full float32, on the same cores. Each has its own
-process, which is suspended while another is timed, and they take turns for several rounds. A
-peer's figure is that of its fastest form. The peers' batches are cut beforehand, whereas ours are
-shuffled and gathered as in any run. GFLOP/s counts the matrix products of our step's graph.
+Every contender starts from the same weights, on the same cores, in full float32 or else with
+`--bfloat16` in mixed precision. Each has its own process, which is suspended while another is
+timed, and they take turns for several rounds. A peer's figure is that of its fastest form. The
+peers' batches are cut beforehand, whereas ours are shuffled and gathered as in any run. GFLOP/s
+counts the matrix products of our step's graph, and none that is computed twice.
 """
 
 import argparse
 import json
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,7 +22,7 @@ from pathlib import Path
 
 from tests.bench import machine
 from tests.bench.machine import LABELS
-from tests.bench.specs import NAMES, VARIANTS, read_spec
+from tests.bench.specs import FULL_SIZE, NAMES, VARIANTS, read_spec
 from tests.bench.with_dslc import problem_of
 
 PEERS = ["eager", "compile", "jax"]
@@ -122,21 +125,31 @@ def benchmark(variant, processes, folder, options):
     machine.print_header("Spec", *labels, "Against the best peer", "GFLOP/s", "Of the peak")
     results = []
     for name in options.specs:
-        results.append(measure(read_spec(name, variant), processes, folder, options))
+        spec = read_spec(name, variant)
+        spec["model"] |= {"mixed_precision": "bfloat16"} if options.bfloat16 else {}
+        results.append(measure(spec, processes, folder, options))
         machine.print_row(*cells(results[-1], processes, product_rate))
+    if speedups := [each["speedup"] for each in results if each["speedup"]]:
+        print(f"\nGeometric mean: {statistics.geometric_mean(speedups):.2f}×")
     return {**described, "device": options.device, "product_rate": product_rate, "specs": results}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("specs", nargs="*", default=NAMES, help=f"{', '.join(NAMES)}, or a file")
+    parser.add_argument("specs", nargs="*", help=f"{', '.join(NAMES + FULL_SIZE)}, or a file")
+    parser.add_argument("--full-size", action="store_true", help="in place of the small specs")
+    parser.add_argument("--bfloat16", action="store_true", help="against PyTorch's autocast")
     parser.add_argument("--variant", nargs="+", choices=VARIANTS, default=["standard"])
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.1, help="of each turn")
     machine.add_common_options(parser)
     options = parser.parse_args()
+    options.specs = options.specs or (FULL_SIZE if options.full_size else NAMES)
+    if options.peers is None:  # the JAX side knows only the small specs, in float32
+        is_small = set(options.specs).isdisjoint(FULL_SIZE) and not options.bfloat16
+        options.peers = PEERS if is_small else ["eager", "compile"]
 
     machine.keep_to_cores(options.threads)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # or workers stay suspended

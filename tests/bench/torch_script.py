@@ -27,17 +27,19 @@ def read_idx(path):
     return torch.tensor(np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape))
 
 
-def read_split(spec, split, root):
+def read_split(spec, split, root, output_shape):
     shapes = {each["name"]: each["shape"][1:] for each in spec["inputs"]}
+    integers = {each["name"] for each in spec["inputs"] if each.get("dtype") == "int64"}
     classes = spec["loss"]["kind"] == "cross_entropy"
-    shapes["target"] = [] if classes else [spec["layers"][-1].get("out_features")]
+    shapes["target"] = output_shape[1:-1] if classes else output_shape[1:]
+    integers |= {"target"} if classes else set()
     entries = {}
     for name, source in spec["data"][split].items():
         if isinstance(source, str):
             values = read_idx(root / source).reshape(-1, *shapes[name])
         else:
             values = torch.empty(spec["data"]["rows"], *shapes[name]).uniform_(*source["range"])
-        entries[name] = values.long() if classes and name == "target" else values.float()
+        entries[name] = values.long() if name in integers else values.float()
     return entries
 
 
@@ -85,17 +87,16 @@ def main():
     with_torch.configure(options.threads)
     torch.manual_seed(spec["training"]["seed"])
     names = [name for name in ("train", "test") if name in spec["data"]]
-    splits = {name: read_split(spec, name, options.root) for name in names}
+    problem = Problem(spec)
+    objective = with_torch.Objective(problem, "cpu")
+    shape = objective.model.output_shape
+    splits = {name: read_split(spec, name, options.root, shape) for name in names}
     standardise(spec, splits)
 
-    problem = Problem(spec)
     size, first = spec["model"]["batch"], problem.input_names[0]
     epoch = math.ceil(len(splits["train"][first]) / size)
     steps = options.steps or spec["training"].get("steps") or spec["training"]["epochs"] * epoch
-    objective, batches = (
-        with_torch.Objective(problem, "cpu"),
-        shuffled_batches(splits["train"], size),
-    )
+    batches = shuffled_batches(splits["train"], size)
     example = next(batches)
     step = make_step(objective, problem, example, steps, options.compile)
     print(f"step 0 loss {step(example).item():g}", flush=True)

@@ -29,15 +29,23 @@ class Objective(torch.nn.Module):
     def __init__(self, problem, device):
         super().__init__()
         self.input_names, self.terms = problem.input_names, problem.loss_terms
+        self.is_mixed = problem.spec["model"].get("mixed_precision") == "bfloat16"
+        self.device = device
         self.model = TorchModel(problem.spec, problem.sizes)
         weights = {name: torch.from_numpy(x) for name, x in problem.weights.items()}
         self.model.load_state_dict(weights, strict=False)  # a shared tensor has one name here
         self.model.to(device)
         for module in self.model.modules():
-            if isinstance(module, torch.nn.Conv2d):
+            if isinstance(module, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
                 module.to(memory_format=torch.channels_last)
 
     def forward(self, batch):
+        if not self.is_mixed:
+            return self.loss(batch)
+        with torch.autocast(self.device, torch.bfloat16):
+            return self.loss(batch)
+
+    def loss(self, batch):
         values = {**self.model.values(*[batch[name] for name in self.input_names]), **batch}
         first, *others = [self.term(values, **term) for term in self.terms]
         return sum(others, first)

@@ -40,6 +40,7 @@ class TorchModel(nn.Module):
         builder = Builder(spec.get("blocks", {}), sizes, getattr(torch, dtype))
         self.run = builder.body(self, names, spec["layers"], self.tracked(examples))
         self.output_names = spec.get("outputs") or [self.run.steps[-1].name]
+        self.output_shape = self.run.shapes[self.output_names[0]]  # of two rows
         self.train()
 
     def train(self, mode=True):
@@ -133,6 +134,7 @@ class Builder:
             unmasked = {each: torch.ones_like(values[each]) for each in masked}
             values[name] = body.steps[-1]({**values, **unmasked}, self.sizes)
             previous = name
+        body.shapes = {name: x.shape for name, x in values.items()}
         return body
 
     def module(self, layer, examples):
