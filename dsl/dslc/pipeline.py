@@ -25,6 +25,7 @@ from dslc.passes.dead_code import eliminate_dead_code
 from dslc.passes.fusion import fuse
 from dslc.passes.layout import assign_layouts
 from dslc.passes.memory_planning import Plan, plan_memory
+from dslc.passes.packing import pack_products
 from dslc.passes.shape_inference import infer_shapes
 from dslc.sizes import Variant, Variants, remembered, specialize
 from dslc.targets.cpu import CpuTarget
@@ -49,9 +50,15 @@ def graph_passes(target: Target) -> dict[str, Pass]:
         "constant_folding": fold_constants,
         "common_subexpressions": eliminate_common_subexpressions,
         "dead_code": eliminate_dead_code,
-        "layout": partial(assign_layouts, costs=target.sum_costs),
+        "layout": partial(assign_layouts, costs=target.sum_costs, pack=partial(_pack, target)),
         "fusion": fuse,
     }
+
+
+def _pack(target: Target, graph: Graph) -> Graph:
+    if not isinstance(target, CpuTarget):
+        return graph
+    return pack_products(graph, lambda: target.machine.dots)
 
 
 @cache

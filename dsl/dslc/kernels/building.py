@@ -9,6 +9,7 @@ from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.elementwise import Cast, Elementwise
 from dslc.ir.primitives.indexing import Gather, Scatter
 from dslc.ir.primitives.leaves import Fill, Input, Iota
+from dslc.ir.primitives.packed import Bitcast, PackedContract
 from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.view import View
 from dslc.ir.types import BOOL, INT32, DType, row_major_strides
@@ -43,13 +44,13 @@ def build_kernel(op: Fused, memory_of: Mapping[str, str]) -> tuple[Kernel, list[
     stores = tuple(builder.store(*each) for each in computed)
     dtypes = tuple(builder.buffers.values())
     kernel = Kernel(dtypes, op.sizes, op.inner, tuple(builder.values), stores)
-    return coalesce_loops(kernel), list(builder.buffers)
+    return coalesce_loops(kernel), [name for name, _ in builder.buffers]
 
 
 class _Builder:
     def __init__(self, op: Fused, memory_of: Mapping[str, str]) -> None:
         self.op, self.memory_of = op, memory_of
-        self.buffers: dict[str, DType] = {}
+        self.buffers: dict[tuple[str, DType], DType] = {}  # by name, and what they are read as
         self.values: dict[Value, ValueId] = {}
         self._evaluated: dict[tuple[Node, Index, ValueId | None], ValueId] = {}
 
@@ -58,18 +59,26 @@ class _Builder:
 
     def store(self, name: str, node: Node, index: Index, value: ValueId) -> Store:
         if not isinstance(node.op, Scatter):
-            return Store(self._address(name, node, [], index), value)
+            return Store(self._address(name, node.type, [], index), value)
         rank = node.operands[2].ndim
         rows = [self._at(x, index[:rank], None) for x in node.operands[2:]]
         combine = None if node.op.function == "set" else node.op.function
-        return Store(self._address(name, node, rows, index[rank:]), value, combine)
+        return Store(self._address(name, node.type, rows, index[rank:]), value, combine)
 
     def _add(self, value: Value) -> ValueId:
         return self.values.setdefault(value, len(self.values))
 
-    def _address(self, name: str, tensor: Node, rows: list[ValueId], rest: Index) -> Address:
-        self.buffers.setdefault(self.memory_of[name], tensor.dtype)
-        buffer = list(self.buffers).index(self.memory_of[name])
+    def _address(
+        self,
+        name: str,
+        tensor: TensorType,
+        rows: list[ValueId],
+        rest: Index,
+        held: DType | None = None,
+    ) -> Address:
+        key = self.memory_of[name], tensor.dtype
+        self.buffers.setdefault(key, tensor.dtype if held is None else held)
+        buffer = list(self.buffers).index(key)
         strides = row_major_strides(tensor.shape)
         indirect = tuple(zip(rows, strides, strict=False))
         return Address(buffer, Affine.dot(rest, strides[len(rows) :]), indirect)
@@ -95,11 +104,16 @@ class _Builder:
             case Iota():
                 return self._add(Position(dtype, index[0]))
             case Input(name):
-                return self._add(Load(dtype, self._address(name, node, [], index), guard))
+                return self._add(Load(dtype, self._address(name, node.type, [], index), guard))
+            case Bitcast():
+                (stored,) = node.operands
+                assert isinstance(stored.op, Input)
+                address = self._address(stored.op.name, node.type, [], index, stored.dtype)
+                return self._add(Load(dtype, address, guard))
             case Gather():
                 table, rest = node.operands[0], index[node.operands[1].ndim :]
                 assert isinstance(table.op, Input)
-                address = self._address(table.op.name, table, list(operands), rest)
+                address = self._address(table.op.name, table.type, list(operands), rest)
                 return self._add(Load(dtype, address, guard))
             case Elementwise(function):
                 return self._add(Apply(dtype, function, operands))
@@ -107,8 +121,9 @@ class _Builder:
                 return self._add(Apply(dtype, "cast", operands))
             case Reduce(function):
                 return self._add(Reduction(dtype, function, operands[0]))
-            case Contract():
-                return self._add(Reduction(dtype, "add", self._add(Apply(dtype, "mul", operands))))
+            case Contract() as op:
+                term = Apply(dtype, op.dot if isinstance(op, PackedContract) else "mul", operands)
+                return self._add(Reduction(dtype, "add", self._add(term)))
         raise AssertionError(f"{node} cannot be part of a kernel")
 
     def _view(self, node: Node, op: View, index: Index, guard: ValueId | None) -> ValueId:
@@ -128,7 +143,7 @@ class _Builder:
             return self._at(x, index, guard)
         inside = self._all(tests)
         value = self._at(x, index, inside if guard is None else self._all([guard, inside]))
-        if isinstance(x.op, Input) and op.fill == 0:
+        if isinstance(list(self.values)[value], Load) and op.fill == 0:
             return value
         fill = self._add(Literal(node.dtype, op.fill))
         return self._add(Apply(node.dtype, "where", (inside, value, fill)))

@@ -15,6 +15,7 @@ from functools import cached_property
 
 from dslc.ir.affine import Affine
 from dslc.ir.primitives.elementwise import FUNCTIONS
+from dslc.ir.primitives.packed import DOTS
 from dslc.ir.types import DType, Scalar, Shape
 from dslc.sizes import Size, estimate
 
@@ -46,7 +47,10 @@ class Position:
 
 @dataclass(frozen=True)
 class Load:
-    """Where `guard` is false the address is invalid: it must not be read, and the value is 0."""
+    """Where `guard` is false the address is invalid: it must not be read, and the value is 0.
+
+    A buffer that is only loaded may be read as another dtype, in which its addresses then count.
+    """
 
     dtype: DType
     address: Address
@@ -55,7 +59,7 @@ class Load:
 
 @dataclass(frozen=True)
 class Apply:
-    """One of the graph IR's elementwise FUNCTIONS, or "cast"."""
+    """One of the graph IR's elementwise FUNCTIONS, one of its DOTS, or "cast"."""
 
     dtype: DType
     function: str
@@ -82,7 +86,7 @@ class Store:
 
 
 def cost_of(function: str) -> int:
-    return 1 if function == "cast" else FUNCTIONS[function].cost
+    return 1 if function == "cast" or function in DOTS else FUNCTIONS[function].cost
 
 
 def operands_of(value: Value) -> tuple[ValueId, ...]:
@@ -142,12 +146,19 @@ class Kernel:
         return loaded + [store.address for store in self.stores]
 
     @property
+    def bitcasts(self) -> dict[int, DType]:
+        """The buffers that are read as another dtype than their own."""
+        loads = ((x.address.buffer, x.dtype) for x in self.values if isinstance(x, Load))
+        return {buffer: dtype for buffer, dtype in loads if dtype != self.buffers[buffer]}
+
+    @property
     def elements_moved(self) -> int:
         return sum(self._reach(address) for address in self.addresses)
 
     @property
     def bytes_moved(self) -> int:
-        return sum(self._reach(a) * self.buffers[a.buffer].itemsize for a in self.addresses)
+        dtypes = dict(enumerate(self.buffers)) | self.bitcasts
+        return sum(self._reach(a) * dtypes[a.buffer].itemsize for a in self.addresses)
 
     def loops_at(self, address: Address) -> frozenset[int]:
         """The loops along which an address varies."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dslc.ir.affine import Affine
+from dslc.ir.primitives.packed import DOTS, dot_of
 from dslc.kernels.kernel import Address, Apply, Kernel, Literal, Load, Position, Reduction, ValueId
 from dslc.sizes import Symbolic
 
@@ -30,18 +31,21 @@ class Product:
     rows: tuple[int, ...]
     columns: tuple[int, ...]
     ragged: Ragged | None = None
+    dot: str | None = None  # one of DOTS, where the operands are words of narrow numbers
 
 
 def find_product(kernel: Kernel) -> Product | None:
-    """None for other kernels, and for products of integers or with a vector."""
+    """None for other kernels, and for products of whole integers or with a vector."""
     reductions = [(n, v) for n, v in enumerate(kernel.values) if isinstance(v, Reduction)]
     inner_stores = any(set(s.address.offset.axes) & set(kernel.inner) for s in kernel.stores)
     if len(reductions) != 1 or inner_stores or not kernel.inner:
         return None
     ((number, reduction),) = reductions
     term = kernel.values[reduction.operand]
-    is_product = reduction.function == "add" and isinstance(term, Apply) and term.function == "mul"
-    if not is_product or not isinstance(term, Apply) or reduction.dtype.kind != "f":
+    if reduction.function != "add" or not isinstance(term, Apply):
+        return None
+    dot = term.function if term.function in DOTS else None
+    if not dot and (term.function != "mul" or reduction.dtype.kind != "f"):
         return None
     first, second = (_plain_load(kernel, operand) for operand in term.operands)
     if first is None or second is None or first.guard != second.guard:
@@ -49,14 +53,14 @@ def find_product(kernel: Kernel) -> Product | None:
     left, right = first.address, second.address
     free = [a for a in kernel.outer if (a in left.offset.axes) != (a in right.offset.axes)]
     if free and free[-1] in left.offset.axes:
-        left, right = right, left
+        left, right, dot = right, left, dot and dot_of(*reversed(DOTS[dot]))
     rows = tuple(loop for loop in free if loop in left.offset.axes)
     columns = tuple(loop for loop in free if loop in right.offset.axes)
     batch = tuple(loop for loop in kernel.outer if loop not in free)
     ragged = None if first.guard is None else _ragged(kernel, first.guard, batch)
     if not rows or not columns or (first.guard is not None and ragged is None):
         return None
-    return Product(number, left, right, batch, rows, columns, ragged)
+    return Product(number, left, right, batch, rows, columns, ragged, dot)
 
 
 def _ragged(kernel: Kernel, guard: ValueId, batch: tuple[int, ...]) -> Ragged | None:

@@ -6,6 +6,7 @@ from dslc.ir import Node
 from dslc.ir.affine import Affine
 from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.indexing import Gather, Scatter
+from dslc.ir.primitives.packed import Bitcast
 from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.view import View
 from dslc.ir.types import Shape
@@ -55,6 +56,8 @@ def operand_indices(node: Node, index: Index, inner: tuple[int, ...]) -> list[In
             letters = zip(left, node.operands[0].shape, strict=True)
             at |= {letter: summed(size) for letter, size in letters if letter not in result}
             return [tuple(at[letter] for letter in subscript) for subscript in (left, right)]
+        case Bitcast():
+            return [None]
         case Gather():
             return [None, *(index[: x.ndim] for x in node.operands[1:])]
         case Scatter():

@@ -32,8 +32,9 @@ from dslc_runtime.execution.state import ALIGNMENT
 LANES = 8  # a typical vector's length: enough to rank the choices on any target
 
 
-def assign_layouts(graph: Graph, costs: SumCosts) -> Graph:
-    graph = _order_axes(_lay_out_carried_values(graph))
+def assign_layouts(graph: Graph, costs: SumCosts, pack: Callable[[Graph], Graph]) -> Graph:
+    """`pack` gives narrow products the target's form, once their operands' order is known."""
+    graph = pack(_order_axes(_lay_out_carried_values(graph)))
     graph = rewrite(graph, [_transpose_fixed_operands, *VIEW_RULES])
     graph = split_long_sums(graph, costs)
     return eliminate_dead_code(eliminate_common_subexpressions(graph))

@@ -6,7 +6,7 @@ is a symbol, the parts keep their length and their number varies.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from dslc.ir import Graph, Node, ops
@@ -124,7 +124,9 @@ def _split_product(total: _Sum, op: Contract, length: int) -> Node:
     a_parts, a_rest = _cut(a, op.left.index(letter), length, 0)
     b_parts, b_rest = _cut(b, op.right.index(letter), length, 0)
     left, right = (s.replace(letter, part + letter) for s in (op.left, op.right))
-    whole = ops.sum(Contract(left, right, part + op.result)(a_parts, b_parts), 0)
+    whole = ops.sum(
+        replace(op, left=left, right=right, result=part + op.result)(a_parts, b_parts), 0
+    )
     return whole if a_rest is None or b_rest is None else whole + op(a_rest, b_rest)
 
 

@@ -7,6 +7,7 @@ from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.elementwise import CHEAP, FUNCTIONS, Cast, Elementwise
 from dslc.ir.primitives.indexing import Gather, Scatter
 from dslc.ir.primitives.leaves import Constant, Fill, Input, Iota
+from dslc.ir.primitives.packed import Bitcast
 from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.repeat import OverCopies
 from dslc.ir.primitives.view import Partition, Reshape, View
@@ -50,8 +51,9 @@ def find_roots(graph: Graph, sweeps: Sweeps) -> tuple[set[Node], set[Node]]:
 def _read_from_memory(node: Node) -> list[Node]:
     match node.op:
         case Contract():
-            return [_widened(as_view(_unpartitioned(x))[0]) for x in node.operands]
-        case Gather() | Scatter():
+            bases = (_widened(as_view(_unpartitioned(x))[0]) for x in node.operands)
+            return [x for x in bases if not isinstance(x.op, Bitcast)]
+        case Gather() | Scatter() | Bitcast():
             return [node.operands[0]]
     return list(node.operands) if is_memory(node) else []
 
@@ -61,9 +63,10 @@ def _unpartitioned(x: Node) -> Node:
 
 
 def _widened(x: Node) -> Node:
-    """A product converts half-precision weights as it loads them."""
-    is_half = isinstance(x.op, Cast) and x.operands[0].dtype.name in ("float16", "bfloat16")
-    return as_view(x.operands[0])[0] if is_half else x
+    """A product converts half-precision and 8-bit weights as it loads them."""
+    is_cast = isinstance(x.op, Cast) and x.dtype.kind == "f"
+    is_narrow = is_cast and x.operands[0].dtype.name in ("float16", "bfloat16", "int8")
+    return as_view(x.operands[0])[0] if is_narrow else x
 
 
 def _spread(user: Node) -> float:
@@ -81,7 +84,7 @@ def _copies(node: Node, user: Node, sweeps: Sweeps) -> int:
 
 def _is_free(node: Node, graph: Graph, roots: set[Node]) -> bool:
     """Whether computing a node again costs no more than loading it would."""
-    if isinstance(node.op, View | Fill | Iota) or is_memory(node):
+    if isinstance(node.op, View | Bitcast | Fill | Iota) or is_memory(node):
         return True
     if all(isinstance(x.op, Fill) for x in node.operands):  # arithmetic on sizes
         return True

@@ -7,6 +7,14 @@ from typing import Any
 # Every x86-64 has these, whatever it reports. Without cx8, LLVM calls a library for atomics.
 _X86_64_BASELINE = ("64bit", "cmov", "cx8", "fxsr", "sse", "sse2")
 
+# The features that give each dot product of narrow numbers, on vectors of so many bytes.
+_DOTS = {
+    "dot_bfloat16": {"avx512bf16": (16, 32, 64), "bf16": (16,)},
+    "dot_int16": {"sse2": (16,), "avx2": (32,), "avx512bw": (64,)},
+    "dot_int8": {"dotprod": (16,)},
+    "dot_uint8_int8": {"avxvnni": (16, 32), "avx512vnni": (16, 32, 64)},
+}
+
 
 @dataclass(frozen=True)
 class Host:
@@ -31,6 +39,15 @@ class Host:
     @property
     def vector_registers(self) -> int:
         return 16 if self.is_x86 and self.vector_bytes < 64 else 32
+
+    def has_dot(self, name: str, vector_bytes: int) -> bool:
+        flags, features = self.features.split(","), _DOTS[name].items()
+        return any(f"+{feature}" in flags and vector_bytes in sizes for feature, sizes in features)
+
+    @property
+    def dots(self) -> tuple[str, ...]:
+        """Those that are one instruction on a whole register."""
+        return tuple(name for name in _DOTS if self.has_dot(name, self.vector_bytes))
 
     def target_machine(self) -> Any:
         import llvmlite.binding as llvm

@@ -49,6 +49,8 @@ prefetch = Intrinsic("prefetch")
 scratch = Intrinsic("scratch")
 # allocate(dtype, count), release(buffer): the same, where the count is known only at run time.
 allocate, release = Intrinsic("allocate"), Intrinsic("release")
+# bitcast(buffer, dtype): the same bytes, as a buffer of another type.
+bitcast = Intrinsic("bitcast")
 # constant(dtype, number, width=1)
 constant = Intrinsic("constant")
 # ramp(start, step, lanes): int32 start, start + step, …
@@ -69,10 +71,13 @@ pack = Intrinsic("pack")
 tile = Intrinsic("tile")
 # multiply(sums, left, offset, step, stride, right, offset, step, lanes, depth, rows=None): for k in
 # range(depth), adds `left[offset + k * step + row * stride] * right[offset + k * step + lane]`.
-# Given `rows`, it reads only that many.
+# Given `rows`, it reads only that many. Given `dot=`, one of those below, the elements are words.
 multiply = Intrinsic("multiply")
 # spill(sums): the tile as a buffer, row after row.
 spill = Intrinsic("spill")
+# dot_…(a, b, total): total + a · b, where each lane of a and b is a word of such narrow numbers.
+dot_bfloat16, dot_int16, dot_int8 = map(Intrinsic, ["dot_bfloat16", "dot_int16", "dot_int8"])
+dot_uint8_int8, dot_int8_uint8 = Intrinsic("dot_uint8_int8"), Intrinsic("dot_int8_uint8")
 
 # As in NumPy. exp, expm1, log, log1p, tanh, sigmoid and erf are vectorised, and within 4 ulp.
 where, maximum, minimum, relu, absolute = map(

@@ -103,6 +103,8 @@ class _Printer:
         match statement:
             case ir.Write(access, value):
                 return [f"{write(access, value)};"]
+            case ir.Bitcast(buffer, whole):
+                return [f"const {c_type(buffer.dtype)} *{buffer.name} = bitcast({whole.name});"]
             case ir.For(Counter(i), start, stop, step, body, unrolled):
                 advance = f"{i}++" if step == 1 else f"{i} += {step}"
                 bounds = f"{i} = {c_index(start)}; {i} < {c_index(stop)}"
@@ -123,6 +125,7 @@ class _Printer:
                 operands = f"{_operand(left)}, {c_size(left.stride)}, {_operand(right)}"
                 counts = f"{c_size(rows)}, {lanes_argument(tile.lanes)}, {c_index(depth)}"
                 routine = self._routine("multiply", *shape, left, right)
+                routine += f"_by_{tile.dot}" * bool(tile.dot)
                 return [f"{routine}(&sums, {operands}, {counts});"]
             case ir.Spill(ir.Tile(dtype, rows, lanes), buffer):
                 return [

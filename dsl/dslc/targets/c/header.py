@@ -17,7 +17,7 @@ from dslc.targets.c.types import ELEMENT_PATTERN, TYPE_PATTERN, Type
 _ROUTINES = files("dslc.targets.c") / "routines"
 _NAME = re.compile(
     rf"\b(?:(?P<name>\w+?)_(?:(?P<rows>\d+)x(?P<columns>\d+)_)?)??(?P<type>{TYPE_PATTERN})"
-    rf"(?P<sources>(?:_from_(?:{ELEMENT_PATTERN}))*)\b"
+    rf"(?P<sources>(?:_from_(?:{ELEMENT_PATTERN}))*)(?:_by_(?P<dot>dot_\w+))?\b"
 )
 
 
@@ -47,7 +47,7 @@ def _definition(name: str) -> str:
     kind = Type.named(match["type"])
     sources = tuple(kind.of(Type.named(x).dtype.name) for x in match["sources"].split("_from_")[1:])
     shape = int(match["rows"] or 0), int(match["columns"] or 0)
-    routine = Routine(name, match["name"] or "type", kind, sources, *shape)
+    routine = Routine(name, match["name"] or "type", kind, sources, *shape, match["dot"])
     for tags, template in _templates()[routine.function]:
         if tags <= routine.tags:
             return fill(template, routine)

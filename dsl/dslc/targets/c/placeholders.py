@@ -28,6 +28,7 @@ class Routine:
     sources: tuple[Type, ...]  # what it casts from
     rows: int  # of a tile
     columns: int
+    dot: str | None  # what a tile multiplies words by
 
     @property
     def tags(self) -> set[str]:
@@ -66,6 +67,8 @@ class Routine:
             "signed_source": first.of(f"int{8 * first.dtype.itemsize}").declaration,
             "S": first.declaration,
             "from": "".join(f"_from_{source.scalar}" for source in self.sources),
+            "by": f"_by_{self.dot}" * bool(self.dot),
+            "fma": self.dot or "fma",
             **_operand("left", first, kind),
             **_operand("right", last, kind),
             "rows": self.rows,

@@ -96,7 +96,7 @@ class Read:
 
 @dataclass(frozen=True)
 class Call:
-    """One of the graph IR's elementwise FUNCTIONS, or "cast", in each lane."""
+    """One of the graph IR's elementwise FUNCTIONS or DOTS (with a total), or "cast"."""
 
     function: str
     operands: tuple[Value, ...]
@@ -149,6 +149,14 @@ class Assign:
 
     variable: Variable
     value: Value
+
+
+@dataclass(frozen=True)
+class Bitcast:
+    """Declares a buffer that has the bytes of another, to be read as its own type."""
+
+    buffer: Buffer
+    source: Buffer
 
 
 @dataclass(frozen=True)
@@ -225,6 +233,7 @@ class Tile:
     dtype: DType
     rows: int
     lanes: Lanes
+    dot: str | None = None  # what stands for multiplication, where the operands are words
 
 
 @dataclass(frozen=True)
@@ -256,7 +265,7 @@ class Prefetch:
 
 
 Statement: TypeAlias = (
-    (Assign | SetCounter | Span | Write)
+    (Assign | Bitcast | SetCounter | Span | Write)
     | (For | ParallelFor | If)
     | (Pack | Tile | Multiply | Spill | Prefetch)
 )

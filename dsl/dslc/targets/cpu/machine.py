@@ -1,6 +1,6 @@
 """What the scheduler needs to know of a processor, and of the compiler that comes after it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dslc_runtime.cpu.host import host
 
@@ -13,6 +13,7 @@ class Machine:
     vector_registers: int
     # LLVM cuts a vector of several registers into them. GCC would take it a lane at a time.
     splits_vectors: bool = False
+    dots: tuple[str, ...] = ()  # the dot products of narrow numbers that are one instruction
 
     @staticmethod
     def with_vectors(vector_bytes: int) -> "Machine":
@@ -23,6 +24,11 @@ class Machine:
         """In one register."""
         return max(1, self.vector_bytes // itemsize)
 
+    def multiplying_by(self, dot: str | None) -> "Machine":
+        """What is left for a tile: all but a fused multiply-add need registers for their terms."""
+        terms = {"dot_int16": 1, "dot_bfloat16": 0 if dot in self.dots else 3}.get(dot or "", 0)
+        return replace(self, vector_registers=self.vector_registers - terms)
+
 
 def host_machine(splits_vectors: bool = False) -> Machine:
-    return Machine(host().vector_bytes, host().vector_registers, splits_vectors)
+    return Machine(host().vector_bytes, host().vector_registers, splits_vectors, host().dots)

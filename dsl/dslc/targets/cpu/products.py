@@ -175,7 +175,7 @@ class _Product:
 
         with self._each_panel():
             self._prefetch_epilogue()
-            writer.line(tile := ir.Tile(self.dtype, rows, self.lanes))
+            writer.line(tile := ir.Tile(self.dtype, rows, self.lanes, product.dot))
             with self._each_segment() as depth:
                 left = packed_left or self._operand(product.left, tiling.row_loop)
                 right = self._operand(product.right, tiling.column_loop)

@@ -46,6 +46,8 @@ def _statement(statement: ir.Statement) -> str | Block:
     match statement:
         case ir.Assign(variable, value):
             return f"{variable.name} = {_value(value)}"
+        case ir.Bitcast(buffer, whole):
+            return f"{buffer.name} = bitcast({whole.name}, {element_name(buffer.dtype)})"
         case ir.SetCounter(counter, position):
             return f"{counter.name} = {index(position)}"
         case ir.Span(lanes, start, size):
@@ -67,6 +69,7 @@ def _statement(statement: ir.Statement) -> str | Block:
         case ir.Multiply(tile, left, right, depth, rows):
             operands = f"{_along_depth(left)}, {left.stride}, {_along_depth(right)}"
             counts = f"{tile.lanes.name}, {index(depth)}" + f", {rows}" * (rows != tile.rows)
+            counts += f", dot={tile.dot}" * bool(tile.dot)
             return f"sums = multiply(sums, {operands}, {counts})"
         case ir.Spill(_, buffer):
             return f"{buffer.name} = spill(sums)"

@@ -29,7 +29,7 @@ def schedule(
     else:
         work = write_rows(writer, machine)
     cycles = _in_proportion(work.cycles, math.prod(kernel.sizes))
-    return Function(writer.buffers, sizes, writer.scratch, writer.body, work.tasks, cycles)
+    return Function(writer.parameters, sizes, writer.scratch, writer.body, work.tasks, cycles)
 
 
 def _in_proportion(typical: float, steps: Size) -> Size:

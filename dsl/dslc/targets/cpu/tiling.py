@@ -35,7 +35,7 @@ def choose_tiling(kernel: Kernel, product: Product, machine: Machine) -> Tiling 
     """None where plain loops are faster."""
     fewest_rows = lowest_estimate(kernel.extent(product.rows))
     shortest = {loop: lowest_estimate(kernel.sizes[loop]) for loop in product.rows}
-    kernel = estimated(kernel)
+    kernel, machine = estimated(kernel), machine.multiplying_by(product.dot)
     itemsize = kernel.values[product.value].dtype.itemsize
     left, right = (address.offset.map_sizes(estimate) for address in (product.left, product.right))
     row_loop = max(product.rows, key=lambda x: (min(shortest[x], 12), min(kernel.sizes[x], 12), x))

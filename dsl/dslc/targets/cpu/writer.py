@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from dslc.ir.affine import Affine
+from dslc.ir.primitives.packed import DOTS
 from dslc.ir.types import BOOL, INT32, INT64, DType
 from dslc.kernels.kernel import (
     Address,
@@ -37,7 +38,13 @@ class Writer(ValueWriter[ir.Value, ir.Statement]):
     def __init__(self, kernel: Kernel, buffers: Sequence[str], names: Identifiers) -> None:
         self.body: list[ir.Statement] = []
         super().__init__(kernel, self.body)
-        self.buffers = tuple(map(ir.Buffer, buffers, kernel.buffers))
+        self.parameters = tuple(map(ir.Buffer, buffers, kernel.buffers))
+        self.buffers = list(self.parameters)
+        for number, dtype in kernel.bitcasts.items():
+            self.buffers[number] = ir.Buffer(
+                names.fresh(f"{buffers[number]} bits", "buffer"), dtype
+            )
+            self.line(ir.Bitcast(self.buffers[number], self.parameters[number]))
         self.counters: list[Index] = [*map(Counter, counter_names(kernel))]
         self.vector_loop: int | None = None
         self.lanes = ir.Lanes("lanes", 1, is_whole=True)  # along the vector loop
@@ -149,6 +156,9 @@ class Writer(ValueWriter[ir.Value, ir.Statement]):
                 return _cast(self.value(operand, home), dtype)
             case Apply(_, "less", (a, b)) if test := self._whole_vector_test(a, b):
                 return test
+            case Apply(dtype, function, (a, b)) if function in DOTS:
+                words = self.value(a, home), self.value(b, home)
+                return ir.Call(function, (*words, ir.Constant(0, dtype)), dtype)
             case Apply(dtype, function, operands):
                 return ir.Call(function, tuple(self.value(x, home) for x in operands), dtype)
         raise AssertionError(f"{value} is needed before it is computed")

@@ -8,7 +8,7 @@ from typing import Any
 from numba.core import cgutils, types
 
 from dslc_runtime.cpu import language
-from dslc_runtime.cpu.native import halves, maths, memory, tiles
+from dslc_runtime.cpu.native import dots, halves, maths, memory, tiles
 from dslc_runtime.cpu.native.binding import Argument, define, from_buffer
 from dslc_runtime.cpu.native.kinds import BufferKind, LanesKind, TileKind, VectorKind
 from dslc_runtime.cpu.native.memory import Buffer, advance, first_lanes
@@ -59,6 +59,8 @@ def _define_arithmetic() -> None:
         takes_two = name in ("maximum", "minimum", "fmod", "power")
         result = (lambda a, b: _common(a, b)) if takes_two else (lambda x: _common(x))
         define(getattr(language, name), result)(partial(_each_lane, function))
+    for name, dot in dots.DOTS.items():
+        define(getattr(language, name), lambda a, b, c: _common(a, b, c))(partial(_each_lane, dot))
     folds = {
         "sum": operator.add,
         "product": operator.mul,
@@ -221,6 +223,11 @@ def _allocate(dtype: Argument, count: Argument) -> Any:
     )
 
 
+@define(language.bitcast, lambda buffer, dtype: BufferKind(dtype.element))
+def _bitcast(buffer: Argument, dtype: Argument) -> Any:
+    return from_buffer(buffer.buffer().bitcast(dtype.kind.element))
+
+
 @define(language.release, lambda buffer: types.none)
 def _release(buffer: Argument) -> None:
     buffer.buffer().release()
@@ -248,15 +255,16 @@ def _registers(sums: Argument) -> list[Vector]:
 
 @define(
     language.multiply,
-    lambda sums, a, a_at, a_step, stride, b, b_at, b_step, lanes, depth, rows=None: sums,
+    lambda sums, a, a_at, a_step, stride, b, b_at, b_step, lanes, depth, rows=None, dot=None: sums,
 )
 def _multiply(*arguments: Argument) -> Any:
     sums, left, left_at, left_step, stride, right, right_at, right_step, *counts = arguments
-    lanes, depth, rows = counts
+    lanes, depth, rows, dot = counts
+    fma = dots.DOTS[dot.kind.typing_key.name] if dot.given else Vector.fma
     a = tiles.Operand(left.buffer(), left_at.integer(), left_step.size(), stride.size())
     b = tiles.Operand(right.buffer(), right_at.integer(), right_step.size())
     height = sums.kind.rows, rows.size(sums.kind.rows)
-    totals = tiles.multiply(_registers(sums), *height, depth.size(), a, b, lanes.lanes())
+    totals = tiles.multiply(_registers(sums), *height, depth.size(), a, b, lanes.lanes(), fma)
     result = sums.value
     for number, total in enumerate(totals):
         result = sums.builder.insert_value(result, total, number)

@@ -89,6 +89,12 @@ class Buffer:
         pointer = builder.inttoptr(start, stored_type(dtype).as_pointer())
         return Buffer(builder, dtype, pointer, count, checked)
 
+    def bitcast(self, dtype: str) -> "Buffer":
+        builder = self.builder
+        pointer = builder.bitcast(self.pointer, stored_type(dtype).as_pointer())
+        count = builder.udiv(builder.mul(self.count, I64(bits_of(self.dtype))), I64(bits_of(dtype)))
+        return Buffer(builder, dtype, pointer, count, self.checked)
+
     def release(self) -> None:
         builder = self.builder
         kept = builder.gep(builder.bitcast(self.pointer, I64.as_pointer()), [I64(-1)])

@@ -94,6 +94,7 @@ def multiply(
     left: Operand,
     right: Operand,
     lanes: Lanes,
+    fma: Callable[[Vector, Vector, Vector], Vector],
 ) -> Sequence[Any]:
     """`sums` has the registers of each row in turn. A row that is not in use repeats the first."""
     builder, dtype, piece = sums[0].builder, sums[0].dtype, sums[0].width
@@ -120,7 +121,7 @@ def multiply(
                     at = advance(builder, left_at, (ahead, left.step), distance)
                     factor = halves.cast(left.buffer.load(at, 1), dtype).spread(piece)
                     for n, column in enumerate(columns, start=row * per_row):
-                        totals[n] = factor.fma(column, totals[n])
+                        totals[n] = fma(factor, column, totals[n])
             return [total.value for total in totals]
 
         if not all(isinstance(x, int) for x in (count, height, depth)):

@@ -54,6 +54,15 @@ INLINE Lanes span(ptrdiff_t start, ptrdiff_t size, int width)
     return (Lanes){start + width <= size, (int)((size_t)size % width)};
 }
 
+/* The same bytes, to be read as another type: whatever has written them must come first. */
+INLINE const void *bitcast(const void *buffer)
+{
+#ifdef __GNUC__
+    __asm__ volatile("" ::: "memory");
+#endif
+    return buffer;
+}
+
 INLINE ptrdiff_t min(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 INLINE ptrdiff_t max(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
 INLINE ptrdiff_t floor_div(ptrdiff_t a, ptrdiff_t b) { return a / b - (a % b < 0); }

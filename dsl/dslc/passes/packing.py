@@ -1,0 +1,249 @@
+"""Turns products of narrow numbers into products of words, which hold two or four each.
+
+The numbers in a word are neighbours along one summed axis. Where that axis is the fastest in memory
+they are words already; elsewhere a pass over the operand interleaves them. It reads the tensor
+beneath the operand's views, so a convolution's windows stay views.
+"""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dslc.ir import Graph, Node, ops
+from dslc.ir.affine import Affine
+from dslc.ir.graph import postorder
+from dslc.ir.primitives.contract import Contract
+from dslc.ir.primitives.elementwise import Cast, Elementwise
+from dslc.ir.primitives.leaves import Constant, Fill, Input
+from dslc.ir.primitives.packed import WORD_BYTES, Bitcast, PackedContract, dot_of
+from dslc.ir.primitives.scan import Scan
+from dslc.ir.primitives.view import Reshape, View
+from dslc.ir.rewrite import rebuild, rewrite
+from dslc.ir.types import FLOAT32, INT32, DType
+from dslc.passes.views import VIEW_RULES, as_view, strides
+from dslc.sizes import Symbolic, ceil_div, divide_exactly, estimate
+
+UINT32 = np.dtype("uint32")
+BYTES = ("int8", "uint8")
+
+NativeDots = Callable[[], Container[str]]  # those that the processor has, which is slow to ask
+
+
+def pack_products(graph: Graph, native: NativeDots) -> Graph:
+    rules = [_bfloat16_product, partial(_integer_product, native=native), _pack_outside_scan]
+    return rewrite(graph, [*rules, *VIEW_RULES])
+
+
+def _bfloat16_product(node: Node) -> Node | None:
+    if type(node.op) is not Contract or node.dtype != FLOAT32:
+        return None
+    a, b = (_before_widening(x, ["bfloat16"]) for x in node.operands)
+    return a and b and _packed(node.op, a, b, FLOAT32)
+
+
+def _before_widening(x: Node, dtypes: Container[str]) -> Node | None:
+    """The same numbers in the narrow type that they were cast from."""
+    match x.op:
+        case Cast() if x.operands[0].dtype.name in dtypes:
+            return x.operands[0]
+        case View(fill=0) | Reshape() if inner := _before_widening(x.operands[0], dtypes):
+            return x.op(inner)
+    return None
+
+
+@dataclass(frozen=True)
+class _Integers:
+    """`values - zero`, where the values are bytes."""
+
+    values: Node
+    zero: Node
+
+    def held_as(self, dtype: str) -> "_Integers":
+        shift = {("uint8", "int8"): -128, ("int8", "uint8"): 128}.get(
+            (self.values.dtype.name, dtype)
+        )
+        if shift is None:
+            return replace(self, values=_beneath_views(self.values, partial(ops.cast, dtype=dtype)))
+        shifted = _beneath_views(self.values, lambda x: ops.cast(ops.cast(x, INT32) + shift, dtype))
+        return _Integers(shifted, self.zero + shift)
+
+
+def _integer_product(node: Node, native: NativeDots) -> Node | None:
+    """Zero points leave the sum: Σ (a - p)(b - q) = Σ ab - p Σ (b - q) - q Σ a."""
+    if type(op := node.op) is not Contract or node.dtype != INT32:
+        return None
+    a, b = map(partial(_as_integers, op), (op.left, op.right), node.operands)
+    if a is None or b is None:
+        return None
+    first, second = _integer_types(a.values.dtype.name, native())
+    a, b = a.held_as(first), b.held_as(second)
+    if (total := _packed(op, a.values, b.values, INT32)) is None:
+        return None
+    terms = [
+        (a.zero, op.left, node.operands[1], op.right),
+        (b.zero, op.right, ops.cast(a.values, INT32), op.left),
+    ]
+    for zero, own, other, others in terms:
+        if not _is_zero(zero):
+            sums = _folded(ops.sum(other, [n for n, c in enumerate(others) if c not in op.result]))
+            total -= _along_result(op, zero, own) * _along_result(op, sums, others)
+    return total
+
+
+def _integer_types(first: str, native: Container[str]) -> tuple[str, str]:
+    """Without an instruction for bytes, 16 bits: x86's older one for bytes saturates."""
+    if "dot_uint8_int8" in native:
+        return ("uint8", "int8") if first == "uint8" else ("int8", "uint8")
+    return ("int8", "int8") if "dot_int8" in native else ("int16", "int16")
+
+
+def _as_integers(op: Contract, letters: str, x: Node) -> _Integers | None:
+    """The zero point loses the summed axes, along which it must not vary."""
+    base, index = as_view(x)
+    zero = ops.full_like(x, 0)
+    if base.op == Elementwise("sub"):
+        x, zero = (ops.view(each, x.shape, index) for each in base.operands)
+    values = _before_widening(x, BYTES)
+    summed = [c not in op.result for c in letters]
+    varies = any(step and is_summed for step, is_summed in zip(strides(zero), summed, strict=True))
+    if values is None or (varies and not isinstance(as_view(zero)[0].op, Fill)):
+        return None
+    return _Integers(values, zero[tuple(0 if each else slice(None) for each in summed)])
+
+
+def _is_zero(x: Node) -> bool:
+    base = as_view(x)[0]
+    if isinstance(base.op, Fill):
+        return bool(base.op.value == 0)
+    return isinstance((known := _folded(base)).op, Constant) and not known.op.values.any()
+
+
+def _along_result(op: Contract, x: Node, letters: str) -> Node:
+    """What has an operand's axes but for the summed ones, shaped to broadcast over the result."""
+    kept = [c for c in letters if c in op.result]
+    x = ops.permute(x, [kept.index(c) for c in op.result if c in kept])
+    return x[tuple(slice(None) if c in kept else None for c in op.result)]
+
+
+def _beneath_views(x: Node, function: Callable[[Node], Node]) -> Node:
+    base, index = as_view(x)
+    return ops.view(function(base), x.shape, index)
+
+
+def _folded(x: Node) -> Node:
+    """A constant, if it depends on nothing else."""
+    graph = Graph({"value": x})
+    if graph.symbols or not all(
+        y.operands or isinstance(y.op, Constant | Fill) for y in graph.nodes
+    ):
+        return x
+    return ops.constant(np.array(ops.evaluate_constant(x), order="C"))
+
+
+@dataclass(frozen=True)
+class _Grouping:
+    """How an operand becomes words: its `axis` runs along the axis `along` of what is stored."""
+
+    operand: Node
+    axis: int
+    stored: Node
+    index: Sequence[Affine]
+    along: int
+
+    @property
+    def count(self) -> int:
+        return WORD_BYTES // self.operand.dtype.itemsize
+
+    @property
+    def is_contiguous(self) -> bool:
+        return all(size == 1 for size in self.stored.shape[self.along + 1 :])
+
+    @property
+    def moved(self) -> int:
+        """How many numbers a pass has to move."""
+        is_whole = divide_exactly(self.stored.shape[self.along], self.count) is not None
+        return 0 if self.is_contiguous and is_whole else estimate(self.stored.size)
+
+    def words(self, dtype: DType) -> Node:
+        shape, index = list(self.operand.shape), list(self.index)
+        shape[self.axis] = ceil_div(shape[self.axis], self.count)
+        others = index[self.along].without([self.axis])
+        index[self.along] = others.map_sizes(lambda n: n // self.count) + Affine.along(self.axis)
+        return ops.view(_folded(self._stored_words(dtype)), shape, index)
+
+    def _stored_words(self, dtype: DType) -> Node:
+        x, along, count = self.stored, self.along, self.count
+        shape = (*x.shape[:along], ceil_div(x.shape[along], count), *x.shape[along + 1 :])
+        index = [Affine.along(axis) for axis in range(x.ndim)]
+        if self.is_contiguous:
+            padded = [size * count if axis == along else size for axis, size in enumerate(shape)]
+            return Bitcast(shape, dtype)(ops.view(x, padded, index))
+        bits, parts = Bitcast(x.shape, np.dtype(f"u{x.dtype.itemsize}"))(x), []
+        for place in range(count):
+            index[along] = Affine.along(along) * count + place
+            part = ops.cast(ops.view(bits, shape, index), UINT32)
+            parts.append(part * 256 ** (place * x.dtype.itemsize) if place else part)
+        return Bitcast(shape, dtype)(sum(parts[1:], parts[0]))
+
+
+def _grouping(x: Node, axis: int) -> _Grouping | None:
+    """None if only a copy of overlapping windows would do."""
+    stored, index = as_view(x)
+    count, size = WORD_BYTES // x.dtype.itemsize, x.shape[axis]
+    for along, position in enumerate(index):
+        others = position.without([axis])
+        is_whole_axis = others == Affine() and size == stored.shape[along]
+        steps = [size, others.offset, *(step for _, step in others.terms)]
+        is_aligned = all(divide_exactly(step, count) is not None for step in steps)
+        if position.coefficient(axis) == 1 and (is_whole_axis or is_aligned):
+            return _Grouping(x, axis, stored, index, along)
+    if estimate(x.size) > estimate(stored.size):
+        return None
+    return _Grouping(x, axis, x, [Affine.along(each) for each in range(x.ndim)], axis)
+
+
+def _packed(op: Contract, a: Node, b: Node, dtype: DType) -> Node | None:
+    choices = []
+    for letter in (c for c in op.left if c not in op.result):
+        left, right = _grouping(a, op.left.index(letter)), _grouping(b, op.right.index(letter))
+        if left and right and a.shape[left.axis] != 1:
+            choices.append((left, right))
+    if not choices:
+        return None
+
+    def cost(choice: tuple[_Grouping, _Grouping]) -> tuple[float, int, bool]:
+        left, right = choice
+        size = a.shape[left.axis]
+        padding = -estimate(size) % left.count / estimate(size)
+        return round(padding, 1), left.moved + right.moved, isinstance(size, Symbolic)
+
+    packed = PackedContract(op.left, op.right, op.result, dot_of(a.dtype.name, b.dtype.name))
+    return packed(*(each.words(dtype) for each in min(choices, key=cost)))
+
+
+def _pack_outside_scan(node: Node) -> Node | None:
+    """What every step would pack alike is packed once."""
+    if not isinstance(op := node.op, Scan):
+        return None
+    operands = dict(zip(op.names, node.operands, strict=True))
+    fixed = operands.keys() - {*op.sequences, *op.carries}
+    products = (x for x in op.body.nodes if isinstance(x.op, PackedContract))
+    words = {as_view(x)[0] for product in products for x in product.operands}
+
+    def hoisted(old: Node, new: Node) -> Node:
+        if old not in words or not isinstance(old.op, Bitcast):
+            return new
+        if any(isinstance(x.op, Input) and x.op.name not in fixed for x in postorder([old])):
+            return new
+        name = f"words{len(operands)}"
+        while name in operands:
+            name += "_"
+        operands[name] = _folded(Graph({name: old}).inline(operands)[old])
+        return ops.input(name, old.shape, old.dtype)
+
+    body = rebuild(op.body, hoisted)
+    if len(operands) == len(op.names):
+        return None
+    return replace(op, body=body, names=tuple(operands))(*operands.values())
