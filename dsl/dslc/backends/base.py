@@ -49,6 +49,10 @@ class Backend(ABC):
         """A stand-alone project, by each file's path. It takes all sizes that its graphs do."""
         raise NotImplementedError
 
+    def why_bfloat16_is_slow(self) -> str | None:
+        """None if it multiplies such numbers faster than float32."""
+        return f"the {self.name} backend multiplies in float32"
+
     def require_available(self, build: Build) -> None:
         """Raises if a library or a device is missing."""
         self.engine(build)

@@ -15,6 +15,9 @@ class CBackend(Backend):
     def engine(self, build: pipeline.Build, tf32: bool = False) -> Engine:
         return pipeline.make_engine(build, CTarget(), self.thread_count)
 
+    def why_bfloat16_is_slow(self) -> str | None:
+        return host_machine().why_bfloat16_is_slow
+
     def project_files(self, contents: Contents) -> dict[str, bytes]:
         from dslc.emit.c.project import project_files
 

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from dslc import pipeline
 from dslc.backends.base import Backend
 from dslc.emit.contents import Contents
+from dslc.targets.cpu.machine import host_machine
 from dslc.targets.target import Target
 from dslc_runtime.engine import Engine
 
@@ -31,6 +32,9 @@ class CpuBackend(NumbaBackend):
 
     def target(self, tf32: bool = False) -> Target:
         return pipeline.CPU
+
+    def why_bfloat16_is_slow(self) -> str | None:
+        return host_machine().why_bfloat16_is_slow
 
     def require_available(self, build: pipeline.Build) -> None:
         """It always is, and its engine is slow to import."""

@@ -41,6 +41,10 @@ def export_onnx(source: Source, out: Path) -> None:
             "this model scales each series by its own values, and an ONNX file's inputs do not "
             'name the series; use --emit, or train with "scale_by_group": false in `data`'
         )
+    if model.mixed_precision:
+        logging.getLogger("dslc").warning(
+            "the export leaves out mixed_precision: it is all float32"
+        )
     weights = model.read_weights()
     if twice := [name for name in (*model.inputs, *model.outputs) if name in weights]:
         raise DslcError(

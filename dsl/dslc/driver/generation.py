@@ -9,6 +9,7 @@ import numpy as np
 from dslc.backends import Backend
 from dslc.driver.causality import LOGITS, decodes_with_caches, logits_graph
 from dslc.driver.inference import SHORT_LENGTH, TYPICAL_LENGTH, holding
+from dslc.driver.precision import in_precision, warn_if_no_faster
 from dslc.driver.source import Source
 from dslc.ir import Graph, Node, ops
 from dslc.ir.rewrite import rebuild
@@ -63,6 +64,7 @@ class Generator:
     def __init__(self, source: Source, backend: Backend, capacity: int) -> None:
         self._source, self._backend, self.capacity = source, backend, capacity
         self.model = source.bind(example=capacity)
+        warn_if_no_faster(backend, self.model.mixed_precision)
         weights = self.model.read_weights()
         self._weights = {name: _narrowest(values) for name, values in weights.items()}
         self._is_fixed = not (backend.takes_sizes and self.model.open_axes)
@@ -156,7 +158,8 @@ class Generator:
 
     def _build(self) -> _Programs:
         graph, index_limits = logits_graph(self.model, _capacity_symbol())
-        sequential = Sequential(_with_stored_types(graph, self._weights), self._caches)
+        graph = in_precision(_with_stored_types(graph, self._weights), self.model.mixed_precision)
+        sequential = Sequential(graph, self._caches)
         return _Programs(sequential, _step(sequential, 1), index_limits)
 
     def _resize(self, capacity: int) -> None:

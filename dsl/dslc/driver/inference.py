@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 from dslc.backends import Backend
 from dslc.driver.memory import checked_build
+from dslc.driver.precision import in_precision, warn_if_no_faster
 from dslc.ir import Graph
 from dslc.nn.network import Mode, Network, Port, placeholders
 from dslc.sizes import Size, Variant, named, specialize
@@ -43,6 +44,7 @@ class Inference:
     known_rows: int = ROWS_AT_ONCE  # a size of batch that it takes, where `batch` names none
     tuned_rows: int = ROWS_AT_ONCE  # how many it then takes at a time, if they are apart
     tf32: bool = False
+    mixed_precision: str | None = None
     # The sizes that inputs give: the axes that have each. `network` has one example of them.
     open_axes: Mapping[str, Sequence[tuple[str, int]]] = field(default_factory=dict)
 
@@ -185,7 +187,8 @@ class Inference:
     def build(self, program: str, gathers: bool = True) -> Graph:
         """The program for an engine, which gives it its sizes."""
         feeds = self.feeds_of(self.symbolic_ports())
-        return predict_graph(self.network, feeds, self.outputs, self.symbolic_rows(), gathers)
+        graph = predict_graph(self.network, feeds, self.outputs, self.symbolic_rows(), gathers)
+        return in_precision(graph, self.mixed_precision)
 
     def graph(self, call: Call, fixed: bool = False) -> Graph:
         """The program to look at. Its sizes are symbols, unless they are `fixed`."""
@@ -193,6 +196,7 @@ class Inference:
 
     def engine(self, backend: Backend) -> Engine:
         """An engine that holds the weights."""
+        warn_if_no_faster(backend, self.mixed_precision)
         build = checked_build(self.build, backend, "a batch of predictions")
         return holding(backend.engine(build, self.tf32), self.read_weights())
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from dslc.backends import Backend
 from dslc.driver.inference import Inference
 from dslc.driver.memory import checked_build
+from dslc.driver.precision import in_precision, warn_if_no_faster
 from dslc.driver.source import Source
 from dslc.driver.spec_source import SpecSource
 from dslc.driver.targets import fit_targets
@@ -117,6 +118,7 @@ class Job:
     def start(self, backend: Backend, console: Console) -> Run:
         with world().agreeing():
             self.require_backend(backend)
+            warn_if_no_faster(backend, self.spec.mixed_precision)
             run = Run(
                 backend.engine(self.build, self.spec.tf32),
                 self.inference.network.name,
@@ -170,12 +172,15 @@ class Job:
         # They must not hold the job, or its data would wait for the garbage collector.
         programs, rows = replace(self._programs, gathers=gathers), partial(_rows, self.sizes[0])
 
+        precision = self.spec.mixed_precision
+
         def step(kind: str, phase: int, ranks: int) -> Graph:
             build = programs.step if kind == "step" else programs.gradient
-            return build(phase, rows(), rows(names.TOTAL_ROWS) if ranks > 1 else None)
+            graph = build(phase, rows(), rows(names.TOTAL_ROWS) if ranks > 1 else None)
+            return in_precision(graph, precision)
 
         def evaluate(split: str) -> Graph:
-            return programs.evaluate(split, rows())
+            return in_precision(programs.evaluate(split, rows()), precision)
 
         for phase, ranks in product(range(len(self.spec.optimizers)), (1, 2)):
             call = names.step_program(self._kind(phase), phase, ranks, ranks=ranks)

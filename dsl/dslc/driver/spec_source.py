@@ -208,6 +208,7 @@ class SpecSource:
             aliases=model.aliases,
             known_rows=sizes.get(BATCH, ROWS_AT_ONCE),
             tf32=self.spec.tf32,
+            mixed_precision=self.spec.mixed_precision,
             open_axes=open_axes(preprocessing, self.inputs),
         )
 

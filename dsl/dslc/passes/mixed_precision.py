@@ -8,6 +8,7 @@ import math
 
 from dslc.ir import Graph, Node, ops
 from dslc.ir.primitives.contract import Contract, Convolve
+from dslc.ir.primitives.elementwise import Cast
 from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.rewrite import map_scan_bodies, rebuild
 from dslc.ir.types import FLOAT32
@@ -33,6 +34,8 @@ def _rounded(x: Node) -> Node:
         (source,) = x.operands
         if SMALL_SLICE * estimate(x.size) >= estimate(source.size):
             return x.with_operands([_rounded(source)])
+    if isinstance(x.op, Cast) and x.operands[0].dtype.name == "bfloat16":
+        return x
     return ops.cast(ops.cast(x, dtype_named("bfloat16")), FLOAT32)
 
 

@@ -32,8 +32,8 @@ NativeDots = Callable[[], Container[str]]  # those that the processor has, which
 
 
 def pack_products(graph: Graph, native: NativeDots) -> Graph:
-    rules = [_bfloat16_product, partial(_integer_product, native=native), _pack_outside_scan]
-    return rewrite(graph, [*rules, *VIEW_RULES])
+    integer_product = partial(_integer_product, native=native)
+    return rewrite(graph, [_bfloat16_product, integer_product, _pack_outside_scan, *VIEW_RULES])
 
 
 def _bfloat16_product(node: Node) -> Node | None:

@@ -43,6 +43,7 @@ class Spec:
     document: Document
     # Its JSON in its own version, with every default, and the settings that are given by path.
     filled_in: Callable[[Mapping[JsonPath, Any]], dict[str, Any]]
+    mixed_precision: str | None = None
     problems: Sequence[Problem] = ()  # with any, it has stand-ins, and serves only to find more
     data_entries: Collection[str] = ()  # targets that are data, even if a layer has their name
     states_its_weights: bool = False

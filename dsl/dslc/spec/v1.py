@@ -21,6 +21,9 @@ class ModelOptions(Options):
     dtype: Literal["float32", "float64"] = "float32"
     dims: dict[Name, Count] = Field({}, description="Named sizes.")
     tf32: bool = Field(False, description="Lets a GPU multiply matrices in TensorFloat-32.")
+    mixed_precision: Literal["bfloat16"] | None = Field(
+        None, description="Products round their operands to this, and sum in float32."
+    )
     weights: Weights | None = None
 
     @field_validator("dims")
@@ -34,6 +37,8 @@ class ModelOptions(Options):
     def _has_float32_to_round(self) -> Self:
         if self.tf32 and self.dtype != "float32":
             raise OptionError("has no effect on a float64 model; remove it", "tf32")
+        if self.mixed_precision and self.dtype != "float32":
+            raise OptionError("is for a float32 model; remove it, or `dtype`", "mixed_precision")
         return self
 
 

@@ -66,6 +66,7 @@ def _lower(source: SpecV1, wiring: Wiring, document: Document, problems: Sequenc
         dtype=np.dtype(source.model.dtype),
         dims=source.model.dims,
         tf32=source.model.tf32,
+        mixed_precision=source.model.mixed_precision,
         weights=source.model.weights,
         inputs=source.inputs,
         wiring=wiring,

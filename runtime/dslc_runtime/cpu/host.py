@@ -8,7 +8,7 @@ from typing import Any
 _X86_64_BASELINE = ("64bit", "cmov", "cx8", "fxsr", "sse", "sse2")
 
 # The features that give each dot product of narrow numbers, on vectors of so many bytes.
-_DOTS = {
+_DOTS: dict[str, dict[str, tuple[int, ...]]] = {
     "dot_bfloat16": {"avx512bf16": (16, 32, 64), "bf16": (16,)},
     "dot_int16": {"sse2": (16,), "avx2": (32,), "avx512bw": (64,)},
     "dot_int8": {"dotprod": (16,)},

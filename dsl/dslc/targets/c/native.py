@@ -19,7 +19,7 @@ _ARM_DOT = '__asm__("%s %%0.4s, %%1.%s, %%2.%s" : "+w"(c) : "w"(a), "w"(b));'
 _PAIR_SUMS = '__asm__("vpmaddwd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));'
 _WRAPPING_ADD = "\n    c = add_{kind}(c, a);"
 # For each dot product: when an instruction exists, for vectors of how many bytes, and its call.
-_DOTS = {
+_DOTS: dict[str, list[tuple[str, tuple[int, ...], str]]] = {
     "dot_bfloat16": [
         ("defined __AVX512BF16__ && defined __AVX512VL__", (16, 32, 64), _X86_DOT % "vdpbf16ps"),
         (_ARM + "BF16_VECTOR_ARITHMETIC", (16,), _ARM_DOT % ("bfdot", "8h", "8h")),

@@ -24,6 +24,12 @@ class Machine:
         """In one register."""
         return max(1, self.vector_bytes // itemsize)
 
+    @property
+    def why_bfloat16_is_slow(self) -> str | None:
+        return (
+            None if "dot_bfloat16" in self.dots else "this processor has no bfloat16 instructions"
+        )
+
     def multiplying_by(self, dot: str | None) -> "Machine":
         """What is left for a tile: all but a fused multiply-add need registers for their terms."""
         terms = {"dot_int16": 1, "dot_bfloat16": 0 if dot in self.dots else 3}.get(dot or "", 0)
