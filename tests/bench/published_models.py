@@ -1,7 +1,9 @@
 """Times MiniLM and ResNet-18 against ONNX Runtime, and SmolLM2 against `transformers`.
 
-    python -m tests.bench.published_models [minilm resnet18 smollm2] [--threads N] [--profile]
+    python -m tests.bench.published_models [NAME ...] [--threads N] [--profile]
 
+The names are minilm, minilm_int8, resnet18, smollm2 and smollm2_int8. The last is against
+llama.cpp's Q8_0, and gives perplexities too: see `llama_cpp.py` for what it needs.
 The two sides take turns, and each figure is a median. Use idle cores.
 """
 
@@ -10,6 +12,9 @@ import statistics
 import tempfile
 import time
 from collections import Counter
+from functools import partial
+from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 
@@ -17,12 +22,15 @@ import dslc
 from dslc.backends import get_backend
 from dslc.driver.generation import Generator
 from dslc.driver.opening import open_source
+from dslc.driver.quantizing import QuantizedSource
 from dslc.onnx.export.checking import runtime_session
 from dslc_runtime import data, predictor
 from dslc_runtime.cluster import usable_cores
+from tests.bench import llama_cpp
 from tests.onnx import published
 
-NEW_TOKENS = 32
+NEW_TOKENS, DECODED_TOKENS = 32, 128
+PASSAGES, PASSAGE = 16, 256  # of tokens, for perplexity
 PAUSE = 0.25  # seconds, for the other side's threads to stop spinning
 
 
@@ -74,6 +82,13 @@ def minilm(options):
         against_onnx_runtime(f"MiniLM {rows}×{length}", published.minilm_file(), inputs, options)
 
 
+def minilm_int8(options):
+    path = published.minilm_file("model_quantized")
+    for rows, length in ((1, 16), (1, 128), (8, 128)):
+        inputs = published.minilm_inputs(rows, length)
+        against_onnx_runtime(f"int8 MiniLM {rows}×{length}", path, inputs, options)
+
+
 def resnet18(options):
     with tempfile.TemporaryDirectory() as folder:
         path = published.resnet18_file(folder)
@@ -110,8 +125,52 @@ def smollm2(options):
         print_hot_spots(generator.profile())
 
 
+def smollm2_int8(options):
+    from tokenizers import Tokenizer
+
+    folder, backend = published.smollm2_folder(), get_backend("cpu", options.threads)
+    source = open_source(published.SMOLLM2_SPEC, weights=folder / "model.safetensors")
+    generator = Generator(QuantizedSource(source), backend, DECODED_TOKENS)
+    generator.prepare(1, DECODED_TOKENS - 1)
+
+    def tokens_a_second():
+        began = time.perf_counter()
+        list(generator.generate([1], DECODED_TOKENS - 1))
+        return (DECODED_TOKENS - 1) / (time.perf_counter() - began)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        path = llama_cpp.write_q8_0(folder, Path(scratch, "model.gguf"))
+        peer = partial(llama_cpp.tokens_a_second, path, DECODED_TOKENS - 1, options.threads)
+        rates = [(tokens_a_second(), peer()) for _ in range(options.rounds)]
+    ours, theirs = np.median(rates, axis=0)
+    print(
+        f"int8 SmolLM2, tokens a second: dslc {ours:.1f}, llama.cpp {theirs:.1f}, "
+        f"ratio {ours / theirs:.2f}"
+    )
+    if options.profile:
+        print_hot_spots(generator.profile())
+
+    text = "\n".join(topic for _, topic in sorted(topics.items()))  # Python's reference manual
+    tokens = np.array(Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids)
+    starts = np.linspace(0, len(tokens) - PASSAGE, PASSAGES, dtype=int)
+    passages = tokens[starts[:, None] + np.arange(PASSAGE)]
+    exact, narrow = (perplexity(x, backend, passages) for x in (source, QuantizedSource(source)))
+    print(f"  perplexity {narrow:.3f}, and {exact:.3f} in float32: {narrow / exact - 1:+.2%}")
+
+
+def perplexity(source, backend, passages):
+    model, losses = dslc.Model(source, backend), []
+    for row in passages:
+        logits = model.predict(row[None])[0, :-1]
+        logits = logits - logits.max(-1, keepdims=True)
+        losses.append(np.log(np.exp(logits).sum(-1)) - logits[np.arange(len(logits)), row[1:]])
+    return np.exp(np.mean(losses, dtype=np.float64))
+
+
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (minilm, resnet18, smollm2)}
+    benchmarks = {
+        each.__name__: each for each in (minilm, minilm_int8, resnet18, smollm2, smollm2_int8)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(benchmarks))
     parser.add_argument("--threads", type=int, default=len(usable_cores()))

@@ -11,10 +11,11 @@ SMOLLM2_SPEC = Path(__file__).parents[2] / "testdata" / "smollm2.json"
 PROMPT = "The history of the compiler begins with"
 
 
-def minilm_file():
+def minilm_file(name="model"):
+    """`model_quantized` is the one with int8 products."""
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(MINILM, "onnx/model.onnx"))
+    return Path(hf_hub_download(MINILM, f"onnx/{name}.onnx"))
 
 
 def minilm_inputs(rows, length):

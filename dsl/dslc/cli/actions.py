@@ -5,13 +5,16 @@ from collections.abc import Callable
 from functools import partial
 
 from dslc import pipeline
+from dslc.backends import get_backend
 from dslc.cli.arguments import Arguments
 from dslc.cli.opening import backend_of, shown, source_of, warn_if_untrained
 from dslc.cli.running import predict, run
-from dslc.driver import checking
+from dslc.driver import checking, quantization_report
+from dslc.driver.quantizing import QuantizedSource
+from dslc.driver.source import Source
 from dslc.ir import Graph
 from dslc.spec import json_schema
-from dslc_runtime import VERSION
+from dslc_runtime import VERSION, data
 from dslc_runtime.console import Console
 
 
@@ -31,8 +34,25 @@ def emit(arguments: Arguments, console: Console) -> None:
     from dslc.driver.emitting import emit_project
 
     assert arguments.out
-    emit_project(source_of(arguments), arguments.out, backend_of(arguments), arguments.ranks)
-    console.result({"out": str(arguments.out)}, [f"emitted to {arguments.out}"])
+    source = source_of(arguments)
+    fields: dict[str, object] = {"out": str(arguments.out)}
+    lines = [f"emitted to {arguments.out}"]
+    if arguments.quantize:
+        report, source = _try_quantizing(source, arguments), QuantizedSource(source)
+        fields["quantization"], lines = report.fields(), [str(report), *lines]
+    emit_project(source, arguments.out, backend_of(arguments), arguments.ranks)
+    console.result(fields, lines)
+
+
+def _try_quantizing(source: Source, arguments: Arguments) -> quantization_report.Report:
+    """On this processor, whichever the project is for."""
+    files = data.parse_input_arguments(arguments.inputs, source.preprocessing.inputs)
+    given = source.read(files) if files else None
+    model = QuantizedSource(source).bind(given)
+    warn_if_untrained(source, model)
+    if given is None:
+        return quantization_report.on_made_up_rows(model)
+    return quantization_report.on_rows(model, get_backend("cpu"), given)
 
 
 def export(arguments: Arguments, console: Console) -> None:

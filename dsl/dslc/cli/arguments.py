@@ -19,9 +19,9 @@ _RUNNING = _MODEL | _GENERATING | _PREDICTING | {"backend", "device", "threads",
 # The options that each action takes, beside --json and --debug; and those that it needs.
 TAKES = {
     "check": _MODEL | {"backend", "summary"},
-    "run": _RUNNING | {"out", "resume"},
-    "predict": _RUNNING | {"out"},
-    "emit": _MODEL | {"out", "backend", "ranks", "vector_bytes"},
+    "run": _RUNNING | {"out", "resume", "quantize"},
+    "predict": _RUNNING | {"out", "quantize"},
+    "emit": _MODEL | {"out", "backend", "ranks", "vector_bytes", "quantize", "input"},
     "export": _MODEL | {"out"},
     "graph": _MODEL | {"out", "after", "program"},
     "dump_ir": _MODEL | {"after", "program"},
@@ -79,6 +79,7 @@ class Arguments:
     vector_bytes: Annotated[
         int | None, _value("N", "Emit C for vectors of 16, 32 or 64 bytes, or 0 for none.")
     ] = None
+    quantize: Annotated[str | None, _value("int8", "Store the weights as bytes.")] = None
 
     generate: Annotated[int | None, _count("Decode N more tokens from a causal model.")] = None
     tokenizer: Annotated[Path | None, _value("FILE", "A tokenizer.json.")] = None
@@ -152,6 +153,10 @@ def _faults(arguments: Arguments) -> Iterator[str]:
             yield "--predict needs --input"
     if arguments.keep and (arguments.generate or not arguments.input):
         yield "--keep is for predictions on the rows of --input"
+    if arguments.quantize not in (None, "int8"):
+        yield f"--quantize takes int8, and not {arguments.quantize!r}"
+    if action == "emit" and arguments.input and not arguments.quantize:
+        yield "--input has no effect with --emit, but to try what --quantize does"
     out = arguments.out
     if out and out.is_file():
         for option in (action, "weights", "tokenizer"):

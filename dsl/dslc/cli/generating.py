@@ -10,6 +10,8 @@ from typing import Any
 from dslc.cli.arguments import Arguments
 from dslc.cli.opening import backend_of, warn_if_untrained
 from dslc.driver.generation import Generator, capacity_for
+from dslc.driver.quantization_report import on_tokens
+from dslc.driver.quantizing import QuantizedSource
 from dslc.driver.source import Source
 from dslc_runtime import data
 from dslc_runtime.commands.profile import profile_fields, profile_lines
@@ -34,7 +36,8 @@ def generate(source: Source, arguments: Arguments, console: Console) -> None:
     prompt, count = _prompt(source, arguments, codec), arguments.generate or 0
 
     began = time.perf_counter()
-    generator = Generator(source, backend_of(arguments), capacity_for(source, len(prompt) + count))
+    stored = QuantizedSource(source) if arguments.quantize else source
+    generator = Generator(stored, backend_of(arguments), capacity_for(source, len(prompt) + count))
     warn_if_untrained(source, generator.model)
     generator.prepare(len(prompt), count)
     compiled = time.perf_counter()
@@ -44,6 +47,10 @@ def generate(source: Source, arguments: Arguments, console: Console) -> None:
     text = codec.decode(prompt + tokens) if codec else " ".join(map(str, prompt + tokens))
     fields: dict[str, Any] = {"prompt": prompt, "tokens": tokens, "text": text, "seconds": seconds}
     console.note(f"{count / seconds['generate']:.1f} tokens a second")
+    if arguments.quantize:
+        report = on_tokens(generator.model, prompt + tokens, generator.capacity)
+        fields["quantization"] = report.fields()
+        console.note(str(report))
     if arguments.profile:
         times = generator.profile()
         fields["profile"] = profile_fields(times)

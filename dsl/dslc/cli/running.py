@@ -5,8 +5,9 @@ from typing import Any
 
 from dslc.cli.arguments import Arguments
 from dslc.cli.opening import backend_of, source_of, warn_if_untrained
-from dslc.driver import trace
+from dslc.driver import quantization_report, trace
 from dslc.driver.job import Job, job_for
+from dslc.driver.quantizing import quantized
 from dslc.driver.source import Source
 from dslc.driver.spec_source import SpecSource
 from dslc_runtime import commands, data, predictor
@@ -41,6 +42,8 @@ def predict(arguments: Arguments, console: Console) -> None:
 def _train(job: Job, arguments: Arguments, console: Console) -> None:
     if arguments.inputs or arguments.generate:
         raise DslcError("this spec trains on its own `data`; to predict, use --predict")
+    if arguments.quantize:
+        raise DslcError("--quantize is for a trained model; give it to --predict or --emit")
     if world().size > 1 and (arguments.trace or arguments.profile):
         raise DslcError("--trace and --profile look into one process; run without a launcher")
     backend = backend_of(arguments)
@@ -80,10 +83,15 @@ def _predict(source: Source, arguments: Arguments, console: Console) -> None:
     given = source.read(sources, arguments.keep)
     model, backend = source.bind(given), backend_of(arguments)
     warn_if_untrained(source, model)
+    model = quantized(model) if arguments.quantize else model
     engine = model.engine(backend)
     outputs = predictor.predict(engine, model.plan, given)
 
     fields: dict[str, Any] = {"name": model.plan.name}
+    if arguments.quantize:
+        report = quantization_report.on_rows(model, backend, given)
+        fields["quantization"] = report.fields()
+        console.note(str(report))
     if arguments.trace and world().leads:
         traced = trace.trace(model, backend, given, arguments.trace)
         fields["trace"] = traced.fields()
