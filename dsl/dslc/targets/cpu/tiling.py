@@ -50,7 +50,7 @@ def choose_tiling(kernel: Kernel, product: Product, machine: Machine) -> Tiling 
     if dots and min(all_rows, columns) < 4 and depth >= 16:
         return None
 
-    rows, width, cycles = _register_tile(
+    rows, width, cycles = register_tile(
         height, columns, machine.lanes(itemsize), machine.vector_registers
     )
     panels, panel_bytes = -(-columns // width), depth * width * itemsize
@@ -90,7 +90,7 @@ def choose_tiling(kernel: Kernel, product: Product, machine: Machine) -> Tiling 
     )
 
 
-def _register_tile(height: int, columns: int, lanes: int, registers: int) -> tuple[int, int, float]:
+def register_tile(height: int, columns: int, lanes: int, registers: int) -> tuple[int, int, float]:
     """The rows and width that cover a result in the fewest cycles for each step of the depth."""
     if columns <= lanes // 2:
         lanes = 1 << (columns - 1).bit_length()
