@@ -101,16 +101,30 @@ def _integer_types(first: str, native: Container[str]) -> tuple[str, str]:
 
 def _as_integers(op: Contract, letters: str, x: Node) -> _Integers | None:
     """The zero point loses the summed axes, along which it must not vary."""
-    base, index = as_view(x)
-    zero = ops.full_like(x, 0)
-    if base.op == Elementwise("sub"):
-        x, zero = (ops.view(each, x.shape, index) for each in base.operands)
-    values = _before_widening(x, BYTES)
-    summed = [c not in op.result for c in letters]
-    varies = any(step and is_summed for step, is_summed in zip(strides(zero), summed, strict=True))
-    if values is None or (varies and not isinstance(as_view(zero)[0].op, Fill)):
+    x, zero = _as_difference(x)
+    values, steps = _before_widening(x, BYTES), zip(letters, _steps(zero), strict=True)
+    if values is None or any(step and c not in op.result for c, step in steps):
         return None
-    return _Integers(values, zero[tuple(0 if each else slice(None) for each in summed)])
+    return _Integers(values, zero[tuple(slice(None) if c in op.result else 0 for c in letters)])
+
+
+def _as_difference(x: Node) -> tuple[Node, Node]:
+    base, index = as_view(x)
+    if base.op == Elementwise("sub"):
+        first, second = base.operands
+    elif isinstance(base.op, Reshape):
+        first, second = _as_difference(*base.operands)
+        if any(_steps(second)):
+            return x, ops.full_like(x, 0)
+        first, second = base.op(first), ops.broadcast_to(second[(0,) * second.ndim], base.shape)
+    else:
+        return x, ops.full_like(x, 0)
+    return ops.view(first, x.shape, index), ops.view(second, x.shape, index)
+
+
+def _steps(x: Node) -> list[int]:
+    """0 for each axis along which it does not vary."""
+    return [0] * x.ndim if isinstance(as_view(x)[0].op, Fill) else strides(x)
 
 
 def _is_zero(x: Node) -> bool:

@@ -98,6 +98,16 @@ def test_a_scan_packs_its_weights_once():
     assert_matches_interpreter(graph, drawn(graph), 1e-5)
 
 
+def test_bytes_are_found_beneath_a_reshape():
+    x, zero = ops.input("x", (3, 5, 4), "float32"), ops.input("zero", (), "uint8")
+    merged = ops.cast(ops.reshape(ops.permute(x, [1, 0, 2]) * 40 + 128, (5, 12)), "uint8")
+    weight = ops.constant(np.arange(-60, 60).reshape(12, 10), "int8")
+    graph = Graph({"y": matmul_integer(merged, weight, zero)})
+    values = {"x": np.linspace(-3, 3, 60, dtype="f").reshape(x.shape), "zero": np.array(9, "uint8")}
+    assert len(dots_in(graph)) == 1
+    assert_matches_interpreter(graph, values, 0)
+
+
 @pytest.mark.parametrize("native", ["dot_int16", "dot_int8", "dot_uint8_int8"])
 @pytest.mark.parametrize(
     ("left", "right", "rows", "is_constant"),
