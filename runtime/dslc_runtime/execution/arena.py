@@ -4,10 +4,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
-from dslc_runtime.execution.state import ALIGNMENT
-
-PAGE = 4096
-SKEW_LINES = 5
+from dslc_runtime.execution.state import ALIGNMENT, PAGE, SKEW_LINES
 
 
 class Arena:
@@ -57,6 +54,5 @@ def assign_offsets(
 
 
 def _padded(nbytes: int) -> int:
-    """Tensors a whole number of pages apart would compete for the same few cache sets."""
     lines = max(1, -(-nbytes // ALIGNMENT))
     return (lines + SKEW_LINES * (nbytes >= PAGE)) * ALIGNMENT

@@ -9,12 +9,15 @@ from numpy.typing import DTypeLike
 from dslc_runtime.engine import Array
 
 ALIGNMENT = 64  # a cache line, and the widest vector
+PAGE = 4096
+SKEW_LINES = 5  # tensors a whole number of pages apart would compete for the same few cache sets
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike, skew: int = 0) -> Array:
+    """`skew` cache lines into a new block. A large one takes no memory until it is written."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % ALIGNMENT
+    block = np.zeros(size + (skew + 1) * ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % ALIGNMENT + skew * ALIGNMENT
     return block[start : start + size].view(dtype).reshape(shape)
 
 
@@ -34,9 +37,11 @@ class HostState:
             or name in self.bound
             or (held.shape, held.dtype) != (values.shape, values.dtype)
         ):
-            self.arrays[name] = aligned_zeros(values.shape, values.dtype)
+            self._allocate(name, values.shape, values.dtype)
             self.bound.discard(name)
             self.generation += 1
+            if _is_broadcast_zero(values):  # as an optimizer's moments start
+                return
         self.arrays[name][...] = values
 
     def bind(self, name: str, values: Array) -> None:
@@ -56,10 +61,18 @@ class HostState:
     ) -> Array:
         """The array that a program declares."""
         if name not in self.arrays:
-            self.arrays[name] = aligned_zeros(shape, dtype)
+            self._allocate(name, shape, dtype)
         held = self.arrays[name]
         require_declared(name, (held.shape, held.dtype), shape, dtype, any_rows)
         return held
+
+    def _allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        skew = len(self.arrays) * SKEW_LINES % (PAGE // ALIGNMENT)
+        self.arrays[name] = aligned_zeros(shape, dtype, skew * (math.prod(shape) >= PAGE))
+
+
+def _is_broadcast_zero(values: Array) -> bool:
+    return not any(values.strides) and not any(values.flat[:1].tobytes())
 
 
 def require_declared(

@@ -14,6 +14,8 @@ from dslc_runtime.plan import Shape, Tensor
 
 Initializer = Callable[["np.random.Generator", Shape], Array]
 
+PIECE = 1 << 15  # numbers drawn at a time, in float64; the stream is the same for any
+
 
 @dataclass(frozen=True)
 class Draw:
@@ -23,8 +25,15 @@ class Draw:
     arguments: tuple[float, ...] = ()
     zero_rows: tuple[int, ...] = ()
 
-    def __call__(self, random: np.random.Generator, shape: Shape) -> Array:
-        values = np.asarray(_DISTRIBUTIONS[self.distribution](random, *self.arguments, shape))
+    def __call__(self, random: np.random.Generator, shape: Shape, dtype: str = "float64") -> Array:
+        values = np.empty(shape, dtype)
+        if self.distribution == "orthogonal":
+            values[...] = _orthogonal(random, shape)
+        else:
+            sample, flat = _SAMPLERS[self.distribution], values.reshape(-1)
+            for start in range(0, flat.size, PIECE):
+                piece = flat[start : start + PIECE]
+                piece[:] = sample(random, *self.arguments, shape, piece.size)
         for row in self.zero_rows:
             values[row] = 0
         return values
@@ -33,6 +42,8 @@ class Draw:
 def draw_parameter(start: Initializer, name: str, tensor: Tensor, seed: int) -> Array:
     """Each parameter has its own random stream, so that no layer's values depend on others."""
     random = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    if isinstance(start, Draw):
+        return start(random, tensor.shape, tensor.dtype)
     return np.array(start(random, tensor.shape), tensor.dtype, order="C")
 
 
@@ -42,22 +53,22 @@ def fans(shape: Shape) -> tuple[int, int]:
     return shape[1] * kernel, shape[0] * kernel
 
 
-def _xavier_uniform(random: np.random.Generator, shape: Shape) -> Array:
+def _xavier_uniform(random: np.random.Generator, shape: Shape, count: int) -> Array:
     bound = math.sqrt(6 / sum(fans(shape)))
-    return random.uniform(-bound, bound, shape)
+    return random.uniform(-bound, bound, count)
 
 
-def _xavier_normal(random: np.random.Generator, shape: Shape) -> Array:
-    return random.normal(0.0, math.sqrt(2 / sum(fans(shape))), shape)
+def _xavier_normal(random: np.random.Generator, shape: Shape, count: int) -> Array:
+    return random.normal(0.0, math.sqrt(2 / sum(fans(shape))), count)
 
 
-def _kaiming_uniform(random: np.random.Generator, shape: Shape) -> Array:
+def _kaiming_uniform(random: np.random.Generator, shape: Shape, count: int) -> Array:
     bound = math.sqrt(6 / fans(shape)[0])
-    return random.uniform(-bound, bound, shape)
+    return random.uniform(-bound, bound, count)
 
 
-def _kaiming_normal(random: np.random.Generator, shape: Shape) -> Array:
-    return random.normal(0.0, math.sqrt(2 / fans(shape)[0]), shape)
+def _kaiming_normal(random: np.random.Generator, shape: Shape, count: int) -> Array:
+    return random.normal(0.0, math.sqrt(2 / fans(shape)[0]), count)
 
 
 def _orthogonal(random: np.random.Generator, shape: Shape) -> Array:
@@ -67,18 +78,20 @@ def _orthogonal(random: np.random.Generator, shape: Shape) -> Array:
     return (q if rows >= columns else q.T).reshape(shape)
 
 
-def _step_biases(random: np.random.Generator, low: float, high: float, shape: Shape) -> Array:
+def _step_biases(
+    random: np.random.Generator, low: float, high: float, _: Shape, count: int
+) -> Array:
     """Biases whose softplus is log-uniform."""
-    return np.log(np.expm1(np.exp(random.uniform(math.log(low), math.log(high), shape))))
+    return np.log(np.expm1(np.exp(random.uniform(math.log(low), math.log(high), count))))
 
 
-_DISTRIBUTIONS: dict[str, Callable[..., Array]] = {
-    "uniform": lambda random, low, high, shape: random.uniform(low, high, shape),
-    "normal": lambda random, std, shape: random.normal(0.0, std, shape),
+# Each gives `count` of the numbers of a tensor, which are independent.
+_SAMPLERS: dict[str, Callable[..., Array]] = {
+    "uniform": lambda random, low, high, _, count: random.uniform(low, high, count),
+    "normal": lambda random, std, _, count: random.normal(0.0, std, count),
     "xavier_uniform": _xavier_uniform,
     "xavier_normal": _xavier_normal,
     "kaiming_uniform": _kaiming_uniform,
     "kaiming_normal": _kaiming_normal,
-    "orthogonal": _orthogonal,
     "step_biases": _step_biases,
 }
