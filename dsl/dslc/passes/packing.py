@@ -17,7 +17,14 @@ from dslc.ir.graph import postorder
 from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.elementwise import Cast, Elementwise
 from dslc.ir.primitives.leaves import Constant, Fill, Input
-from dslc.ir.primitives.packed import WORD_BYTES, Bitcast, PackedContract, dot_of
+from dslc.ir.primitives.packed import (
+    LARGEST_INT7,
+    WORD_BYTES,
+    Bitcast,
+    PackedContract,
+    dot_of,
+    dtype_of,
+)
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.rewrite import rebuild, rewrite
@@ -40,7 +47,7 @@ def _bfloat16_product(node: Node) -> Node | None:
     if type(node.op) is not Contract or node.dtype != FLOAT32:
         return None
     a, b = (_before_widening(x, ["bfloat16"]) for x in node.operands)
-    return a and b and _packed(node.op, a, b, FLOAT32)
+    return a and b and _packed(node.op, "dot_bfloat16", a, b, FLOAT32)
 
 
 def _before_widening(x: Node, dtypes: Container[str]) -> Node | None:
@@ -60,6 +67,14 @@ class _Integers:
     values: Node
     zero: Node
 
+    @property
+    def is_int7(self) -> bool:
+        """As weights are that were quantized with a reduced range."""
+        known = as_view(self.values)[0].op
+        if not isinstance(known, Constant) or self.values.dtype != "int8":
+            return False
+        return bool(known.values.min() >= -LARGEST_INT7 and known.values.max() <= LARGEST_INT7)
+
     def held_as(self, dtype: str) -> "_Integers":
         shift = {("uint8", "int8"): -128, ("int8", "uint8"): 128}.get(
             (self.values.dtype.name, dtype)
@@ -77,9 +92,9 @@ def _integer_product(node: Node, native: NativeDots) -> Node | None:
     a, b = map(partial(_as_integers, op), (op.left, op.right), node.operands)
     if a is None or b is None:
         return None
-    first, second = _integer_types(a.values.dtype.name, native())
-    a, b = a.held_as(first), b.held_as(second)
-    if (total := _packed(op, a.values, b.values, INT32)) is None:
+    first, second = _integer_types(a, b, native())
+    a, b = a.held_as(dtype_of(first).name), b.held_as(dtype_of(second).name)
+    if (total := _packed(op, dot_of(first, second), a.values, b.values, INT32)) is None:
         return None
     terms = [
         (a.zero, op.left, node.operands[1], op.right),
@@ -92,10 +107,12 @@ def _integer_product(node: Node, native: NativeDots) -> Node | None:
     return total
 
 
-def _integer_types(first: str, native: Container[str]) -> tuple[str, str]:
-    """Without an instruction for bytes, 16 bits: x86's older one for bytes saturates."""
+def _integer_types(a: _Integers, b: _Integers, native: Container[str]) -> tuple[str, str]:
+    """x86's older instruction for bytes saturates, so it takes only what is known to be small."""
     if "dot_uint8_int8" in native:
-        return ("uint8", "int8") if first == "uint8" else ("int8", "uint8")
+        return ("uint8", "int8") if a.values.dtype == "uint8" else ("int8", "uint8")
+    if "dot_uint8_int7" in native and (a.is_int7 or b.is_int7):
+        return ("uint8", "int7") if b.is_int7 else ("int7", "uint8")
     return ("int8", "int8") if "dot_int8" in native else ("int16", "int16")
 
 
@@ -218,7 +235,7 @@ def _grouping(x: Node, axis: int) -> _Grouping | None:
     return _Grouping(x, axis, x, [Affine.along(each) for each in range(x.ndim)], axis)
 
 
-def _packed(op: Contract, a: Node, b: Node, dtype: DType) -> Node | None:
+def _packed(op: Contract, dot: str, a: Node, b: Node, dtype: DType) -> Node | None:
     choices = []
     for letter in (c for c in op.left if c not in op.result):
         left, right = _grouping(a, op.left.index(letter)), _grouping(b, op.right.index(letter))
@@ -233,7 +250,7 @@ def _packed(op: Contract, a: Node, b: Node, dtype: DType) -> Node | None:
         padding = -estimate(size) % left.count / estimate(size)
         return round(padding, 1), left.moved + right.moved, isinstance(size, Symbolic)
 
-    packed = PackedContract(op.left, op.right, op.result, dot_of(a.dtype.name, b.dtype.name))
+    packed = PackedContract(op.left, op.right, op.result, dot)
     return packed(*(each.words(dtype) for each in min(choices, key=cost)))
 
 

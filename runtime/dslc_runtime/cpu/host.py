@@ -12,6 +12,7 @@ _DOTS: dict[str, dict[str, tuple[int, ...]]] = {
     "dot_bfloat16": {"avx512bf16": (16, 32, 64), "bf16": (16,)},
     "dot_int16": {"sse2": (16,), "avx2": (32,), "avx512bw": (64,)},
     "dot_int8": {"dotprod": (16,)},
+    "dot_uint8_int7": {"ssse3": (16,), "avx2": (32,), "avx512bw": (64,)},
     "dot_uint8_int8": {"avxvnni": (16, 32), "avx512vnni": (16, 32, 64)},
 }
 
@@ -46,7 +47,7 @@ class Host:
 
     @property
     def dots(self) -> tuple[str, ...]:
-        """Those that are one instruction on a whole register."""
+        """Those that it has instructions for, on a whole register."""
         return tuple(name for name in _DOTS if self.has_dot(name, self.vector_bytes))
 
     def target_machine(self) -> Any:

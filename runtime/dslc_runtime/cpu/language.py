@@ -78,6 +78,8 @@ spill = Intrinsic("spill")
 # dot_…(a, b, total): total + a · b, where each lane of a and b is a word of such narrow numbers.
 dot_bfloat16, dot_int16, dot_int8 = map(Intrinsic, ["dot_bfloat16", "dot_int16", "dot_int8"])
 dot_uint8_int8, dot_int8_uint8 = Intrinsic("dot_uint8_int8"), Intrinsic("dot_int8_uint8")
+# An int7 is an int8 from -64 to 64.
+dot_uint8_int7, dot_int7_uint8 = Intrinsic("dot_uint8_int7"), Intrinsic("dot_int7_uint8")
 
 # As in NumPy. exp, expm1, log, log1p, tanh, sigmoid and erf are vectorised, and within 4 ulp.
 where, maximum, minimum, relu, absolute = map(

@@ -98,6 +98,23 @@ def test_a_scan_packs_its_weights_once():
     assert_matches_interpreter(graph, drawn(graph), 1e-5)
 
 
+@pytest.mark.parametrize("weight_first", [False, pytest.param(True, marks=slow)])
+@pytest.mark.parametrize(("largest", "dot"), [(64, "int7"), (65, "int16")])
+def test_no_pair_of_products_saturates(largest, dot, weight_first, monkeypatch):
+    machine = replace(pipeline.CPU.machine, dots=("dot_int16", "dot_uint8_int7"))
+    monkeypatch.setattr(pipeline, "CPU", replace(pipeline.CPU, cross_machine=machine))
+    random = np.random.default_rng(0)
+    x = random.choice([255, 254, 1], (19, 19)).astype(np.uint8)
+    weight = random.choice([-largest, 5, largest], x.shape).astype(np.int8)
+    order = -1 if weight_first else 1
+    graph = Graph(
+        {"y": matmul_integer(*[ops.input("x", x.shape, x.dtype), ops.constant(weight)][::order])}
+    )
+    assert dot in dots_in(graph)[0]
+    expected = np.matmul(*[x.astype(int), weight][::order])
+    np.testing.assert_array_equal(run(graph, {"x": x})["y"], expected)
+
+
 def test_bytes_are_found_beneath_a_reshape():
     x, zero = ops.input("x", (3, 5, 4), "float32"), ops.input("zero", (), "uint8")
     merged = ops.cast(ops.reshape(ops.permute(x, [1, 0, 2]) * 40 + 128, (5, 12)), "uint8")

@@ -24,7 +24,16 @@ DOTS = {
     "dot_int8": ("int8", "int8"),
     "dot_uint8_int8": ("uint8", "int8"),
     "dot_int8_uint8": ("int8", "uint8"),
+    "dot_uint8_int7": ("uint8", "int7"),
+    "dot_int7_uint8": ("int7", "uint8"),
 }
+LARGEST_INT7 = (
+    64  # in size. It is held as an int8, and two of its products with a uint8 fit 16 bits
+)
+
+
+def dtype_of(number: str) -> DType:
+    return dtype_named("int8" if number == "int7" else number)
 
 
 def dot_of(left: str, right: str) -> str:
@@ -56,7 +65,7 @@ class PackedContract(Contract):
 
     def evaluate(self, *operands: Array) -> Any:
         a, b = (
-            np.ascontiguousarray(x[..., None]).view(dtype_named(narrow)).astype(x.dtype)
+            np.ascontiguousarray(x[..., None]).view(dtype_of(narrow)).astype(x.dtype)
             for x, narrow in zip(operands, DOTS[self.dot], strict=True)
         )
         within = next(c for c in LETTERS if c not in self.left + self.right)

@@ -13,30 +13,41 @@ _ARITHMETIC = {
     "at_most": ("min", "limit, x"),
     "at_least": ("max", "limit, x"),
 }
-_ARM = "defined __aarch64__ && defined __ARM_FEATURE_"
-_X86_DOT = '__asm__("%s %%2, %%1, %%0" : "+v"(c) : "v"(a), "v"(b));'
-_ARM_DOT = '__asm__("%s %%0.4s, %%1.%s, %%2.%s" : "+w"(c) : "w"(a), "w"(b));'
-_PAIR_SUMS = '__asm__("vpmaddwd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));'
-_WRAPPING_ADD = "\n    c = add_{kind}(c, a);"
-# For each dot product: when an instruction exists, for vectors of how many bytes, and its call.
+
+
+def _x86(instruction: str, kind: str = "v") -> str:
+    return f'__asm__("{instruction} %2, %1, %0" : "+{kind}"(c) : "{kind}"(a), "{kind}"(b));'
+
+
+def _arm(instruction: str, lanes: str) -> str:
+    return f'__asm__("{instruction} %0.4s, %1.{lanes}, %2.{lanes}" : "+w"(c) : "w"(a), "w"(b));'
+
+
+def _pair_sums(instruction: str, oldest: str, then: str) -> list[tuple[str, tuple[int, ...], str]]:
+    """x86's older instructions leave their sums in `a`."""
+    forms = [
+        ("__AVX512BW__", (64,), f'"v{instruction} %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)'),
+        ("__AVX2__", (16, 32), f'"v{instruction} %2, %1, %0" : "=x"(a) : "x"(a), "x"(b)'),
+        (oldest, (16,), f'"{instruction} %1, %0" : "+x"(a) : "x"(b)'),
+    ]
+    return [(f"defined {test}", sizes, f"__asm__({x});\n    {then}") for test, sizes, x in forms]
+
+
+_ARM, _AVX512 = "defined __aarch64__ && defined __ARM_FEATURE_", "defined __AVX512VL__ && defined "
+# For each dot product: when instructions exist, for vectors of how many bytes, and what sets `c`.
 _DOTS: dict[str, list[tuple[str, tuple[int, ...], str]]] = {
     "dot_bfloat16": [
-        ("defined __AVX512BF16__ && defined __AVX512VL__", (16, 32, 64), _X86_DOT % "vdpbf16ps"),
-        (_ARM + "BF16_VECTOR_ARITHMETIC", (16,), _ARM_DOT % ("bfdot", "8h", "8h")),
+        (_AVX512 + "__AVX512BF16__", (16, 32, 64), _x86("vdpbf16ps")),
+        (_ARM + "BF16_VECTOR_ARITHMETIC", (16,), _arm("bfdot", "8h")),
     ],
-    "dot_int16": [
-        ("defined __AVX512BW__", (64,), _PAIR_SUMS + _WRAPPING_ADD),
-        ("defined __AVX2__", (16, 32), _PAIR_SUMS.replace('v"', 'x"') + _WRAPPING_ADD),
-        (
-            "defined __SSE2__",
-            (16,),
-            '__asm__("pmaddwd %1, %0" : "+x"(a) : "x"(b));' + _WRAPPING_ADD,
-        ),
-    ],
-    "dot_int8": [(_ARM + "DOTPROD", (16,), _ARM_DOT % ("sdot", "16b", "16b"))],
+    "dot_int16": _pair_sums("pmaddwd", "__SSE2__", "c = add_$T(c, a);"),
+    "dot_int8": [(_ARM + "DOTPROD", (16,), _arm("sdot", "16b"))],
+    "dot_uint8_int7": _pair_sums(
+        "pmaddubsw", "__SSSE3__", "c = dot_int16_$T(a, splat_$T(0x00010001), c);"
+    ),
     "dot_uint8_int8": [
-        ("defined __AVX512VNNI__ && defined __AVX512VL__", (16, 32, 64), _X86_DOT % "vpdpbusd"),
-        ("defined __AVXVNNI__", (16, 32), (_X86_DOT % "%{vex%} vpdpbusd").replace('v"', 'x"')),
+        (_AVX512 + "__AVX512VNNI__", (16, 32, 64), _x86("vpdpbusd")),
+        ("defined __AVXVNNI__", (16, 32), _x86("%{vex%} vpdpbusd", "x")),
     ],
 }
 
@@ -46,7 +57,7 @@ def native_form(function: str, kind: Type, source: Type) -> str:
     size = kind.width * kind.lane_bytes
     if function in _DOTS:
         return "\n".join(
-            f"#if {test}\n    {call.replace('{kind}', str(kind))}\n    return c;\n#endif"
+            f"#if {test}\n    {call.replace('$T', str(kind))}\n    return c;\n#endif"
             for test, sizes, call in _DOTS[function]
             if size in sizes
         )

@@ -6,6 +6,8 @@ from dslc_runtime.cpu.host import host
 
 VECTOR_BYTES = (0, 16, 32, 64)
 
+_TERMS: dict[str | None, int] = {"dot_int16": 1, "dot_uint8_int7": 2, "dot_int7_uint8": 2}
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -13,7 +15,7 @@ class Machine:
     vector_registers: int
     # LLVM cuts a vector of several registers into them. GCC would take it a lane at a time.
     splits_vectors: bool = False
-    dots: tuple[str, ...] = ()  # the dot products of narrow numbers that are one instruction
+    dots: tuple[str, ...] = ()  # the dot products of narrow numbers that it has instructions for
 
     @staticmethod
     def with_vectors(vector_bytes: int) -> "Machine":
@@ -32,7 +34,7 @@ class Machine:
 
     def multiplying_by(self, dot: str | None) -> "Machine":
         """What is left for a tile: all but a fused multiply-add need registers for their terms."""
-        terms = {"dot_int16": 1, "dot_bfloat16": 0 if dot in self.dots else 3}.get(dot or "", 0)
+        terms = 3 if dot == "dot_bfloat16" and dot not in self.dots else _TERMS.get(dot, 0)
         return replace(self, vector_registers=self.vector_registers - terms)
 
 

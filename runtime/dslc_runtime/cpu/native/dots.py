@@ -1,6 +1,6 @@
 """`total + a · b`, where each lane of `a` and `b` is a word of two or four narrow numbers.
 
-Each is one instruction on a processor that has it, and is spelled out on any other.
+Each takes the instructions of a processor that has them, and is spelled out on any other.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,10 @@ def dot_int16(a: Vector, b: Vector, total: Vector) -> Vector:
         return _spelled_out(a, b, total, 16)
     name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[total.width]
     pairs = (_lanes_as(ir.IntType(16), x) for x in (a, b))
-    return total + replace(a, value=call(a.builder, f"llvm.x86.{name}", a.value.type, *pairs))
+    sums = total + replace(a, value=call(a.builder, f"llvm.x86.{name}", a.value.type, *pairs))
+    # LLVM would reassociate the additions of unrolled steps, and then run out of registers.
+    hidden, register = ir.FunctionType(sums.value.type, [sums.value.type]), "xv"[total.width == 16]
+    return replace(sums, value=a.builder.asm(hidden, "", f"={register},0", [sums.value], False))
 
 
 def dot_int8(a: Vector, b: Vector, total: Vector) -> Vector:
@@ -53,9 +56,22 @@ def dot_int8_uint8(a: Vector, b: Vector, total: Vector) -> Vector:
     return dot_uint8_int8(b, a, total)
 
 
-DOTS: dict[str, Dot] = {
-    dot.__name__: dot for dot in (dot_bfloat16, dot_int16, dot_int8, dot_uint8_int8, dot_int8_uint8)
-}
+def dot_uint8_int7(a: Vector, b: Vector, total: Vector) -> Vector:
+    if not host().has_dot("dot_uint8_int7", 4 * total.width):
+        return dot_uint8_int8(a, b, total)
+    name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+    kind, operands = ir.VectorType(ir.IntType(16), 2 * a.width), (_lanes_as(I8, x) for x in (a, b))
+    pairs = call(a.builder, f"llvm.x86.{name[a.width]}", kind, *operands)
+    return dot_int16(
+        replace(a, value=a.builder.bitcast(pairs, a.value.type)), a.like(0x00010001), total
+    )
+
+
+def dot_int7_uint8(a: Vector, b: Vector, total: Vector) -> Vector:
+    return dot_uint8_int7(b, a, total)
+
+
+DOTS: dict[str, Dot] = {name: dot for name, dot in globals().items() if name.startswith("dot_")}
 
 
 def _instruction(name: str, element: Any, total: Vector, a: Vector, b: Vector) -> Vector:
