@@ -17,6 +17,7 @@ from dslc.targets.cpu.indices import Index
 from dslc.targets.cpu.machine import Machine
 from dslc.targets.cpu.sharing import Work, shared_prefix, unravel
 from dslc.targets.cpu.stashing import stores_that_keep, worth_keeping
+from dslc.targets.cpu.streaming import prefetch_streams
 from dslc.targets.cpu.vectorising import choose_vector_loop, choose_width, cycles
 from dslc.targets.cpu.writer import Writer
 from dslc.targets.writer import counter_names
@@ -136,6 +137,7 @@ class _Rows:
             if not runs_once:
                 writer.line(ir.Assign(totals[n], neutral[n]))
         with self._loops(inner):
+            prefetch_streams(writer)
             saved = {
                 value: ir.Access(buffer, writer.position(offset), writer.lanes_of(value))
                 for value, (buffer, offset) in stash.items()
