@@ -12,12 +12,14 @@ from dslc.emit.cache import cached, key_of
 from dslc.emit.importing import import_sources
 from dslc.emit.source import Sources, print_sources
 from dslc.ir import Graph
+from dslc.ir.composites import expand_composites
 from dslc.ir.primitives.indexing import only_gathered
 from dslc.ir.repeats import types_by_name, unroll
 from dslc.ir.text import format_graph
 from dslc.kernels.listing import format_plan, format_program
 from dslc.kernels.lowering import lower
 from dslc.kernels.program import Program
+from dslc.passes.attention import decompose, outline_attention
 from dslc.passes.canonicalize import canonicalize
 from dslc.passes.common_subexpressions import eliminate_common_subexpressions
 from dslc.passes.constant_folding import fold_constants
@@ -45,12 +47,14 @@ LAST_PASSES = ("memory_planning", "lowering")
 
 def graph_passes(target: Target) -> dict[str, Pass]:
     return {
+        "decomposition": partial(decompose, in_blocks=isinstance(target, CpuTarget)),
         "canonicalize": canonicalize,
         "shape_inference": infer_shapes,
         "constant_folding": fold_constants,
         "common_subexpressions": eliminate_common_subexpressions,
         "dead_code": eliminate_dead_code,
         "layout": partial(assign_layouts, costs=target.sum_costs, pack=partial(_pack, target)),
+        "attention": outline_attention,
         "fusion": fuse,
     }
 
@@ -74,7 +78,7 @@ def optimize(graph: Graph, after: str | None = None, target: Target = CPU) -> Gr
     """The graph after one pass, or after all.
 
     Other packages' passes come first, where the graph is as the layers built it, and has every
-    copy of a repeated block.
+    copy of a repeated block and every product of attention.
     """
     passes = _plugin_passes() | graph_passes(target)
     known = [*passes, *LAST_PASSES]
@@ -82,6 +86,8 @@ def optimize(graph: Graph, after: str | None = None, target: Target = CPU) -> Gr
         raise DslcError(f"there is no pass {after!r}; the passes are {', '.join(known)}")
     if _plugin_passes() or not target.takes_repeats:
         graph = unroll(graph)
+    if _plugin_passes():
+        graph = expand_composites(graph)
     for name, run in passes.items():
         graph = run(graph)
         if name == after:

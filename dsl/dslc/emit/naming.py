@@ -1,5 +1,6 @@
 """The words that emitted code is named and headed with, in any language."""
 
+from dslc.kernels.attention import AttentionKernel
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.phases import is_scatter
 from dslc.kernels.product import find_product
@@ -27,6 +28,8 @@ def buffer_words(place: Place) -> tuple[str, str]:
 
 
 def kernel_kind(kernel: Kernel) -> str:
+    if isinstance(kernel, AttentionKernel):
+        return "blocks"
     if find_product(kernel):
         return "product"
     return "scatter" if is_scatter(kernel) else "reduction" if kernel.inner else "elementwise"

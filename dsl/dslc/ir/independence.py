@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from dslc.ir.affine import Affine
+from dslc.ir.composites import expand_composites
 from dslc.ir.graph import Graph, Node, symbols_of
 from dslc.ir.primitives.call import Result
 from dslc.ir.primitives.contract import Contract, Convolve
@@ -48,7 +49,7 @@ class RowAxis:
 
 def row_axes(graph: Graph, rows: Symbolic) -> dict[str, RowAxis | None]:
     """Where each output has its rows, if it has any. Raises RowsMeet if they are not apart."""
-    analysis = _Analysis(rows)
+    analysis, graph = _Analysis(rows), expand_composites(graph)
     found: dict[str, RowAxis | None] = {}
     for name, held in analysis.outputs(graph, {}).items():
         y = graph.outputs[name]

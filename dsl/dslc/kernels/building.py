@@ -38,7 +38,7 @@ def copy_kernel(tensor: TensorType) -> Kernel:
 
 def build_kernel(op: Fused, memory_of: Mapping[str, str]) -> tuple[Kernel, list[str]]:
     """The kernel, and a name for each buffer. Names with the same `memory_of` share one."""
-    builder = _Builder(op, memory_of)
+    builder = Builder(op, memory_of)
     outputs = zip(op.body.outputs.items(), op.indices, strict=True)
     computed = [(name, y, index, builder.stored(y, index)) for (name, y), index in outputs]
     stores = tuple(builder.store(*each) for each in computed)
@@ -47,7 +47,7 @@ def build_kernel(op: Fused, memory_of: Mapping[str, str]) -> tuple[Kernel, list[
     return coalesce_loops(kernel), [name for name, _ in builder.buffers]
 
 
-class _Builder:
+class Builder:
     def __init__(self, op: Fused, memory_of: Mapping[str, str]) -> None:
         self.op, self.memory_of = op, memory_of
         self.buffers: dict[tuple[str, DType], DType] = {}  # by name, and what they are read as
@@ -65,7 +65,7 @@ class _Builder:
         combine = None if node.op.function == "set" else node.op.function
         return Store(self._address(name, node.type, rows, index[rank:]), value, combine)
 
-    def _add(self, value: Value) -> ValueId:
+    def add(self, value: Value) -> ValueId:
         return self.values.setdefault(value, len(self.values))
 
     def _address(
@@ -100,30 +100,30 @@ class _Builder:
         dtype = node.dtype
         match node.op:
             case Fill(number):
-                return self._add(Literal(dtype, number))
+                return self.add(Literal(dtype, number))
             case Iota():
-                return self._add(Position(dtype, index[0]))
+                return self.add(Position(dtype, index[0]))
             case Input(name):
-                return self._add(Load(dtype, self._address(name, node.type, [], index), guard))
+                return self.add(Load(dtype, self._address(name, node.type, [], index), guard))
             case Bitcast():
                 (stored,) = node.operands
                 assert isinstance(stored.op, Input)
                 address = self._address(stored.op.name, node.type, [], index, stored.dtype)
-                return self._add(Load(dtype, address, guard))
+                return self.add(Load(dtype, address, guard))
             case Gather():
                 table, rest = node.operands[0], index[node.operands[1].ndim :]
                 assert isinstance(table.op, Input)
                 address = self._address(table.op.name, table.type, list(operands), rest)
-                return self._add(Load(dtype, address, guard))
+                return self.add(Load(dtype, address, guard))
             case Elementwise(function):
-                return self._add(Apply(dtype, function, operands))
+                return self.add(Apply(dtype, function, operands))
             case Cast():
-                return self._add(Apply(dtype, "cast", operands))
+                return self.add(Apply(dtype, "cast", operands))
             case Reduce(function):
-                return self._add(Reduction(dtype, function, operands[0]))
+                return self.add(Reduction(dtype, function, operands[0]))
             case Contract() as op:
                 term = Apply(dtype, op.dot if isinstance(op, PackedContract) else "mul", operands)
-                return self._add(Reduction(dtype, "add", self._add(term)))
+                return self.add(Reduction(dtype, "add", self.add(term)))
         raise AssertionError(f"{node} cannot be part of a kernel")
 
     def _view(self, node: Node, op: View, index: Index, guard: ValueId | None) -> ValueId:
@@ -134,7 +134,7 @@ class _Builder:
             if own.stays_below(size, op.shape):
                 continue
             if below(high, 0) or at_most(size, low):
-                return self._add(Literal(node.dtype, op.fill))
+                return self.add(Literal(node.dtype, op.fill))
             if not at_most(0, low):
                 tests.append(self._less(Literal(INT32, -1), Position(INT32, position)))
             if not below(high, size):
@@ -145,14 +145,14 @@ class _Builder:
         value = self._at(x, index, inside if guard is None else self._all([guard, inside]))
         if isinstance(list(self.values)[value], Load) and op.fill == 0:
             return value
-        fill = self._add(Literal(node.dtype, op.fill))
-        return self._add(Apply(node.dtype, "where", (inside, value, fill)))
+        fill = self.add(Literal(node.dtype, op.fill))
+        return self.add(Apply(node.dtype, "where", (inside, value, fill)))
 
     def _less(self, a: Value, b: Value) -> ValueId:
-        return self._add(Apply(BOOL, "less", (self._add(a), self._add(b))))
+        return self.add(Apply(BOOL, "less", (self.add(a), self.add(b))))
 
     def _all(self, tests: list[ValueId]) -> ValueId:
         result, *rest = tests
         for test in rest:
-            result = self._add(Apply(BOOL, "logical_and", (result, test)))
+            result = self.add(Apply(BOOL, "logical_and", (result, test)))
         return result

@@ -10,8 +10,10 @@ from dslc.ir.primitives.collective import Collective
 from dslc.ir.primitives.repeat import Copies
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.primitives.view import View
+from dslc.kernels.attention import build_attention
 from dslc.kernels.building import build_kernel, copy_kernel
 from dslc.kernels.program import Argument, Communicate, Instruction, Launch, Loop, Program, Repeat
+from dslc.passes.attention import Blockwise
 from dslc.passes.memory_planning import Copy, ForEachCopy, Place, Plan, Step
 
 
@@ -46,17 +48,22 @@ class _Scope:
             match step.node.op:
                 case Fused() as op if 0 not in op.sizes:
                     yield self._launch(op, step)
+                case Blockwise() as op:
+                    yield self._launch(op, step)
                 case Scan() as op:
                     yield self._loop(op, step)
                 case Collective() as op:
                     source, result = step.operands[0], step.results["result"]
                     yield Communicate(op, self.argument(source), self.argument(result))
 
-    def _launch(self, op: Fused, step: Step) -> Launch:
+    def _launch(self, op: Fused | Blockwise, step: Step) -> Launch:
         places = dict(zip(op.names, step.operands, strict=True)) | step.results
         # State that is updated in place is one buffer, and not an input beside an output.
         first_name = {place: name for name, place in reversed(places.items())}
-        kernel, names = build_kernel(op, {name: first_name[p] for name, p in places.items()})
+        memory_of = {name: first_name[place] for name, place in places.items()}
+        kernel, names = (
+            build_kernel(op, memory_of) if isinstance(op, Fused) else build_attention(op, memory_of)
+        )
         # A view may be another layer's too, since equal ones are merged.
         computing = [x for x in op.body.nodes if x.operands and not isinstance(x.op, View)]
         origins = [node.origin for node in (step.node, *computing)]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dslc.ir import Node, ops, part_scope
-from dslc.nn.activations import softmax
+from dslc.ir import Node, ops
+from dslc.nn.dot_product import Attention
 
 
 def split_heads(x: Node, heads: int) -> Node:
@@ -28,30 +28,22 @@ def attend(
     """With fewer heads of keys than of queries, each serves a run of query heads.
 
     A query sees the keys up to its entry in `causal_positions`, and those where `real`,
-    `[batch, keys]`, is true. One that sees none gives zeros.
+    `[batch, keys]`, is true. One that sees none gives zeros. `dropout` scales each element.
     """
     batch, time, heads, size = queries.shape
     groups = keys.shape[2]
-    grouped = ops.reshape(queries, [batch, time, groups, heads // groups, size])
-    with part_scope("scores"):
-        scores = ops.einsum("bqghd,bkgd->bghqk", grouped, keys) * (1 / math.sqrt(size))
-
-    visible = None
+    pairs = batch, groups, heads // groups, time, keys.shape[1]
+    terms = {}
     if causal_positions is not None:
-        visible = ops.iota(keys.shape[1]) <= causal_positions[:, None]
+        terms["last"] = ops.broadcast_to(causal_positions, pairs[:-1])
     if real is not None:
-        present = real[:, None, None, None, :]
-        visible = present if visible is None else visible & present
-    if visible is not None:
-        scores = ops.where(visible, scores, float(np.finfo(scores.dtype).min))
-    with part_scope("softmax"):
-        weights = softmax(scores)
-    if visible is not None and real is not None:
-        weights = ops.where(visible, weights, 0)
-    if dropout:
-        weights = dropout(weights)
-    with part_scope("attended"):
-        mixed = ops.einsum("bghqk,bkgd->bqghd", weights, values)
+        terms["real"] = ops.broadcast_to(real[:, None, None, None, :], pairs)
+    ones = ops.full(pairs, 1, queries.dtype)
+    if dropout and (factor := dropout(ones)) is not ones:
+        terms["factor"] = factor
+    grouped = ops.reshape(queries, [batch, time, groups, heads // groups, size])
+    attention = Attention("bqghd", "h", 1 / math.sqrt(size), tuple(terms), "output")
+    mixed = attention(grouped, keys, values, *terms.values())
     return ops.reshape(mixed, [batch, time, heads, values.shape[-1]])
 
 

@@ -15,6 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from dslc.ir import Graph, Node, Shape, ops
+from dslc.ir.composites import expand_composites
 from dslc.ir.origin import origin_scope
 from dslc.ir.primitives.call import Result, result
 from dslc.ir.primitives.custom import CustomGradient
@@ -33,6 +34,7 @@ class Sequential:
     """A graph from `TOKENS` to outputs at each position. Unless it `caches`, only they are kept."""
 
     def __init__(self, graph: Graph, caches: bool = True) -> None:
+        graph = expand_composites(graph)  # a cache lies between attention's parts
         self.graph, self.tokens, self._caches = graph, graph.inputs[TOKENS], caches
         self.time_axes = time_axes(graph, self.tokens)
         self._lookaheads = lookaheads(graph, self.tokens, self.time_axes)

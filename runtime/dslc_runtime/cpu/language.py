@@ -51,10 +51,14 @@ scratch = Intrinsic("scratch")
 allocate, release = Intrinsic("allocate"), Intrinsic("release")
 # bitcast(buffer, dtype): the same bytes, as a buffer of another type.
 bitcast = Intrinsic("bitcast")
+# clear(buffer, count): sets its first elements to 0.
+clear = Intrinsic("clear")
 # constant(dtype, number, width=1)
 constant = Intrinsic("constant")
 # ramp(start, step, lanes): int32 start, start + step, …
 ramp = Intrinsic("ramp")
+# as_index(value): an integer of one lane, as a plain number for offsets and ranges.
+as_index = Intrinsic("as_index")
 # cast(value, dtype)
 cast = Intrinsic("cast")
 # only(value, lanes, otherwise): `otherwise` in the lanes past the end of the axis.
@@ -75,6 +79,8 @@ tile = Intrinsic("tile")
 multiply = Intrinsic("multiply")
 # spill(sums): the tile as a buffer, row after row.
 spill = Intrinsic("spill")
+# unload(sums, buffer, offset, step): writes each row of the tile at `offset + row * step`.
+unload, unload_adding = Intrinsic("unload"), Intrinsic("unload_adding")
 # dot_…(a, b, total): total + a · b, where each lane of a and b is a word of such narrow numbers.
 dot_bfloat16, dot_int16, dot_int8 = map(Intrinsic, ["dot_bfloat16", "dot_int16", "dot_int8"])
 dot_uint8_int8, dot_int8_uint8 = Intrinsic("dot_uint8_int8"), Intrinsic("dot_int8_uint8")
@@ -90,5 +96,7 @@ exp, expm1, log, log1p = map(Intrinsic, ["exp", "expm1", "log", "log1p"])
 tanh, sigmoid, erf = map(Intrinsic, ["tanh", "sigmoid", "erf"])
 sin, cos, tan, asin, acos, atan = map(Intrinsic, ["sin", "cos", "tan", "asin", "acos", "atan"])
 sinh, cosh, asinh, acosh, atanh = map(Intrinsic, ["sinh", "cosh", "asinh", "acosh", "atanh"])
+# decay(x): exp(x) for x <= 0, in half the time. Its error is within an ulp or two of 1.
+decay = Intrinsic("decay")
 # uniform(key, salt, index): see `dslc_runtime.execution.hashing`.
 uniform = Intrinsic("uniform")

@@ -16,7 +16,7 @@ from tests.targets.cuda.graphs import built
 
 
 def adapted(graph):
-    return CudaTarget().adapt(compile_graph(graph))
+    return CudaTarget().adapt(compile_graph(graph, CudaTarget()))
 
 
 def merged(program):

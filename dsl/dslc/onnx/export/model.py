@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 
 from dslc.ir import Graph, Node
+from dslc.ir.composites import expand_composites
 from dslc.ir.types import DType
 from dslc.onnx.export.draft import Draft
 from dslc.onnx.export.primitives import export_nodes
@@ -52,6 +53,7 @@ class Export:
 
 def export_graph(export: Export, graph: Graph) -> onnx.ModelProto:
     """A model for all values of the graph's symbols. It fails where a guard does not hold."""
+    graph = expand_composites(graph)
     values = {
         name: Value(name, x.shape, x.dtype)
         for name, x in (graph.inputs | dict(export.inputs)).items()

@@ -19,6 +19,8 @@ from dslc.targets.source import LINE_LENGTH, filled_lines, wrapped
 ALIGNMENT = 64  # of scratch, in bytes
 INDENT = "    "
 
+_Assignment = ir.Assign | ir.SetCounter | ir.ReadCounter | ir.Span
+
 
 @dataclass(frozen=True)
 class CFunction:
@@ -83,7 +85,7 @@ class _Printer:
         """A variable that nothing reads is left out, since compilers warn of it."""
         printed: list[tuple[str | None, list[str]]] = []  # each with the name that it declares
         for statement in statements:
-            if not isinstance(statement, ir.Assign | ir.SetCounter | ir.Span):
+            if not isinstance(statement, _Assignment):
                 printed.append((None, self._statement(statement, declared)))
                 continue
             kind, name, value = _assignment(statement)
@@ -132,6 +134,11 @@ class _Printer:
                     f"{c_type(dtype)} {buffer.name}[{rows} * {lanes.width}];",
                     f"{self._routine('spill', rows, lanes.width, dtype)}({buffer.name}, &sums);",
                 ]
+            case ir.Unload(ir.Tile(dtype, rows, lanes), target, adds):
+                routine = self._routine("unload", rows, lanes.width, dtype)
+                return [f"{routine}({_operand(target)}, &sums, {str(adds).lower()});"]
+            case ir.Clear(ir.Buffer(name), count):
+                return [f"memset({name}, 0, {count} * sizeof *{name});"]
             case ir.Prefetch(ir.Access(buffer, offset, lanes), rows, stride):
                 size = buffer.dtype.itemsize
                 extent = f"{rows}, {c_size(stride * size)}, {lanes.width * size if lanes else size}"
@@ -146,13 +153,15 @@ class _Printer:
         return f"{name}_{rows}x{width}_{register}" + "".join(f"_from_{x}" for x in elements) * casts
 
 
-def _assignment(statement: ir.Assign | ir.SetCounter | ir.Span) -> tuple[str, str, str]:
+def _assignment(statement: _Assignment) -> tuple[str, str, str]:
     """The type, the name and the value."""
     match statement:
         case ir.Assign(variable, value):
             return type_of(variable).declaration, variable.name, expression(value, variable.width)
         case ir.SetCounter(counter, index):
             return "ptrdiff_t", counter.name, c_index(index)
+        case ir.ReadCounter(counter, value):
+            return "ptrdiff_t", counter.name, expression(value)
         case ir.Span(lanes, start, size):
             return "Lanes", lanes.name, f"span({c_index(start)}, {c_size(size)}, {lanes.width})"
 

@@ -126,6 +126,7 @@ def _constants(kind: Type) -> dict[str, object]:
         "sqrt_half": [math.sqrt(0.5)],
         "least_normal": [2.0 ** (1 - series.bias)],
         "exp_series": series.exp,
+        "exp2_series": series.exp2,
         "log_series": series.log,
         "erf_near": series.erf_near,
         "erf_far": series.erf_far,

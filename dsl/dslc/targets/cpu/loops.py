@@ -96,7 +96,7 @@ class Read:
 
 @dataclass(frozen=True)
 class Call:
-    """One of the graph IR's elementwise FUNCTIONS or DOTS (with a total), or "cast"."""
+    """One of the graph IR's elementwise FUNCTIONS or DOTS (with a total), "cast" or "decay"."""
 
     function: str
     operands: tuple[Value, ...]
@@ -163,6 +163,14 @@ class Bitcast:
 class SetCounter:
     counter: Counter
     index: Index
+
+
+@dataclass(frozen=True)
+class ReadCounter:
+    """Sets a counter to an integer of one lane, so that the data can bound a loop."""
+
+    counter: Counter
+    value: Value
 
 
 @dataclass(frozen=True)
@@ -256,6 +264,23 @@ class Spill:
 
 
 @dataclass(frozen=True)
+class Unload:
+    """Writes a whole tile to scratch, with row k at `target(k, 0)`; or else `adds` it there."""
+
+    tile: Tile
+    target: Operand
+    adds: bool
+
+
+@dataclass(frozen=True)
+class Clear:
+    """Sets the first `count` elements of a scratch buffer to 0."""
+
+    buffer: Buffer
+    count: int
+
+
+@dataclass(frozen=True)
 class Prefetch:
     """Starts to bring `rows` vectors, `stride` apart, into the cache."""
 
@@ -265,9 +290,9 @@ class Prefetch:
 
 
 Statement: TypeAlias = (
-    (Assign | Bitcast | SetCounter | Span | Write)
+    (Assign | Bitcast | SetCounter | ReadCounter | Span | Write)
     | (For | ParallelFor | If)
-    | (Pack | Tile | Multiply | Spill | Prefetch)
+    | (Pack | Tile | Multiply | Spill | Unload | Clear | Prefetch)
 )
 
 

@@ -50,6 +50,8 @@ def _statement(statement: ir.Statement) -> str | Block:
             return f"{buffer.name} = bitcast({whole.name}, {element_name(buffer.dtype)})"
         case ir.SetCounter(counter, position):
             return f"{counter.name} = {index(position)}"
+        case ir.ReadCounter(counter, value):
+            return f"{counter.name} = as_index({_value(value)})"
         case ir.Span(lanes, start, size):
             return f"{lanes.name} = span({index(start)}, {size}, {lanes.width})"
         case ir.Write(access, value):
@@ -73,6 +75,10 @@ def _statement(statement: ir.Statement) -> str | Block:
             return f"sums = multiply(sums, {operands}, {counts})"
         case ir.Spill(_, buffer):
             return f"{buffer.name} = spill(sums)"
+        case ir.Unload(_, target, adds):
+            return f"{'unload_adding' if adds else 'unload'}(sums, {_along_depth(target)})"
+        case ir.Clear(buffer, count):
+            return f"clear({buffer.name}, {count})"
         case ir.Prefetch(access, rows, stride):
             return f"prefetch({_place(access)}, {rows}, {stride}{_lanes(access)})"
 

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from dslc.kernels.attention import AttentionKernel
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.product import find_product
 from dslc.kernels.sizing import size_parameters
 from dslc.sizes import Size, Symbolic, estimate
+from dslc.targets.cpu.attention import write_attention
 from dslc.targets.cpu.loops import Function
 from dslc.targets.cpu.machine import Machine
 from dslc.targets.cpu.products import write_product
@@ -24,7 +26,9 @@ def schedule(
     names.reserve([*LOCAL_NAMES, *sizes])
     writer = Writer(kernel, [names.fresh(buffer, "buffer") for buffer in buffers], names)
     product = find_product(kernel)
-    if product and (tiling := choose_tiling(kernel, product, machine)):
+    if isinstance(kernel, AttentionKernel):
+        work = write_attention(writer, kernel, names, machine)
+    elif product and (tiling := choose_tiling(kernel, product, machine)):
         work = write_product(writer, product, tiling, machine)
     else:
         work = write_rows(writer, machine)

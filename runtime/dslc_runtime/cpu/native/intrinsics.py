@@ -177,6 +177,9 @@ def _offset(offset: Argument) -> Any:
     return wide.lane(0) if wide.width == 1 else wide
 
 
+define(language.as_index, lambda value: types.int64)(_offset)
+
+
 @define(
     language.load,
     lambda buffer, offset, lanes=None, stride=None, inside=None: VectorKind(
@@ -233,6 +236,11 @@ def _release(buffer: Argument) -> None:
     buffer.buffer().release()
 
 
+@define(language.clear, lambda buffer, count: types.none)
+def _clear(buffer: Argument, count: Argument) -> None:
+    buffer.buffer().clear(count.literal())
+
+
 @define(language.pack, lambda panel, at, source, offset, step, stride, lanes, depth: types.none)
 def _pack(*arguments: Argument) -> None:
     panel, at, source, offset, step, stride, lanes, depth = arguments
@@ -269,6 +277,15 @@ def _multiply(*arguments: Argument) -> Any:
     for number, total in enumerate(totals):
         result = sums.builder.insert_value(result, total, number)
     return result
+
+
+def _unload(adds: bool, sums: Argument, buffer: Argument, offset: Argument, step: Argument) -> None:
+    target = tiles.Operand(buffer.buffer(), offset.integer(), step.size())
+    tiles.unload(_registers(sums), sums.kind.rows, target, adds)
+
+
+for _intrinsic, _adds in ((language.unload, False), (language.unload_adding, True)):
+    define(_intrinsic, lambda sums, buffer, offset, step: types.none)(partial(_unload, _adds))
 
 
 @define(language.spill, lambda sums: BufferKind(sums.element))

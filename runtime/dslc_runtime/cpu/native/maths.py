@@ -50,6 +50,15 @@ def exp(x: Vector) -> Vector:
     return half.fma(p, half) * _two_to_the(n - (n >> 1), x.dtype)
 
 
+def decay(x: Vector) -> Vector:
+    form = SERIES[x.dtype]
+    x = _at_least(x, -form.bias * math.log(2))  # where the power of two has no bit set
+    rounder = x.like(1.5 * 2**form.fraction_bits + form.bias)
+    shifted = x.fma(1 / math.log(2), rounder)
+    power = (shifted.reinterpret(form.integer) << form.fraction_bits).reinterpret(x.dtype)
+    return _polynomial(x.fma(1 / math.log(2), rounder - shifted), form.exp2) * power
+
+
 def _moderate_expm1(x: Vector) -> Vector:
     n, p = _split_exp(x)
     scale = _two_to_the(n, x.dtype)
@@ -141,7 +150,7 @@ def _from_libm(name: str, *operands: Vector) -> Vector:
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
     **{f.__name__: f for f in (exp, expm1, log, log1p, tanh, sigmoid, erf, absolute)},
-    **{f.__name__: f for f in (maximum, minimum, fmod)},
+    **{f.__name__: f for f in (decay, maximum, minimum, fmod)},
     "relu": lambda x: _at_least(x, 0),
     "power": partial(_from_libm, "pow"),
     **{name: partial(Vector.intrinsic, name=name) for name in ("sqrt", "floor", "rint")},

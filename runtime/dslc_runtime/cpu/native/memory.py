@@ -172,6 +172,10 @@ class Buffer:
             value = value.shuffle(range(count or 0))
         self.builder.store(value.value, self._address(offset, value.width), align=self._itemsize)
 
+    def clear(self, count: int) -> None:
+        self._address(I64(count - 1), 1)  # which checks it
+        cgutils.memset(self.builder, self.pointer, I64(count * self._itemsize), 0)
+
     def prefetch(self, offset: Any) -> None:
         """Never faults, wherever it points."""
         address = self.builder.bitcast(self.builder.gep(self.pointer, [offset]), I8.as_pointer())

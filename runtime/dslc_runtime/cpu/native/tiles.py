@@ -141,6 +141,13 @@ def multiply(
     return lanes.either(with_rows)
 
 
+def unload(sums: list[Vector], rows: int, target: Operand, adds: bool) -> None:
+    for number, total in enumerate(sums):
+        row, piece = divmod(number, len(sums) // rows)
+        at = advance(total.builder, target.at(row), piece * total.width)
+        target.buffer.store(at, target.buffer.load(at, total.width) + total if adds else total)
+
+
 def pack(panel: Buffer, at: Any, source: Operand, depth: Number, lanes: Lanes) -> None:
     builder, width = panel.builder, lanes.width
     target = Operand(panel, at, width)
