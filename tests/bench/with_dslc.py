@@ -42,8 +42,8 @@ def product_flops(graph):
             case Contract(left=left, result=result):
                 sizes = zip(left, node.operands[0].shape, strict=True)
                 flops += 2 * node.size * math.prod(n for letter, n in sizes if letter not in result)
-            case Convolve():
-                flops += 2 * node.size * math.prod(node.operands[1].shape[2:])
+            case Convolve() as convolution:
+                flops += 2 * convolution.multiplications(node)
             case Scan(body=body, length=length):
                 flops += length * product_flops(body)
     return flops

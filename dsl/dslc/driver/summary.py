@@ -73,8 +73,8 @@ def _operations(node: Node) -> int:
         case Contract(left=left, result=result):
             sizes = zip(left, node.operands[0].shape, strict=True)
             return 2 * node.size * math.prod(size for letter, size in sizes if letter not in result)
-        case Convolve():
-            return 2 * node.size * math.prod(node.operands[1].shape[2:])
+        case Convolve() as convolution:
+            return 2 * convolution.multiplications(node)
         case Scan(body=body, length=length):
             return length * sum(map(_operations, body.nodes))
         case Fourier():

@@ -101,13 +101,13 @@ class BatchNorm(Layer):
     def build(self, scope: Scope, x: Node) -> Node:
         expect_at_least(x, 2)
         channels = x.shape[1]
-        if not self.affine:
-            return self._normalize(scope, x)
-        weight = _gain(scope, channels, bool(self.init))
-        bias = scope.parameter("bias", [channels], zeros)
-        return self._normalize(scope, x) * per_channel(weight, x) + per_channel(bias, x)
+        weight, bias = ops.full([channels], 1, x.dtype), ops.full([channels], 0, x.dtype)
+        if self.affine:
+            weight = _gain(scope, channels, bool(self.init))
+            bias = scope.parameter("bias", [channels], zeros)
+        return self._normalize(scope, x, per_channel(weight, x), per_channel(bias, x))
 
-    def _normalize(self, scope: Scope, x: Node) -> Node:
+    def _normalize(self, scope: Scope, x: Node, weight: Node, bias: Node) -> Node:
         mode = scope.mode
         mean = scope.buffer("running_mean", x.shape[1:2], 0)
         variance = scope.buffer("running_var", x.shape[1:2], 1)
@@ -116,14 +116,10 @@ class BatchNorm(Layer):
 
         def by_running_statistics() -> Node:
             running = per_channel(mean, x), per_channel(variance, x)
-            return normalization.normalize_with(x, *running, self.eps)
+            return normalization.normalize_with(x, *running, self.eps, weight) + bias
 
         if not (mode.training and scope.trainable) or count == 1:
             return by_running_statistics()
-
-        def average(y: Node) -> Node:
-            total = ops.sum(y, [0, *range(2, x.ndim)], keepdims=True)
-            return (mode.sum_over_ranks(total) if mode.sum_over_ranks else total) / count
 
         def blend(old: Node, new: Node) -> Node:
             return old + self.momentum * (ops.reshape(new, old.shape) - old)
@@ -133,7 +129,8 @@ class BatchNorm(Layer):
             return usual if at_most(2, count) else ops.where(values > 1, usual, otherwise)
 
         values = ops.full((), count, x.dtype)
-        batch = normalization.standardize(x, average, self.eps)
+        over_ranks = mode.sum_over_ranks or (lambda total: total)
+        batch = normalization.batch_norm(x, weight, bias, self.eps, count, over_ranks)
         unbiased = batch.variance * (values / (count - 1))
         scope.update("running_mean", unless_single(blend(mean, batch.mean), mean))
         scope.update("running_var", unless_single(blend(variance, unbiased), variance))

@@ -13,6 +13,7 @@ from dslc.ir.primitives.leaves import Fill
 from dslc.ir.primitives.repeat import Shared
 from dslc.ir.rewrite import rebuild, representatives, rewrite
 from dslc.passes.fourier import expand_fourier
+from dslc.passes.polyphase import expand_transposed
 from dslc.passes.views import VIEW_RULES
 
 
@@ -41,6 +42,8 @@ def _expand(node: Node) -> Node | None:
     match node.op:
         case CustomGradient() | Shared():
             return node.operands[0]
+        case Convolve(transposed=True) as convolution:
+            return expand_transposed(convolution, node)
         case Convolve() as convolution:
             return convolution.expand(*node.operands)
         case Fourier(inverse):

@@ -79,7 +79,7 @@ def _result_axes(node: Node, place: int, source: int) -> set[int]:
             return matched
         case View(_, index) if all(step > 0 for _, step in index[source].terms):
             return set(index[source].axes)
-        case Convolve() if place == 0 and source > 2:
+        case Convolve(transposed=False) if place == 0 and source > 2:
             return {source}
     return matched or {MERGED}
 

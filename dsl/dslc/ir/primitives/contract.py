@@ -1,5 +1,6 @@
 """Sums of products: matrix products of any rank, and convolutions."""
 
+import math
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 from dslc.ir import ops
 from dslc.ir.graph import Node, Primitive
 from dslc.ir.types import IRError, TensorType, require
-from dslc.sizes import as_size
+from dslc.sizes import Size, as_size
 from dslc_runtime.engine import Array
 
 LETTERS = string.ascii_letters
@@ -55,11 +56,14 @@ class Convolve(Primitive):
 
     It means a Contract over windows, and becomes one. It exists for its gradient, which is another
     convolution and not a sum over overlapping windows.
+
+    If it is `transposed`, the strides are the input's: `stride - 1` zeros follow each element.
     """
 
     strides: tuple[int, ...]
     margins: Margins
     dilations: tuple[int, ...]
+    transposed: bool = False
 
     def _windows(self, x: Node, weight: Node) -> Node:
         return ops.windows(ops.pad(x, self.margins), weight.shape[3:], self.strides, self.dilations)
@@ -68,11 +72,24 @@ class Convolve(Primitive):
         places, taps = "xyzw"[: len(self.strides)], "ijkl"[: len(self.strides)]
         return "ngc" + places + taps, "goc" + taps, "ngo" + places
 
+    def with_zeros(self, x: Node, weight: Node) -> Node:
+        """A transposed convolution as a plain one, which multiplies all of the zeros."""
+        plain = Convolve((1,) * len(self.strides), self.margins, self.dilations)
+        return plain(ops.dilate(x, self.strides), weight)
+
     def expand(self, x: Node, weight: Node) -> Node:
         """The product puts channels last, where they vectorise best."""
+        if self.transposed:
+            return self.with_zeros(x, weight)
         windows, taps, result = self._subscripts()
         product = Contract(windows, taps, "n" + result[3:] + "go")(self._windows(x, weight), weight)
         return ops.moveaxis(ops.moveaxis(product, -1, 1), -1, 1)
+
+    def multiplications(self, node: Node) -> Size:
+        """Those by the zeros between a transposed convolution's inputs do not count."""
+        x, weight = node.operands
+        places = math.prod((x if self.transposed else node).shape[3:])
+        return x.shape[0] * places * weight.size
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.expand(*(ops.full(x.shape, 0, x.dtype) for x in operands)).type
@@ -82,22 +99,32 @@ class Convolve(Primitive):
 
     def gradient(self, node: Node, cotangent: Node) -> Sequence[Node | None]:
         x, weight = node.operands
-        windows, taps, result = self._subscripts()
-        return [
-            self.transposed(cotangent, weight, x.shape[3:]),
-            Contract(result, windows, taps)(cotangent, self._windows(x, weight)),
-        ]
+        adjoint = self.adjoint(cotangent, weight, x.shape[3:])
+        of_x = adjoint(cotangent, mirrored(weight))
+        if self.transposed:
+            return [of_x, mirrored(adjoint._of_weight(cotangent, weight, x))]
+        return [of_x, self._of_weight(x, weight, cotangent)]
 
-    def transposed(self, y: Node, weight: Node, spatial: Sequence[int]) -> Node:
-        """The adjoint of this convolution of an input with these spatial sizes."""
-        spread = ops.dilate(y, self.strides)
+    def _of_weight(self, x: Node, weight: Node, cotangent: Node) -> Node:
+        windows, taps, result = self._subscripts()
+        return Contract(result, windows, taps)(cotangent, self._windows(x, weight))
+
+    def adjoint(self, y: Node, weight: Node, spatial: Sequence[int]) -> "Convolve":
+        """What takes `y` and the `mirrored` weight back to an input with these spatial sizes."""
         margins = []
-        for axis, size in enumerate(spatial):
+        for axis, (size, stride) in enumerate(zip(spatial, self.strides, strict=True)):
             reach = (weight.shape[3 + axis] - 1) * self.dilations[axis]
-            before = reach - self.margins[axis][0]
-            margins.append((before, size + reach - before - spread.shape[3 + axis]))
-        mirrored = ops.flip(ops.swapaxes(weight, 1, 2), range(3, weight.ndim))
-        return Convolve((1,) * len(spatial), tuple(margins), self.dilations)(spread, mirrored)
+            before, length = reach - self.margins[axis][0], y.shape[3 + axis]
+            if self.transposed:
+                margins.append((before, (size - 1) * stride + 1 + reach - before - length))
+            else:
+                margins.append((before, size + reach - before - length * stride))
+        is_transposed = not self.transposed and any(stride != 1 for stride in self.strides)
+        return Convolve(self.strides, tuple(margins), self.dilations, is_transposed)
+
+
+def mirrored(weight: Node) -> Node:
+    return ops.flip(ops.swapaxes(weight, 1, 2), range(3, weight.ndim))
 
 
 def _convolution(
@@ -145,5 +172,5 @@ def convolve_transposed(
 ) -> Node:
     """As `torch.nn.functional.conv_transpose*d`, to a result with these `spatial` sizes."""
     op = _convolution(x.ndim - 2, strides, margins, dilations)
-    grouped = _split_groups(x, 1, groups), _split_groups(weight, 0, groups)
-    return _merge_groups(op.transposed(*grouped, spatial))
+    x, weight = _split_groups(x, 1, groups), _split_groups(weight, 0, groups)
+    return _merge_groups(op.adjoint(x, weight, spatial)(x, mirrored(weight)))

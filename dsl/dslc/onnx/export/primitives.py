@@ -34,12 +34,12 @@ _SCATTERS = {"set": "none", "add": "add", "mul": "mul", "maximum": "max", "minim
 
 
 def exportable(graph: Graph) -> Graph:
-    """Conv's groups and kernel are attributes, so where those are symbols it becomes a product."""
+    """Leaves only what Conv can say: its groups and kernel are attributes, and never symbols."""
 
     def expanded(node: Node) -> Node | None:
         if isinstance(node.op, Convolve):
             x, weight = node.operands
-            if symbols_in([weight.shape[0], *weight.shape[3:]]):
+            if node.op.transposed or symbols_in([weight.shape[0], *weight.shape[3:]]):
                 return node.op.expand(x, weight)
         return None
 

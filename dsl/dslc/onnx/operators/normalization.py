@@ -52,7 +52,7 @@ def layer_normalization(
     stash_type: int = 1,
 ) -> list[Node]:
     axes = _from_axis(x, axis)
-    normal = standardize(x, lambda y: ops.mean(y, axes, keepdims=True), epsilon)
+    normal = standardize(x, axes, epsilon)
     scaled = normal.values * scale
     statistics = (normal.mean, 1 / ops.sqrt(normal.variance + epsilon))
     stashed = [ops.cast(statistic, dtype_of(stash_type)) for statistic in statistics]
@@ -83,9 +83,9 @@ def batch_normalization(
     scale, bias, mean, variance = (per_channel(ops.cast(p, x.dtype), x) for p in parameters)
     if not training_mode:
         require(output_count == 1, "its statistics are only given with training_mode (opset 14)")
-        return [normalize_with(x, mean, variance, epsilon) * scale + bias]
+        return [normalize_with(x, mean, variance, epsilon, scale) + bias]
     axes = [axis for axis in range(x.ndim) if axis != 1]
-    normal = standardize(x, lambda y: ops.mean(y, axes, keepdims=True), epsilon)
+    normal = standardize(x, axes, epsilon)
     running = [
         ops.cast(ops.reshape(old * momentum + new * (1 - momentum), [-1]), parameters[-1].dtype)
         for old, new in ((mean, normal.mean), (variance, normal.variance))
