@@ -58,6 +58,10 @@ def find_product(kernel: Kernel) -> Product | None:
     columns = tuple(loop for loop in free if loop in right.offset.axes)
     batch = tuple(loop for loop in kernel.outer if loop not in free)
     ragged = None if first.guard is None else _ragged(kernel, first.guard, batch)
+    if batch[-1:] == kernel.outer[-1:] and all(
+        x.offset.coefficient(batch[-1]) == 1 for x in (left, right) if batch
+    ):
+        return None  # as a depthwise convolution: its vectors run along the batch
     if not rows or not columns or (first.guard is not None and ragged is None):
         return None
     return Product(number, left, right, batch, rows, columns, ragged, dot)

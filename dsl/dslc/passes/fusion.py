@@ -89,6 +89,7 @@ class _Grouping:
         self._sweeps = sweeps
         self._latest: dict[tuple[Shape, Hashable], _Group] = {}  # by loop sizes and region
         self._newest: _Group | None = None
+        self._reducing: dict[tuple[Node, Index | None], _Group] = {}  # by what they sweep
 
     def place(self, node: Node, turn: int) -> None:
         if is_memory(node):
@@ -96,9 +97,9 @@ class _Grouping:
                 self._enter(_Group((), (), turn), node, (), [(x, None) for x in node.operands])
             return
         sizes, inner, index = own_loops(node)
-        found = reads(node, index, inner, self.sources)
+        found = list(reads(node, index, inner, self.sources))
         read = [(x, at) for x, at in found if x in self.group_of]
-        for group in self._candidates(node, sizes, read):
+        for group in [*self._candidates(node, sizes, read), *self._alike(node, sizes, found)]:
             loops = _match_loops(node, sizes, inner, read, group)
             if loops is None:
                 continue
@@ -113,6 +114,15 @@ class _Grouping:
         region = self._region(node)
         self._newest = self._latest[sizes, region] = _Group(sizes, inner, turn, region)
         self._enter(self._newest, node, index, read)
+        if isinstance(node.op, Reduce):
+            self._reducing |= dict.fromkeys(_swept(sizes, found), self._newest)
+
+    def _alike(self, node: Node, sizes: Shape, found: Reads) -> list[_Group]:
+        """Reductions that sweep a large tensor in the same way can share the sweep."""
+        swept = _swept(sizes, found) if isinstance(node.op, Reduce) else []
+        groups = (self._reducing[each] for each in swept if each in self._reducing)
+        place = sizes, self._region(node)
+        return [g for g in groups if (g.sizes, g.region) == place and g.nodes < MOST_NODES]
 
     def _region(self, node: Node) -> Hashable:
         """A kernel lies within one loop over a block's copies, or between the same such loops."""
@@ -138,6 +148,12 @@ class _Grouping:
             if self.group_of.get(source, group) is not group:
                 self.group_of[source].is_read = True
                 self.exported.add(source)
+
+
+def _swept(sizes: Shape, found: Reads) -> Reads:
+    """The large tensors, of which each step of the loops reads another element."""
+    size = math.prod(sizes)
+    return [(x, at) for x, at in found if estimate(x.size) >= estimate(size) > SMALL]
 
 
 def _renumber(index: Index, loops: list[int]) -> Index:

@@ -25,17 +25,21 @@ from dslc.ir.rewrite import rebuild, rewrite
 from dslc.passes.common_subexpressions import eliminate_common_subexpressions
 from dslc.passes.dead_code import eliminate_dead_code
 from dslc.passes.long_sums import SumCosts, split_long_sums
+from dslc.passes.padding import share_padded_copies
 from dslc.passes.views import VIEW_RULES, as_view, is_padded, reorder, splitting_index, strides
+from dslc.passes.windows import is_depthwise, last_letter
 from dslc.sizes import Symbolic, estimate
 from dslc_runtime.execution.state import ALIGNMENT
 
+REUSE = 16  # times; an operand that is read more often is worth a transposed copy
 LANES = 8  # a typical vector's length: enough to rank the choices on any target
 
 
 def assign_layouts(graph: Graph, costs: SumCosts, pack: Callable[[Graph], Graph]) -> Graph:
     """`pack` gives narrow products the target's form, once their operands' order is known."""
     graph = pack(_order_axes(_lay_out_carried_values(graph)))
-    graph = rewrite(graph, [_transpose_fixed_operands, *VIEW_RULES])
+    graph = rewrite(graph, [_transpose_fixed_operands, _transpose_filters, *VIEW_RULES])
+    graph = share_padded_copies(eliminate_common_subexpressions(graph))
     graph = split_long_sums(graph, costs)
     return eliminate_dead_code(eliminate_common_subexpressions(graph))
 
@@ -176,7 +180,7 @@ def _orient_product(node: Node) -> Node | None:
         return None
     real = [c for c, size in zip(op.result, node.shape, strict=True) if size != 1]
     free = [letter for letter in real if (letter in op.left) != (letter in op.right)]
-    if len({letter in op.left for letter in free}) < 2:
+    if len({letter in op.left for letter in free}) < 2 or is_depthwise(node):
         return None  # a product with a vector: no tile is used
     shapes = node.operands[0].shape + node.operands[1].shape
     sizes = dict(zip(op.left + op.right, map(estimate, shapes), strict=True))
@@ -196,6 +200,38 @@ def _orient_product(node: Node) -> Node | None:
     result = op.result.replace(best, "") + best
     turned = replace(op, result=result)(*node.operands)
     return ops.permute(turned, [result.index(letter) for letter in op.result])
+
+
+def _transpose_filters(node: Node) -> Node | None:
+    """Copies a small operand into the result's order, if vectors would gather it many times.
+
+    A tiled product packs its own panels, but what is padded has to be copied in any case.
+    """
+    if not isinstance(op := node.op, Contract) or not (last := last_letter(node, op)):
+        return None
+    for side, letters in enumerate((op.left, op.right)):
+        x = node.operands[side]
+        if last not in letters or strides(x)[letters.index(last)] in (0, 1):
+            continue
+        base = as_view(x)[0]
+        is_small = estimate(x.size) * REUSE <= estimate(node.size)
+        if (is_small and is_depthwise(node)) or (is_padded(base) and x.size == base.size):
+            order = sorted(range(x.ndim), key=lambda axis: op.result.find(letters[axis]))
+            turned = ops.permute(x, order)
+            operands = list(node.operands)
+            operands[side] = _undo(_stored(turned), order)
+            return node.with_operands(operands)
+    return None
+
+
+def _stored(x: Node) -> Node:
+    """A view as a tensor of its own: a constant if it can be, or else what a reshape reads."""
+    source = x
+    while isinstance(source.op, View):
+        source = source.operands[0]
+    if isinstance(source.op, Constant) and not Graph({"value": x}).symbols:
+        return ops.constant(np.array(ops.evaluate_constant(x), order="C"))
+    return Reshape(x.shape)(x)
 
 
 def _column_operand(node: Node, op: Contract, letter: str) -> tuple[Node, int]:

@@ -17,7 +17,11 @@ from dslc.ir.primitives.view import Partition
 from dslc.ir.rewrite import rewrite
 from dslc.ir.types import Scalar
 from dslc.passes.views import VIEW_RULES
+from dslc.passes.windows import windows_of
 from dslc.sizes import Symbolic, ceil_div, divide_exactly, estimate
+
+FEWEST_PIXELS = 64  # in a part, which writes a result for each tap
+TILE = 4  # pixels
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class SumCosts:
     deepest_product: int  # a deeper one is always cut
     part_elements: int  # enough to be worth a worker's while
     most_parts: int
+    # For a part of a convolution's weight gradient, where the target takes the image in tiles.
+    correlation_depth: int | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ def _split(node: Node, costs: SumCosts) -> Node | None:
                 return _split_reduction(total, reduction, length)
         case Contract(left, _, result) as product, [x, _]:
             total = _Sum(node, x, [left.index(c) for c in left if c not in result])
-            if length := _part_length(total, _product_share(total, product, costs)):
+            if length := _product_part_length(total, product, costs):
                 return _split_product(total, product, length)
     return None
 
@@ -76,6 +82,27 @@ def _reduction_share(total: _Sum, costs: SumCosts) -> float | None:
     if spreads or size < 4 * costs.part_elements or total.depth < 8 * costs.most_parts:
         return None
     return max(costs.part_elements / size, 1 / costs.most_parts, 64 / total.depth)
+
+
+def _product_part_length(total: _Sum, op: Contract, costs: SumCosts) -> int | None:
+    windows = windows_of(total.node, op)
+    if windows and windows.is_depthwise and not windows.sums_channels:
+        # Each tap sweeps the part again, so the part should stay in cache.
+        wanted = max(FEWEST_PIXELS, 2 * costs.part_elements // windows.channels)
+        return _part_length(total, wanted / total.depth if total.depth > 2 * wanted else None)
+    if (
+        windows
+        and windows.is_dense
+        and not windows.is_depthwise
+        and windows.channels > TILE
+        and costs.correlation_depth
+    ):
+        wanted = max(costs.correlation_depth, total.depth // costs.most_parts)
+        if windows.sums_channels or total.depth < 2 * wanted:
+            return None
+        is_across_image = total.cut_axis != total.axes[0]
+        return _part_length(total, wanted / total.depth, TILE if is_across_image else 1)
+    return _part_length(total, _product_share(total, op, costs))
 
 
 def _product_share(total: _Sum, op: Contract, costs: SumCosts) -> float | None:
@@ -92,14 +119,14 @@ def _product_share(total: _Sum, op: Contract, costs: SumCosts) -> float | None:
     return min(wanted, costs.deepest_product // 2) / depth
 
 
-def _part_length(total: _Sum, share: float | None) -> int | None:
+def _part_length(total: _Sum, share: float | None, unit: int = 1) -> int | None:
     """About `share` of the cut axis: a divisor if one is near, or else one that leaves little."""
     if share is None or any(isinstance(x.op, Partition) for x in total.node.operands):
         return None
     size = total.shape[total.cut_axis]
     ideal = max(1.0, size * share)
     near = [n for n in range(math.ceil(ideal / 1.5), int(ideal * 1.5) + 1) if size % n == 0]
-    balanced = [n for n in near if size // n % 2 == 0 or size // n > 8]
+    balanced = [n for n in near if (size // n % 2 == 0 or size // n > 8) and n % unit == 0]
     if balanced:
         length = min(balanced, key=lambda n: abs(n - ideal))
     else:

@@ -12,7 +12,9 @@ from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.repeat import OverCopies
 from dslc.ir.primitives.view import Partition, Reshape, View
 from dslc.ir.repeats import Sweeps
+from dslc.passes.padding import interior
 from dslc.passes.views import as_view
+from dslc.passes.windows import is_depthwise
 from dslc.sizes import estimate
 
 LONGEST_EXPRESSION = 40  # nodes; longer kernels take more than linear time to compile
@@ -33,7 +35,9 @@ def find_roots(graph: Graph, sweeps: Sweeps) -> tuple[set[Node], set[Node]]:
     repeats: dict[Node, float] = {}
     for node in reversed(graph.nodes):
         repeats[node] = sum(
-            (1 if user in roots else repeats[user]) * _spread(user) * _copies(node, user, sweeps)
+            (1 if user in roots else repeats[user])
+            * (1 if user in stored and interior(user) else _spread(user))
+            * _copies(node, user, sweeps)
             for user in graph.users[node]
         )
         if repeats[node] > 1 and not _is_free(node, graph, roots):
@@ -52,10 +56,21 @@ def _read_from_memory(node: Node) -> list[Node]:
     match node.op:
         case Contract():
             bases = (_widened(as_view(_unpartitioned(x))[0]) for x in node.operands)
-            return [x for x in bases if not isinstance(x.op, Bitcast)]
+            stored = [x for x in bases if not isinstance(x.op, Bitcast)]
+            return [x.operands[0] if _is_padded_in_place(x, node) else x for x in stored]
         case Gather() | Scatter() | Bitcast():
             return [node.operands[0]]
     return list(node.operands) if is_memory(node) else []
+
+
+def _is_padded_in_place(x: Node, product: Node) -> bool:
+    """A depthwise convolution tests its bounds, if padding would only copy a product's result."""
+    if not interior(x) or not is_depthwise(product):
+        return False
+    source = x.operands[0]
+    while isinstance(source.op, Elementwise | View):
+        source = max(source.operands, key=lambda y: estimate(as_view(y)[0].size))
+    return isinstance(source.op, Contract)
 
 
 def _unpartitioned(x: Node) -> Node:
