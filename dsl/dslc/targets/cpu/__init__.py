@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dslc.kernels.kernel import Kernel
-from dslc.kernels.program import Program
+from dslc.kernels.product import find_product
+from dslc.kernels.program import Instruction, Launch, Program
 from dslc.passes.long_sums import SumCosts
 from dslc.targets.cpu.machine import Machine, host_machine
 from dslc.targets.cpu.prepacking import prepack
 from dslc.targets.cpu.python import python_function
 from dslc.targets.cpu.scheduling import schedule
+from dslc.targets.cpu.winograd import choose_blocking
 from dslc.targets.cpu.writer import LOCAL_NAMES
 from dslc.targets.identifiers import Identifiers
 from dslc.targets.source import import_lines
@@ -31,14 +33,31 @@ class CpuTarget:
     reserved = INTRINSICS | LOCAL_NAMES | {"kernel"}
     fixed_variants = 0
     takes_repeats = True
-    sum_costs = SumCosts(product_depth=256, deepest_product=2048, part_elements=8192, most_parts=32)
+    sum_costs = SumCosts(
+        product_depth=256,
+        deepest_product=2048,
+        part_elements=8192,
+        most_parts=32,
+        correlation_depth=2048,
+    )
 
     @property
     def machine(self) -> Machine:
         return self.cross_machine or host_machine(self.splits_vectors)
 
     def adapt(self, program: Program) -> Program:
-        return replace(program, steps=tuple(prepack(x, self.machine) for x in program.steps))
+        return replace(program, steps=tuple(map(self._prepacked, program.steps)))
+
+    def _prepacked(self, step: Instruction) -> Instruction:
+        """Winograd's transform of the weights takes the place of packing them."""
+        product = isinstance(step, Launch) and find_product(step.kernel)
+        if (
+            isinstance(step, Launch)
+            and product
+            and choose_blocking(step.kernel, product, self.machine)
+        ):
+            return step
+        return prepack(step, self.machine)
 
     def kernel_source(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> str:
         function = schedule(kernel, buffers, self.machine, Identifiers(self.reserved))

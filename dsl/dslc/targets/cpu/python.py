@@ -10,15 +10,21 @@ from dslc.targets.infix import SIGNS, infix, prefix
 from dslc.targets.source import Block, call_lines, wrapped
 from dslc.targets.writer import element_name, number
 
+LARGEST_ON_STACK = 1 << 20  # bytes
+
 _PREFIX = {"neg": "-", "logical_not": "~"}
 _RENAMED = {"abs": "absolute", "pow": "power"}
 _FOLDS = {"add": "sum", "mul": "product"}
 
 
 def python_function(function: ir.Function, name: str, kernel: Kernel) -> str:
-    """Scratch is on the stack, if its size is known now."""
+    """Scratch is on the stack, if it is known now to be small."""
     scratch = function.scratch.items()
-    on_heap = [buffer for buffer, count in scratch if isinstance(count, Symbolic)]
+    on_heap = [
+        buffer
+        for buffer, count in scratch
+        if isinstance(count, Symbolic) or count * buffer.dtype.itemsize > LARGEST_ON_STACK
+    ]
     lines: list[str | Block] = []
     for buffer, count in scratch:
         source = "allocate" if buffer in on_heap else "scratch"

@@ -8,6 +8,7 @@ from dslc.kernels.kernel import Kernel
 from dslc.kernels.product import find_product
 from dslc.kernels.sizing import size_parameters
 from dslc.sizes import Size, Symbolic, estimate
+from dslc.targets.cpu import winograd
 from dslc.targets.cpu.attention import write_attention
 from dslc.targets.cpu.loops import Function
 from dslc.targets.cpu.machine import Machine
@@ -23,11 +24,14 @@ def schedule(
 ) -> Function:
     """`names` makes identifiers of the language that will be printed."""
     sizes = tuple(size_parameters(kernel))
-    names.reserve([*LOCAL_NAMES, *sizes])
-    writer = Writer(kernel, [names.fresh(buffer, "buffer") for buffer in buffers], names)
     product = find_product(kernel)
+    blocking = product and winograd.choose_blocking(kernel, product, machine)
+    names.reserve([*LOCAL_NAMES, *sizes, *(winograd.NAMES if blocking else ())])
+    writer = Writer(kernel, [names.fresh(buffer, "buffer") for buffer in buffers], names)
     if isinstance(kernel, AttentionKernel):
         work = write_attention(writer, kernel, names, machine)
+    elif product and blocking:
+        work = winograd.write_winograd(writer, product, blocking, machine)
     elif product and (tiling := choose_tiling(kernel, product, machine)):
         work = write_product(writer, product, tiling, machine)
     else:

@@ -1,0 +1,98 @@
+"""Chooses the size of the tiles and of the blocks, and whether they beat a plain product."""
+
+import math
+from dataclasses import dataclass
+
+from dslc.ir.types import FLOAT32
+from dslc.kernels.kernel import Kernel
+from dslc.kernels.product import Product
+from dslc.sizes import Size, ceil_div, estimate, lowest_estimate
+from dslc.targets.cpu.machine import Machine
+from dslc.targets.cpu.tiling import FMA_PORTS, register_tile
+from dslc.targets.cpu.winograd.correlation import Correlation, find_correlation
+from dslc.targets.cpu.winograd.transforms import POINTS
+
+HELD_BYTES = 2_500_000  # of the transformed taps or sums that a thread keeps
+LARGEST_SCRATCH = 16_000_000
+STRIPS = 4  # that use a panel of transformed weights while it is in the first-level cache
+GRADIENT_TILES = 32  # the depth of each product in a weight's gradient
+CYCLES_PER_POINT = 4  # to transform one vector
+WORTHWHILE = 0.8  # of a plain product's time
+
+
+@dataclass(frozen=True)
+class Blocking:
+    correlation: Correlation
+    side: int  # of a transformed square
+    steps: tuple[int, ...]  # a tile's length along each of the long loops
+    rows: int  # of the sums in registers
+    width: int
+    tiles: int  # in a block
+    channels: int
+    columns: int
+    cycles: float
+
+
+def choose_blocking(kernel: Kernel, product: Product, machine: Machine) -> Blocking | None:
+    """None where the product is no correlation, or is faster as it stands."""
+    dtypes = {kernel.buffers[address.buffer] for address in (product.left, product.right)}
+    if dtypes != {FLOAT32} or kernel.values[product.value].dtype != FLOAT32 or product.dot:
+        return None
+    if not machine.vector_bytes or not (found := find_correlation(kernel, product)):
+        return None
+    lanes, columns = machine.lanes(FLOAT32.itemsize), kernel.sizes[found.column]
+    plain = estimate(math.prod(kernel.sizes)) / columns * ceil_div(columns, lanes) / FMA_PORTS
+    choices = [_blocking(kernel, found, side, machine) for side in POINTS]
+    faster = [each for each in choices if each and each.cycles < WORTHWHILE * plain]
+    return min(faster, key=lambda each: each.cycles, default=None)
+
+
+def _blocking(kernel: Kernel, found: Correlation, side: int, machine: Machine) -> Blocking | None:
+    shorts = [kernel.sizes[found.short(slide)] for slide in found.slides]
+    steps = tuple(side + 1 - short for short in shorts)
+    if min(steps) < 2:
+        return None
+    lengths = [kernel.sizes[found.long(slide)] for slide in found.slides]
+    count = kernel.extent(found.images) * math.prod(map(ceil_div, lengths, steps))
+    tiles, batch = estimate(count), kernel.extent(found.batch)
+    channels, columns = kernel.sizes[found.channel], kernel.sizes[found.column]
+    lanes, point_bytes = machine.lanes(FLOAT32.itemsize), side * side * FLOAT32.itemsize
+    if min(channels, columns) <= lanes // 2:
+        return None
+
+    height = channels if found.is_gradient else tiles
+    rows, width, step_cycles = register_tile(height, columns, lanes, machine.vector_registers)
+    if found.is_gradient:
+        tile_block = GRADIENT_TILES
+        channel_block = _even_block(channels, math.isqrt(HELD_BYTES // point_bytes), lanes)
+        tasks = batch * ceil_div(channels, channel_block)
+    else:
+        tile_block, channel_block = _even_block(tiles, (STRIPS + 2) * rows, rows), channels
+        tile_block = min(tile_block, STRIPS * rows) if tile_block < tiles else tile_block
+        tasks = batch * ceil_div(count, tile_block)
+    if (tile_block + width) * channel_block * point_bytes > LARGEST_SCRATCH:
+        return None
+    most_columns = HELD_BYTES // (channel_block * point_bytes)
+    column_block = _even_block(columns, most_columns, width, _are_few(tasks, found))
+
+    channel_vectors, column_vectors = ceil_div(channels, lanes), ceil_div(columns, lanes)
+    of_image = tiles * channel_vectors * ceil_div(columns, column_block)
+    of_tiles = tiles * column_vectors * ceil_div(channels, channel_block)
+    of_weights = channels * column_vectors * (1 if found.is_gradient else 2)
+    multiplying = step_cycles * (tiles if found.is_gradient else channels)
+    per_point = multiplying + CYCLES_PER_POINT * (of_image + of_tiles + of_weights)
+    cycles = estimate(batch) * side * side * per_point
+    blocks = tile_block, channel_block, column_block
+    return Blocking(found, side, steps, rows, width, *blocks, cycles)
+
+
+def _are_few(tasks: Size, found: Correlation) -> bool:
+    """Whether threads do better to share the columns as well."""
+    return lowest_estimate(tasks) < (2 if found.is_gradient else 6)
+
+
+def _even_block(size: int, most: int, unit: int, splits: bool = False) -> int:
+    """A multiple of `unit` that cuts `size` into one block, or an even number of like blocks."""
+    units = ceil_div(size, unit)
+    blocks = max(ceil_div(units, max(1, most // unit)), 1 + splits)
+    return ceil_div(units, blocks + blocks % 2 * (blocks > 1)) * unit
