@@ -29,6 +29,7 @@ from dslc.passes.layout import assign_layouts
 from dslc.passes.memory_planning import Plan, plan_memory
 from dslc.passes.packing import pack_products
 from dslc.passes.shape_inference import infer_shapes
+from dslc.passes.sparse_gradients import compact_sparse_gradients
 from dslc.sizes import Variant, Variants, remembered, specialize
 from dslc.targets.cpu import CpuTarget
 from dslc.targets.target import Target
@@ -53,10 +54,15 @@ def graph_passes(target: Target) -> dict[str, Pass]:
         "constant_folding": fold_constants,
         "common_subexpressions": eliminate_common_subexpressions,
         "dead_code": eliminate_dead_code,
+        "sparse_gradients": partial(_compact, target),
         "layout": partial(assign_layouts, costs=target.sum_costs, pack=partial(_pack, target)),
         "attention": outline_attention,
         "fusion": fuse,
     }
+
+
+def _compact(target: Target, graph: Graph) -> Graph:
+    return compact_sparse_gradients(graph) if isinstance(target, CpuTarget) else graph
 
 
 def _pack(target: Target, graph: Graph) -> Graph:
