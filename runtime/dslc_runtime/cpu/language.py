@@ -37,6 +37,8 @@ class Intrinsic:
 
 # share(team, count): this thread's part of range(count).
 share = Intrinsic("share")
+# share_start(team, count), share_stop(team, count): the ends of that part.
+share_start, share_stop = Intrinsic("share_start"), Intrinsic("share_stop")
 # span(start, size, width): the lanes from `start` of an axis of `size`, cut into equal `width`s.
 span = Intrinsic("span")
 # load(buffer, offset, lanes=None, stride=1, inside=None): 0, unread, where `inside` is false.

@@ -22,7 +22,7 @@ _MACROS = """
     errno math_errhandling stdin stdout stderr complex imaginary noreturn
     linux unix i386 mips sparc sun vector pixel near far small interface
 """
-_IN_THE_HEADER = "min max floor_div span prefetch memset convert bitcast"
+_IN_THE_HEADER = "min max floor_div share_start share_stop span prefetch memset convert bitcast"
 _TAKEN = re.compile(rf"(.*_)?{TYPE_PATTERN}|.*_t|sched_priority")
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from dslc.ir.affine import Affine
-from dslc.sizes import Size, estimate
+from dslc.sizes import Size, at_most, estimate
 from dslc.targets.infix import infix
 
 
@@ -46,11 +46,35 @@ class Counter(Expression):
 
 @dataclass(frozen=True)
 class Arithmetic(Expression):
-    """One of `+ - * // % != min max`. Nothing negative is ever divided."""
+    """One of `+ - * // % < == != min max`. Nothing negative is ever divided."""
 
     operator: str
     left: Index
     right: Index
+
+
+@dataclass(frozen=True)
+class ShareBound(Expression):
+    """An end of this thread's run of `range(count)`."""
+
+    end: Literal["start", "stop"]
+    count: Size
+
+
+def least(a: Index, b: Index) -> Index:
+    if _is_at_most(a, b) or _is_at_most(b, a):
+        return a if _is_at_most(a, b) else b
+    return Arithmetic("min", a, b)
+
+
+def greatest(a: Index, b: Index) -> Index:
+    if _is_at_most(a, b) or _is_at_most(b, a):
+        return b if _is_at_most(a, b) else a
+    return Arithmetic("max", a, b)
+
+
+def _is_at_most(a: Index, b: Index) -> bool:
+    return not isinstance(a, Expression) and not isinstance(b, Expression) and at_most(a, b)
 
 
 def position(index: Affine, counters: Sequence[Index] | Mapping[int, Index]) -> Index:
@@ -69,6 +93,8 @@ def format_index(index: Index, size: Callable[[Size], str] = str, division: str 
     match index:
         case Counter(name):
             return name
+        case ShareBound(end, count):
+            return f"share_{end}(team, {size(count)})"
         case Arithmetic(operator, left, right):
             a, b = (format_index(each, size, division) for each in (left, right))
             if operator in ("min", "max"):

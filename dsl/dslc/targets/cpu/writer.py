@@ -26,8 +26,10 @@ from dslc.targets.naming import value_names
 from dslc.targets.writer import ValueWriter, counter_names
 
 LOCAL_NAMES = frozenset(
-    {"team", "task", "lanes", "sums", "done", "top", "first", "block", "packed", "panels", "strip"}
+    {"team", "task", "lanes", "sums", "done", "top", "first", "block", "panels", "strip"}
     | {"panel", "strip_rows", "strip_lanes", "left", "column", "columns"}
+    | {"start", "stop", "low", "high", "number", "group", "group_stop", "band", "band_stop"}
+    | {"piece", "depth", "partial", "at", "ahead"}
 )
 LONGEST_INLINE = 56  # characters, roughly
 
@@ -96,6 +98,14 @@ class Writer(ValueWriter[ir.Value, ir.Statement]):
         with self.scope(*known) as body:
             yield Counter(name)
         self.line(ir.ParallelFor(Counter(name), count, body))
+
+    @contextmanager
+    def only_if(self, test: Index) -> Iterator[None]:
+        """Where the test is not 0."""
+        with self.scope() as body:
+            yield
+        for statement in body if test == 1 or not body else [ir.If(test, body)]:
+            self.line(statement)
 
     def lanes_along(self, size: Size, width: int, name: str = "lanes") -> ir.Lanes:
         """Where they are the same for every vector of the axis, they are set here, once."""

@@ -150,13 +150,20 @@ for _builtin, _sign in ((min, "<"), (max, ">")):
     define(_builtin, _of_integers, (types.Integer, types.Integer))(partial(_pick, _sign))
 
 
-@define(language.share, lambda team, count: types.range_state64_type)
-def _share(team: Argument, count: Argument) -> Any:
+def _share_bound(further: int, team: Argument, count: Argument) -> Any:
     builder = team.builder
     part, parts = (builder.extract_value(team.value, field) for field in (0, 1))
-    span = cgutils.create_struct_proxy(types.range_state64_type)(team.context, builder)
-    span.start = builder.udiv(builder.mul(count.integer(), part), parts)
-    span.stop = builder.udiv(builder.mul(count.integer(), builder.add(part, I64(1))), parts)
+    return builder.udiv(builder.mul(count.integer(), builder.add(part, I64(further))), parts)
+
+
+define(language.share_start, lambda team, count: types.int64)(partial(_share_bound, 0))
+define(language.share_stop, lambda team, count: types.int64)(partial(_share_bound, 1))
+
+
+@define(language.share, lambda team, count: types.range_state64_type)
+def _share(team: Argument, count: Argument) -> Any:
+    span = cgutils.create_struct_proxy(types.range_state64_type)(team.context, team.builder)
+    span.start, span.stop = _share_bound(0, team, count), _share_bound(1, team, count)
     span.step = I64(1)
     return span._getvalue()
 

@@ -41,9 +41,7 @@ typedef struct { ptrdiff_t part, parts; void *scratch; } Team;
 
 /* Runs `i` through this part's share of 0 .. count - 1. */
 #define SHARED_FOR(i, count, team) \
-    for (ptrdiff_t i = (count) * team.part / team.parts, \
-                   i##_End = (count) * min(team.part + 1, team.parts) / team.parts; \
-         i < i##_End; i++)
+    for (ptrdiff_t i = share_start(team, count), i##_End = share_stop(team, count); i < i##_End; i++)
 
 /* The lanes of a vector that are in use: all, or at the end of an axis only `count`. */
 typedef struct { bool whole; int count; } Lanes;
@@ -66,6 +64,12 @@ INLINE const void *bitcast(const void *buffer)
 INLINE ptrdiff_t min(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 INLINE ptrdiff_t max(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
 INLINE ptrdiff_t floor_div(ptrdiff_t a, ptrdiff_t b) { return a / b - (a % b < 0); }
+
+INLINE ptrdiff_t share_start(Team team, ptrdiff_t count) { return count * team.part / team.parts; }
+INLINE ptrdiff_t share_stop(Team team, ptrdiff_t count)
+{
+    return count * min(team.part + 1, team.parts) / team.parts;
+}
 
 /* Starts to bring some rows into the cache. The distances are in bytes. */
 INLINE void prefetch(const void *first, int rows, ptrdiff_t stride, int length)

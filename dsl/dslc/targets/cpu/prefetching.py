@@ -1,0 +1,106 @@
+"""Brings what a product will need next into the cache, a little at a time while it multiplies."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from dslc.kernels.kernel import Address
+from dslc.kernels.sizing import estimated
+from dslc.sizes import Size, estimate
+from dslc.targets.cpu import loops as ir
+from dslc.targets.cpu.indices import Arithmetic, Index
+from dslc.targets.cpu.product_loops import ProductLoops
+from dslc_runtime.execution.state import ALIGNMENT, PAGE
+
+PREFETCH_BYTES = 400_000  # a kernel that moves less finds its operands in cache
+BURST, LONGEST_BURST = 8, 32  # lines; a core waits for memory if it asks for many at once
+SHORTEST_CHUNK = 16  # steps of the depth between two bursts
+MOST_TURNS = 32  # strips that share the prefetching of a panel; a thread may have no more
+
+
+class Prefetcher:
+    def __init__(self, loops: ProductLoops) -> None:
+        self.loops, self.writer, self.tiling = loops, loops.writer, loops.tiling
+        self.is_needed = estimated(loops.kernel).bytes_moved >= PREFETCH_BYTES
+        self.depth = estimate(loops.depth_sizes[-1])
+
+    def epilogue(self) -> None:
+        """What it touches of this tile."""
+        kernel, tiling, writer = self.loops.kernel, self.tiling, self.writer
+        for address in dict.fromkeys(kernel.addresses) if self.is_needed else ():
+            offset = address.offset
+            stride = offset.coefficient(tiling.row_loop)
+            is_tile = stride != 0 and offset.coefficient(tiling.column_loop) == 1
+            if is_tile and not address.indirect and not {*offset.axes} & {*kernel.inner}:
+                buffer, start = writer.buffers[address.buffer], writer.position(offset)
+                at = ir.Access(buffer, start, self.loops.lanes)
+                writer.line(ir.Prefetch(at, tiling.rows, stride))
+
+    def left(self, in_band: Index) -> None:
+        """The next band, or strip. Whole rows that are not packed are left to the processor."""
+        loops, tiling = self.loops, self.tiling
+        if not (self.is_needed and (tiling.band or tiling.slices)):
+            return
+        strips, panels = tiling.band or 1, max(1, estimate(loops.panel_count) // tiling.blocks)
+        source, width = loops.left(), strips * tiling.rows
+        distance = width * source.stride
+        if tiling.band and estimate(loops.height) <= 2 * width:
+            distance = self._to_next(loops.product.left)
+        if distance != 0:
+            ahead = replace(source, offset=source.offset - in_band * tiling.rows + distance)
+            turn = in_band * panels + self.writer.counters[loops.panel]
+            self._share(ahead, width, turn, strips * panels)
+
+    @contextmanager
+    def right(self, in_group: Index, segment: Index) -> Iterator[Index]:
+        """The panel that takes this one's place. Gives the steps to multiply after each burst."""
+        loops, tiling = self.loops, self.tiling
+        source, distance = loops.right(), self._to_next(loops.product.right)
+        lines = self._lines(source, tiling.width)
+        strips = min(estimate(loops.strips), MOST_TURNS)
+        is_stream = strips == 1 and source.step == tiling.width  # which the processor foresees
+        if not self.is_needed or distance == 0 or not lines or is_stream:
+            yield segment
+            return
+        ahead = replace(source, offset=source.offset + distance)
+        length = max(SHORTEST_CHUNK, 1 << (self.depth * strips * BURST // lines).bit_length() >> 1)
+        chunks = -(-self.depth // length)
+        with loops.each_chunk(segment, length if chunks > 1 else None) as depth:
+            chunk = self.writer.counters[tiling.depth_loops[-1]] // length
+            self._share(ahead, tiling.width, in_group * chunks + chunk, strips * chunks)
+            yield depth
+
+    def _to_next(self, address: Address) -> Size:
+        """The distance to the same part of the next slice, block or batch."""
+        loops, tiling, stride = self.loops, self.tiling, address.offset.coefficient
+        if tiling.slices:
+            return stride(tiling.depth_loops[0]) * tiling.slices.length
+        if tiling.blocks > 1:
+            return stride(tiling.column_loop) * loops.block_panels * tiling.width
+        return stride(loops.of_block[-1][0]) if loops.of_block else 0
+
+    def _lines(self, source: ir.Operand, width: int) -> int:
+        """Of a panel. 0 if it has no runs of memory, or they would push each other out."""
+        itemsize = source.buffer.dtype.itemsize
+        line = ALIGNMENT // itemsize
+        if source.stride != 1:
+            return width * -(-self.depth // line) if source.step == 1 else 0
+        if source.step == width:
+            return -(-width * self.depth // line)
+        return self.depth * -(-width // line) if estimate(source.step) * itemsize % PAGE else 0
+
+    def _share(self, source: ir.Operand, width: int, turn: Index, turns: int) -> None:
+        """One turn's share of a panel, which is cut along its depth."""
+        line, steps = ALIGNMENT // source.buffer.dtype.itemsize, -(-self.depth // turns)
+        if source.stride != 1:
+            steps = -(-steps // line) * line
+            runs, length, stride = width, steps, source.stride
+        elif source.step == width:
+            runs, length, stride = 1, steps * width, 0
+        else:
+            runs, length, stride = steps, width, source.step
+        if self._lines(source, width) and runs * -(-length // line) <= LONGEST_BURST:
+            with self.writer.only_if(Arithmetic("<", turn, -(-self.depth // steps))):
+                lanes = self.writer.lanes_along(length, length, "ahead")
+                at = ir.Access(source.buffer, source.offset + turn * (steps * source.step), lanes)
+                self.writer.line(ir.Prefetch(at, runs, stride))
