@@ -1,0 +1,140 @@
+"""What a table's columns are: their gaps, their types, and the task that the target sets."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dslc.starter.choices import Choices, leave_open
+from dslc_runtime.data import Settings
+from dslc_runtime.data.request import DEFAULT_MISSING
+from dslc_runtime.data.spelling import GAP_WORD
+from dslc_runtime.data.tables.dates import read_dates
+from dslc_runtime.data.tables.guessing import (
+    FEW_VALUES,
+    MOST_CATEGORIES,
+    Guess,
+    guess_type,
+)
+from dslc_runtime.data.tables.layout import MissingHeaderError
+from dslc_runtime.data.tables.numbers import AmbiguousError, only_numbers, read_numbers, unit_of
+from dslc_runtime.data.tables.table import Cells, Table, open_table
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError, listed
+
+_MOST_NUMBERED_CLASSES = 10
+_MOST_CODES = 50
+
+
+@contextmanager
+def open_for(path: Path, target: str, choices: Choices) -> Iterator[Table]:
+    """A table with no header is taken once the target goes by its column's place."""
+    settings = Settings(columns={"target": target})
+    with ExitStack() as stack:
+        try:
+            table = stack.enter_context(open_table(path, settings))
+        except MissingHeaderError as doubt:
+            table = stack.enter_context(open_table(path, replace(settings, header=False)))
+            if table.matching(target):
+                choices.notes.append("the header seems to be missing, so the first row is data")
+            else:
+                names = doubt.cells
+                place = names.index(target) + 1 if target in names else len(names)
+                raise DslcError(
+                    f"{doubt.finding}; add a row of names, or give the target by its place, as "
+                    f'in --target "column {place}"'
+                ) from None
+        yield table
+
+
+def learn_gaps(table: Table, choices: Choices) -> None:
+    """Marks such as `?` and `#N/A` among numbers are gaps."""
+    words: set[str] = set()
+    for cells in table.columns:
+        try:
+            numbers = read_numbers(cells)
+        except AmbiguousError:
+            continue  # reported when the column is typed
+        if np.isfinite(numbers).any() and np.isinf(numbers).any():
+            texts, codes = cells.coded()
+            odd = [texts[code] for code in np.unique(codes[np.isinf(numbers)])]
+            words.update(text for text in odd if GAP_WORD.fullmatch(text))
+    if words:
+        table.settings = replace(table.settings, missing=[*DEFAULT_MISSING, *sorted(words)])
+        choices.notes.append(f"{listed(sorted(words))} among numbers: taken as a gap")
+
+
+def choose_task(cells: Cells, choices: Choices) -> Array | None:
+    """The number of rows in each class, or None if the target is a quantity."""
+    try:
+        numbers = read_numbers(cells)
+    except AmbiguousError as doubt:
+        leave_open(doubt, choices)
+        return None
+    known, distinct = numbers[np.isfinite(numbers)], cells.count_distinct()
+    if len(known) > np.isinf(numbers).sum():
+        few = distinct <= min(_MOST_NUMBERED_CLASSES, max(2, len(known) // 5))
+        if not (few and (known % 1 == 0).all()):
+            only_numbers(cells, numbers)
+            note = f"target {cells.name!r}: a number{_in_unit(cells)}, so this is regression"
+            if (known % 1 == 0).all() and distinct <= min(_MOST_CODES, len(known) // 2):
+                note += (
+                    f"; but its {distinct} whole numbers repeat, and may be classes. If they are, "
+                    'set the loss to "cross_entropy", the last out_features to "classes", and the '
+                    'metrics to ["accuracy"]'
+                )
+            choices.notes.append(note)
+            return None
+    if distinct > max(MOST_CATEGORIES, cells.table.rows // 10):
+        raise DslcError(
+            f"{cells.table.title}: the target {cells.name!r} has {distinct:,} different texts, "
+            "too many to be classes; choose another --target, or make it hold plain numbers"
+        )
+    texts, codes = cells.coded()
+    choices.notes.append(f"target {cells.name!r}: {distinct} classes, {listed(texts)}")
+    return np.bincount(codes[codes >= 0])
+
+
+def choose_type(cells: Cells, choices: Choices) -> None:
+    try:
+        guess = guess_type(cells, may_count_rows=len(cells.table.columns) > 2)
+        kind, why = _settle(cells, guess)
+        if kind != guess.look or guess.reason:
+            choices.column_types[cells.name] = kind
+        choices.notes.append(f"{cells.name!r}: {'left out' if kind == 'ignore' else kind}{why}")
+        if kind == "date":
+            read_dates(cells)
+    except AmbiguousError as doubt:
+        leave_open(doubt, choices)
+
+
+def _settle(cells: Cells, guess: Guess) -> tuple[str, str]:
+    """A column's type, and the end of the note that explains it."""
+    if not guess.reason:
+        return guess.look, _in_unit(cells)
+    if guess.look == "index":
+        return "ignore", ", as it is the index that was saved with a data frame"
+    if guess.look == "date":
+        return "date", " (set data.time_column to test on the latest rows)"
+    if guess.look == "empty":
+        return "ignore", ", as it is empty"
+    if guess.numbers is not None:  # numbers with some text
+        texts = int(np.isinf(guess.numbers).sum())
+        if texts <= max(1, np.isfinite(guess.numbers).sum() // 20):
+            only_numbers(cells, guess.numbers)  # a slip, which only the user can mend
+    distinct = cells.count_distinct()
+    if distinct <= min(FEW_VALUES, cells.table.rows // 3):
+        return "category", f", as it has only {distinct} values"
+    reasons = {
+        "id": "it looks like an id",
+        "text": f"it has {distinct:,} different texts (an input with a `vocabulary` can use it)",
+        "mixed": "it mixes numbers with text",
+        "quantity": "its numbers do not all carry one unit; mend them, or name it in data.units",
+    }
+    return "ignore", f", as {reasons[guess.look]}"
+
+
+def _in_unit(cells: Cells) -> str:
+    return f" in {unit!r}" if (unit := unit_of(cells)) else ""

@@ -1,0 +1,40 @@
+"""The file that `--init` writes."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from dslc_runtime.errors import DslcError
+from dslc_runtime.storage.files import write_atomically, writing
+
+
+def refuse_existing(out: Path) -> None:
+    if out.exists():
+        raise DslcError(f"{out} exists already; remove it, or choose another --out")
+
+
+def seen_from(out: Path, data: Path) -> str:
+    """The path by which the spec at `out` names its data."""
+    return Path(os.path.relpath(data.resolve(), out.resolve().parent)).as_posix()
+
+
+def write_spec(out: Path, spec: dict[str, Any]) -> None:
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, _formatted(spec))
+
+
+def _formatted(spec: dict[str, Any]) -> str:
+    """JSON to be edited by hand: a line for each layer and for each setting of the data."""
+
+    def line(value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    parts = {key: line(value) for key, value in spec.items()}
+    layers = ",\n".join(f"    {line(layer)}" for layer in spec["layers"])
+    for key in ("training", "data"):
+        settings = ",\n".join(f"    {line(name)}: {line(each)}" for name, each in spec[key].items())
+        parts[key] = f"{{\n{settings}\n  }}"
+    parts["layers"] = f"[\n{layers}\n  ]"
+    return "{\n" + ",\n".join(f"  {line(key)}: {text}" for key, text in parts.items()) + "\n}\n"

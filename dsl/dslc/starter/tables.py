@@ -1,0 +1,67 @@
+"""A first spec that predicts one of a table's columns from the others."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dslc.starter.choices import Choices, each_warning_once
+from dslc.starter.columns import choose_task, choose_type, learn_gaps, open_for
+from dslc.starter.recipe import table_spec
+from dslc.starter.spec_file import refuse_existing, seen_from, write_spec
+from dslc_runtime.data import Input, Need, Request, Settings, load
+from dslc_runtime.data.request import DEFAULT_MISSING
+from dslc_runtime.data.tables.guessing import (
+    refuse_total_row,
+)
+from dslc_runtime.data.tables.numbers import unit_of
+from dslc_runtime.engine import Array
+from dslc_runtime.errors import DslcError
+from dslc_runtime.problems import SpecError
+
+
+@each_warning_once()
+def write_starter(table: Path, target: str, out: Path) -> list[str]:
+    """Write the spec, and return what was chosen and why."""
+    refuse_existing(out)
+    choices = Choices()
+    with open_for(table, target, choices) as opened:
+        refuse_total_row(opened)
+        target_cells = opened.column(target)
+        units = {cells.name: unit for cells in opened.columns if (unit := unit_of(cells))}
+        opened.settings = replace(opened.settings, units=units)
+        learn_gaps(opened, choices)
+        class_sizes = choose_task(target_cells, choices)
+        for cells in opened.columns:
+            if cells is not target_cells:
+                choose_type(cells, choices)
+        rows, missing = opened.rows, list(opened.settings.missing)
+
+    held_out = 0.2 if rows < 20_000 else 0.1
+    data: dict[str, Any] = {
+        "train": seen_from(out, table),
+        "validation": held_out,
+        "test": held_out,
+        "columns": {"target": target_cells.name},
+    }
+    if opened.settings.header is False:
+        data["header"] = False
+    if units := {name: unit for name, unit in units.items() if name not in choices.column_types}:
+        data["units"] = units
+    if choices.column_types:
+        data["column_types"] = choices.column_types
+    if missing != list(DEFAULT_MISSING):
+        data["missing"] = missing
+    if choices.is_complete:
+        _try_loading({**data, "train": table}, class_sizes)
+    write_spec(out, table_spec(table.stem, rows, class_sizes, data))
+    return choices.notes
+
+
+def _try_loading(data: dict[str, Any], class_sizes: Array | None) -> None:
+    """A table that `--run` would refuse is refused now."""
+    need = Need("values" if class_sizes is None else "classes")
+    inputs = [Input("x", ["batch", "features"], "float32")]
+    try:
+        load(Request(inputs, Settings(**data), {"target": need}))
+    except SpecError as error:  # its places are in a spec that is not written yet
+        raise DslcError("\n".join(problem.message for problem in error.problems)) from error
