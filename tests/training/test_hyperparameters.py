@@ -24,6 +24,7 @@ def optimizers(x):
 
 def losses(x):
     terms = [
+        {"kind": "quantile", "quantile": x},
         {"kind": "huber", "delta": x, "weight": 2 * x},
         {"kind": "bce_with_logits", "target": 1, "pos_weight": x},
         {"kind": "bce_with_logits", "target": 1, "pos_weight": [x, 1, 2]},

@@ -95,6 +95,11 @@ LOSSES = {
         regression,
         lambda y, t: F.huber_loss(y, t, delta=0.4),
     ),
+    "quantile": (
+        {"kind": "quantile", "quantile": 0.2},
+        regression,
+        lambda y, t: torch.maximum(0.2 * (t - y), 0.8 * (y - t)).mean(),
+    ),
     "bce": ({"kind": "bce_with_logits"}, binary, F.binary_cross_entropy_with_logits),
     "bce with pos_weight": (
         {"kind": "bce_with_logits", "pos_weight": [1, 2, 3]},

@@ -50,11 +50,12 @@ def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: 
                 limits.append(IndexLimit(str(term.target), sizes[layer][-1], f"layer {layer!r}"))
         if entry := objective.entry_of(term):
             shapes.setdefault(entry, by_rows(target_shape(needs[entry].kind, sizes[layer])))
-        if term.mask in needs and term.mask not in dataset.splits["train"].entries:
-            shapes.setdefault(str(term.mask), by_rows(sizes[layer][:1]))
+        for name in (term.mask, term.sample_weight):
+            if name in needs and name not in dataset.splits["train"].entries:
+                shapes.setdefault(str(name), by_rows(sizes[layer][:1]))
 
     scoring = None
-    if TARGET in needs and needs[TARGET].kind != "mask":
+    if TARGET in needs and needs[TARGET].kind not in ("mask", "weights"):
         scoring = _scoring(objective, needs[TARGET].kind, layers.outputs)
     if scoring and TARGET not in shapes:
         shape = sizes[scoring.layer]

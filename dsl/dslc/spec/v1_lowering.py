@@ -153,9 +153,7 @@ def _training_problems(source: SpecV1) -> Iterator[Problem]:
 
 def _unused(source: SpecV1, wiring: Wiring, outputs: Sequence[str]) -> Iterator[Problem]:
     """What was probably meant to be connected."""
-    terms = [dict(term) for term in source.loss or ()]
-    named = [term.get(key) for term in terms for key in ("prediction", "target", "mask")]
-    names = [name for name in named if isinstance(name, str)]
+    names = [name for term in source.loss or () for name in term.names]
     bodies = [(wiring, [*outputs, *names])]
     bodies += [(block, [block.steps[-1].name]) for block in wiring.blocks.values()]
     steps = [step for body, _ in bodies for step in body.steps]

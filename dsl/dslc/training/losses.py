@@ -18,6 +18,15 @@ class Term(Options):
     mask: Name | None = Field(
         None, description="Names a data entry or layer that is false for what to leave out."
     )
+    sample_weight: Name | None = Field(
+        None, description="Names a data entry or layer that says how much each row counts."
+    )
+
+    @property
+    def names(self) -> list[str]:
+        """The data entries, inputs and layers that it names."""
+        keys = ("prediction", "target", "mask", "sample_weight", "scale")
+        return [name for key in keys if isinstance(name := getattr(self, key, None), str)]
 
 
 class Mean(Term):
@@ -41,7 +50,11 @@ class Comparison(Term):
         return None
 
 
-class Mse(Comparison):
+class Regression(Comparison):
+    scale: Name | None = Field(None, description="Names a layer that errors are divided by.")
+
+
+class Mse(Regression):
     """The mean squared error."""
 
     kind: Literal["mse"] = "mse"
@@ -50,7 +63,7 @@ class Mse(Comparison):
         return (prediction - target) ** 2
 
 
-class L1(Comparison):
+class L1(Regression):
     """The mean absolute error."""
 
     kind: Literal["l1"] = "l1"
@@ -59,7 +72,7 @@ class L1(Comparison):
         return ops.abs(prediction - target)
 
 
-class Huber(Comparison):
+class Huber(Regression):
     """Squared error up to `delta`, and linear beyond it."""
 
     kind: Literal["huber"] = "huber"
@@ -69,6 +82,17 @@ class Huber(Comparison):
         error, delta = ops.abs(prediction - target), numbers.input("delta", self.delta)
         linear = delta * (error - 0.5 * delta)
         return ops.where(error < delta, 0.5 * error**2, linear)
+
+
+class Quantile(Regression):
+    """The pinball loss, which is least where this share of the targets lie below the prediction."""
+
+    kind: Literal["quantile"] = "quantile"
+    quantile: Annotated[float, Field(gt=0, lt=1)] = 0.5
+
+    def losses(self, prediction: Node, target: Node, numbers: Hyperparameters) -> Node:
+        error, share = target - prediction, numbers.input("quantile", self.quantile)
+        return error * ops.where(error > 0, share, share - 1)
 
 
 class BceWithLogits(Comparison):
@@ -124,7 +148,7 @@ class CrossEntropy(Comparison):
 
 
 Loss = Annotated[
-    Mse | L1 | Huber | BceWithLogits | CrossEntropy | Mean, Field(discriminator="kind")
+    Mse | L1 | Huber | Quantile | BceWithLogits | CrossEntropy | Mean, Field(discriminator="kind")
 ]
 
 

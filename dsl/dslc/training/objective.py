@@ -8,9 +8,9 @@ import numpy as np
 from dslc.ir import Node, Shape, layer_scope, ops
 from dslc.nn.hyperparameters import Hyperparameters
 from dslc.options import OptionError
-from dslc.training.losses import Comparison, Loss, TargetKind
+from dslc.training.losses import Comparison, Loss, Regression, TargetKind
 from dslc_runtime.data.request import TARGET, Need
-from dslc_runtime.errors import listed
+from dslc_runtime.errors import did_you_mean, listed
 from dslc_runtime.problems import Findings
 from dslc_runtime.training.metrics import CLASS_METRICS
 
@@ -52,11 +52,8 @@ class Objective:
     @property
     def layers(self) -> list[str]:
         """The inputs and layers that the loss reads."""
-        read = [
-            (self.prediction_of(term), term.mask, getattr(term, "target", None))
-            for term in self.terms
-        ]
-        return [name for names in read for name in names if name and name in self.defined]
+        read = (name for term in self.terms for name in (self.prediction_of(term), *term.names))
+        return [name for name in read if name in self.defined]
 
     @property
     def scored_term(self) -> Loss | None:
@@ -75,6 +72,11 @@ class Objective:
                 _agree(needs, entry, Need(term.target_kind), "loss", index, "target")
             if term.mask and term.mask not in self.defined:
                 _agree(needs, term.mask, Need("mask"), "loss", index, "mask")
+            if term.sample_weight and term.sample_weight not in self.defined:
+                _agree(needs, term.sample_weight, Need("weights"), "loss", index, "sample_weight")
+            if isinstance(term, Regression) and term.scale and term.scale not in self.defined:
+                hint = did_you_mean(term.scale, self.defined)
+                raise OptionError(f"there is no layer {term.scale!r}{hint}", "loss", index, "scale")
         for entry, need in needs.items():
             masks = [term.mask for term in self.terms if self.entry_of(term) == entry]
             if masks and all(masks):
@@ -123,9 +125,15 @@ class Objective:
         losses, shares = prediction, None
         if isinstance(term, Comparison):
             # Masking the operands as well keeps whatever they hold there out of the gradient.
-            target = counted(_target(term, prediction, targets))
-            losses = term.losses(counted(prediction), target, numbers)
+            prediction, target = counted(prediction), counted(_target(term, prediction, targets))
+            if isinstance(term, Regression) and term.scale:
+                scale = _factor(values[term.scale], prediction, "scale")
+                prediction, target = prediction / scale, target / scale
+            losses = term.losses(prediction, target, numbers)
             shares = term.shares(prediction, target, numbers)
+        if term.sample_weight:
+            weights = _factor(values[term.sample_weight], losses, "sample_weight")
+            losses, shares = losses * weights, shares * weights if shares else weights
         if term.mask:
             shares = counted(shares or ops.full_like(losses, 1))
         return Sum(ops.sum(counted(losses)), ops.sum(shares) if shares else losses.size)
@@ -137,13 +145,21 @@ def target_shape(kind: str, prediction: Shape) -> Shape:
 
 def mask_over(mask: Node, shape: Shape) -> Node:
     """A mask over the leading axes of `shape`, as booleans of that shape."""
-    if mask.ndim > 1 and mask.shape[-1] == 1 and mask.shape != shape[: mask.ndim]:
-        mask = mask[..., 0]
-    if mask.shape != shape[: mask.ndim]:
-        message = f"is {list(mask.shape)}, but must cover the leading axes of {list(shape)}"
-        raise OptionError(message, "mask")
-    true = mask if mask.dtype == np.bool_ else ops.not_equal(mask, 0)
-    return ops.broadcast_to(true[(..., *[None] * (len(shape) - mask.ndim))], shape)
+    return _spread(mask if mask.dtype == np.bool_ else ops.not_equal(mask, 0), shape, "mask")
+
+
+def _factor(x: Node, like: Node, key: str) -> Node:
+    """No gradient passes through it, or a network would learn to discount its own errors."""
+    return _spread(ops.detach(ops.cast(x, like.dtype)), like.shape, key)
+
+
+def _spread(x: Node, shape: Shape, key: str) -> Node:
+    if x.ndim > 1 and x.shape[-1] == 1 and x.shape != shape[: x.ndim]:
+        x = x[..., 0]
+    if x.shape != shape[: x.ndim]:
+        message = f"is {list(x.shape)}, but must cover the leading axes of {list(shape)}"
+        raise OptionError(message, key)
+    return ops.broadcast_to(x[(..., *[None] * (len(shape) - x.ndim))], shape)
 
 
 def _target(term: Comparison, prediction: Node, values: Mapping[str, Node]) -> Node:

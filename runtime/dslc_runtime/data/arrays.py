@@ -113,6 +113,8 @@ def _checked_need(
     values = checked_numbers(values, seen_dtype(need, request.dtype), what)
     if need.kind == "classes":
         refuse_any(values, lambda part: part < 0, what, "classes are numbered from 0")
+    if need.kind == "weights":
+        refuse_any(values, lambda part: part < 0, what, "a weight cannot be negative")
     if need.kind == "binary":
         why = "bce_with_logits needs targets from 0 to 1"
         refuse_any(values, lambda part: (part < 0) | (part > 1), what, why)

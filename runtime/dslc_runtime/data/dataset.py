@@ -72,6 +72,8 @@ class Dataset:
         values = generated.draw(concrete, "int64" if need.kind == "binary" else dtype)
         if need.kind == "binary":
             refuse_any(values, lambda part: (part < 0) | (part > 1), what, "use the range [0, 2]")
+        if need.kind == "weights":
+            refuse_any(values, lambda part: part < 0, what, "a weight cannot be negative")
         return Entry(values, np.dtype(dtype), BATCH in shape)
 
     @property

@@ -48,10 +48,11 @@ class Need:
     """A data entry that is not an input, and what the losses or metrics take it for.
 
     `classes` are indices for cross-entropy, `binary` values lie in [0, 1], `values` are any
-    numbers, and a `mask` is true or false. One that only metrics use is not `required`.
+    numbers, `weights` are not negative, and a `mask` is true or false. One that only metrics use
+    is not `required`.
     """
 
-    kind: Literal["classes", "binary", "values", "mask"]
+    kind: Literal["classes", "binary", "values", "weights", "mask"]
     required: bool = True
     masks: Sequence[str] = ()  # if there are any, a value counts only where one of them is true
 

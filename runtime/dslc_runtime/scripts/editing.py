@@ -82,6 +82,7 @@ NUMBERS = {
     ),
     **dict.fromkeys(["weight_decay", "class_weight"], _NON_NEGATIVE),
     **dict.fromkeys(["betas", "alpha", "dampening"], _BELOW_ONE),
+    "quantile": _number("a number between 0 and 1", lambda x: 0 < x < 1),
     "label_smoothing": _PROBABILITY,
     "weight": _NUMBER,
     "step_size": _whole(1),

@@ -215,7 +215,7 @@ def _splits(
         if name == TARGET and fitted.target:
             values = fitted.target.transformed(values, request.dtype, rows.title, by_series)
         need = request.needs[name]
-        is_one_value = values.shape[1] == 1 and need.kind in ("classes", "mask")
+        is_one_value = values.shape[1] == 1 and need.kind in ("classes", "weights", "mask")
         values = (values[:, 0] if is_one_value else values).astype(seen_dtype(need, request.dtype))
         entries[name] = _need_entry(values, request, rows.windows)
 

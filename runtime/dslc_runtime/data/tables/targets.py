@@ -69,6 +69,7 @@ def _read(cells: Cells, need: Need, target: Target | None) -> Array:
     faults = {
         "binary": ((values < 0) | (values > 1), "is not between 0 and 1"),
         "mask": ((values < 0) | (values > 1) | is_fraction, "is not true or false"),
+        "weights": (~(values >= 0), "is not a weight; write a number from 0 up"),
         "classes": ((values < 0) | is_fraction, "is not the number of a class"),
         "values": (
             (values <= -1) & (target is not None and target.transform == "log1p"),
