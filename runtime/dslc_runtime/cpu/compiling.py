@@ -19,19 +19,17 @@ def _compile(kernel: Kernel) -> bytes:
 
 
 def compile_all(kernels: list[Kernel], workers: int) -> list[bytes]:
-    """Workers are forked after the first kernel, so that they inherit a Numba that is ready."""
-    code = [_compile(kernel) for kernel in kernels[:1]]
-    rest = kernels[1:]
-    workers = min(workers, len(rest) // 2)
+    """Workers take them in turn, so any that is slow to compile should come first."""
+    workers = min(workers, len(kernels) // 2)
     may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     if workers < 2 or not may_fork:  # a worker of a `multiprocessing.Pool` may have no children
-        return code + [_compile(kernel) for kernel in rest]
+        return list(map(_compile, kernels))
     context = multiprocessing.get_context("fork")
     # With Numba's lock in hand, no other thread holds anything that the workers use.
     with global_compiler_lock, warnings.catch_warnings():
         warnings.filterwarnings("ignore", r".*fork\(\)")
-        with ProcessPoolExecutor(workers, context, _adopt, (rest,)) as pool:
-            return code + list(pool.map(_compile_adopted, range(len(rest))))
+        with ProcessPoolExecutor(workers, context, _adopt, (kernels,)) as pool:
+            return list(pool.map(_compile_adopted, range(len(kernels))))
 
 
 _adopted: list[Kernel] = []  # in a worker: generated functions cannot be pickled, but are inherited

@@ -126,7 +126,7 @@ class CpuEngine(HostState):
             self._recordings[call] = _Recording(memory.outputs, memory.state_names, segments)
 
     def _load(self, kernels: Iterable[Kernel]) -> None:
-        code_cache().load([*kernels, replay], self.threads)
+        code_cache().load([replay, *kernels], self.threads)
 
     def _run_now(self, launch: Launch) -> None:
         self._load([launch.kernel])

@@ -1,7 +1,7 @@
 """Gives an intrinsic or an operator its meaning in Numba, with no Python left to compile."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ from dslc_runtime.cpu.settings import is_checked
 class Argument:
     """An argument at a call, with the ways to see it."""
 
-    context: Any
+    context: Any  # Numba's, or None where a number's value is always of its plain type
     builder: Any
     kind: Any
     value: Any
@@ -41,7 +41,13 @@ class Argument:
         return self.literal(default) if is_known else self.integer()
 
     def integer(self) -> Any:
-        return self.context.cast(self.builder, self.value, self.kind, types.int64)
+        return self._as(types.int64)
+
+    def _as(self, kind: Any) -> Any:
+        if self.context is not None:
+            return self.context.cast(self.builder, self.value, self.kind, kind)
+        assert types.unliteral(self.kind) == kind
+        return self.value
 
     def vector(self, dtype: str | None = None, width: int | None = None) -> Vector:
         """A Python number becomes `dtype`."""
@@ -49,8 +55,8 @@ class Argument:
             vector = Vector(self.builder, self.kind.element, self.value)
         else:
             plain = types.unliteral(self.kind)
-            scalar = self.context.cast(self.builder, self.value, self.kind, plain)
-            vector = halves.cast(Vector(self.builder, str(plain), scalar), dtype or str(plain))
+            scalar = Vector(self.builder, str(plain), self._as(plain))
+            vector = halves.cast(scalar, dtype or str(plain))
         return vector.spread(width or vector.width)
 
     def buffer(self) -> Buffer:
@@ -79,6 +85,29 @@ def from_buffer(buffer: Buffer) -> Any:
 Emitter = Callable[..., Any]
 
 
+@dataclass(frozen=True)
+class Definition:
+    parameters: inspect.Signature
+    result: Callable[..., Any]
+    emitter: Emitter
+
+    def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...] | None:
+        """Every argument in turn, with None for those left out. None if they do not fit."""
+        try:
+            bound = self.parameters.bind(*positional, **named)
+        except TypeError:
+            return None
+        bound.apply_defaults()
+        return bound.args
+
+    def emit(self, arguments: Sequence[Argument]) -> Any:
+        value = self.emitter(*arguments)
+        return value.value if isinstance(value, Vector) else value
+
+
+DEFINITIONS: dict[Any, Definition] = {}
+
+
 def define(
     target: Any, result: Callable[..., Any], *patterns: tuple[Any, ...]
 ) -> Callable[[Emitter], Emitter]:
@@ -87,25 +116,21 @@ def define(
     `result` maps the arguments' types to the result's, or to None where it does not apply. Its
     parameters are the intrinsic's. `patterns` are the argument types that an operator takes.
     """
-    parameters = inspect.signature(result)
-
-    def generic(_: Any, kinds: Any, keywords: Any) -> Any:
-        try:
-            bound = parameters.bind(*kinds, **keywords)
-        except TypeError:
-            return None
-        bound.apply_defaults()
-        kind = result(*bound.args)
-        folded = (types.none if argument is None else argument for argument in bound.args)
-        return None if kind is None else signature(kind, *folded).replace(pysig=parameters)
 
     def decorate(emit: Emitter) -> Emitter:
+        definition = DEFINITIONS[target] = Definition(inspect.signature(result), result, emit)
+
+        def generic(_: Any, kinds: Any, keywords: Any) -> Any:
+            bound = definition.bind(kinds, keywords)
+            if bound is None or (kind := result(*bound)) is None:
+                return None
+            folded = (types.none if argument is None else argument for argument in bound)
+            return signature(kind, *folded).replace(pysig=definition.parameters)
+
         def lower(context: Any, builder: Any, call: Any, values: Any) -> Any:
             pairs = zip(call.args, values, strict=True)
-            value = emit(*(Argument(context, builder, *pair) for pair in pairs))
-            if value is None:
-                return context.get_dummy_value()
-            return value.value if isinstance(value, Vector) else value
+            value = definition.emit([Argument(context, builder, *pair) for pair in pairs])
+            return context.get_dummy_value() if value is None else value
 
         attributes = {
             "key": target,

@@ -1,12 +1,14 @@
 """From a kernel's Python function to object code.
 
-Numba types and lowers the function. The LLVM module is then optimised once, with no vectoriser
-(kernels spell out their vectors), and Numba's own JIT never loads it.
+Numba types and lowers the function, unless it is plain enough for `translating`. The LLVM module is
+then optimised once, with no vectoriser (kernels spell out their vectors), and Numba's own JIT never
+loads it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import count
+from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -24,7 +26,9 @@ from numba.core import (
 
 from dslc_runtime.cpu.host import host
 from dslc_runtime.cpu.native import intrinsics, threading_intrinsics  # noqa: F401  (definitions)
+from dslc_runtime.cpu.native.binding import Argument
 from dslc_runtime.cpu.native.kinds import BufferKind, TeamKind
+from dslc_runtime.cpu.native.translating import translate
 from dslc_runtime.cpu.native.vector import I32, I64
 
 LONGEST_VERSIONED = 1000  # instructions between two accesses
@@ -69,7 +73,7 @@ def _machine() -> Any:
 
 
 def compile_kernel(
-    function: Callable[..., Any], dtypes: Sequence[str], symbol: str, sizes: int = 0
+    function: FunctionType, dtypes: Sequence[str], symbol: str, sizes: int = 0
 ) -> bytes:
     """Object code for `int32 symbol(int64 *arguments, int64 part, int64 parts)`.
 
@@ -81,24 +85,15 @@ def compile_kernel(
 
 
 def optimised_module(
-    function: Callable[..., Any], dtypes: Sequence[str], symbol: str, sizes: int = 0
+    function: FunctionType, dtypes: Sequence[str], symbol: str, sizes: int = 0
 ) -> Any:
-    typing, target = registry.cpu_target.typing_context, registry.cpu_target.target_context
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.forceinline, flags.nrt, flags.error_model = True, False, "numpy"
     kinds = [*map(BufferKind, dtypes), *[types.int64] * sizes, TeamKind()]
     with compiler_lock.global_compiler_lock:
-        library = _Library(target.codegen(), symbol)
-        result = compiler.compile_extra(
-            typing, target, function, kinds, types.none, flags, {}, library, _Compiler
-        )
-        library.add_ir_module(_entry_point(library, result, kinds, symbol))
-        library.finalize()
-    module = library._final_module
-    for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != symbol:
-            value.linkage = "internal"
+        try:
+            module = translated(function, kinds, symbol)
+        except Exception:  # if it is faulty, and not just more than plain, Numba will say how
+            module = None
+        module = module or lowered_by_numba(function, kinds, symbol)
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     options.loop_unrolling = False
@@ -113,8 +108,46 @@ def optimised_module(
     return module
 
 
-def _entry_point(library: Any, result: Any, kinds: Sequence[Any], symbol: str) -> Any:
-    module = library.create_ir_module(symbol)
+def translated(function: FunctionType, kinds: Sequence[Any], symbol: str) -> Any:
+    module = ir.Module(symbol)
+    module.triple, module.data_layout = host().triple, str(_machine().target_data)
+    builder, values = _entry_point(module, kinds, symbol)
+    pairs = zip(kinds, values, strict=True)
+    translate(function, builder, [Argument(None, builder, *pair) for pair in pairs])
+    builder.ret(I32(0))
+    parsed = llvm.parse_assembly(str(module))
+    parsed.verify()
+    return parsed
+
+
+def lowered_by_numba(function: FunctionType, kinds: Sequence[Any], symbol: str) -> Any:
+    typing, target = registry.cpu_target.typing_context, registry.cpu_target.target_context
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.forceinline, flags.nrt, flags.error_model = True, False, "numpy"
+    library = _Library(target.codegen(), symbol)
+    # Numba imports a function's module by name, and "kernels" may be some installed package.
+    function = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    function.__module__ = __name__
+    result = compiler.compile_extra(
+        typing, target, function, kinds, types.none, flags, {}, library, _Compiler
+    )
+    entry, context = library.create_ir_module(symbol), result.target_context
+    builder, values = _entry_point(entry, kinds, symbol)
+    callee = context.declare_function(entry, result.fndesc)
+    status, _ = context.call_conv.call_function(builder, callee, types.none, kinds, values)
+    builder.ret(builder.select(status.is_error, status.code, I32(0)))
+    library.add_ir_module(entry)
+    library.finalize()
+    module = library._final_module
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != symbol:
+            value.linkage = "internal"
+    return module
+
+
+def _entry_point(module: Any, kinds: Sequence[Any], symbol: str) -> tuple[Any, list[Any]]:
+    """A builder inside it, and the kernel's arguments."""
     entry = ir.Function(module, ir.FunctionType(I32, [I64.as_pointer(), I64, I64]), symbol)
     builder = ir.IRBuilder(entry.append_basic_block())
     table, part, parts = entry.args
@@ -131,8 +164,4 @@ def _entry_point(library: Any, result: Any, kinds: Sequence[Any], symbol: str) -
         else:  # known not to be negative, so that it divides as cheaply as an unsigned number
             arguments.append(builder.and_(next(fields), I64(2**31 - 1)))
     arguments.append(pair(kinds[-1], part, parts))
-    context = result.target_context
-    callee = context.declare_function(module, result.fndesc)
-    status, _ = context.call_conv.call_function(builder, callee, types.none, kinds, arguments)
-    builder.ret(builder.select(status.is_error, status.code, I32(0)))
-    return module
+    return builder, arguments
