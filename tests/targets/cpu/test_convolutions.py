@@ -93,7 +93,7 @@ def test_a_product_with_few_channels_stays_plain():
 @pytest.mark.parametrize(
     ("x", "w", "options"),
     [
-        ((2, 9, 8, 12), (20, 12, 3, 3), {"stride": (2, 2)}),
+        ((2, 9, 8, 12), (35, 12, 3, 3), {"stride": (2, 2)}),
         ((5, 21, 30, 24), (24, 1, 3, 3), {"stride": (2, 1), "groups": 24}),
         pytest.param((2, 7, 6, 9), (5, 9, 1, 1), {"stride": (2, 3), "padding": (0, 0)}, marks=slow),
         pytest.param(
