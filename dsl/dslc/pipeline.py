@@ -28,6 +28,7 @@ from dslc.passes.fusion import fuse
 from dslc.passes.layout import assign_layouts
 from dslc.passes.memory_planning import Plan, plan_memory
 from dslc.passes.packing import pack_products
+from dslc.passes.row_blocks import block_rows
 from dslc.passes.shape_inference import infer_shapes
 from dslc.passes.sparse_gradients import compact_sparse_gradients
 from dslc.sizes import Variant, Variants, remembered, specialize
@@ -53,6 +54,7 @@ def graph_passes(target: Target) -> dict[str, Pass]:
         "shape_inference": infer_shapes,
         "constant_folding": fold_constants,
         "common_subexpressions": eliminate_common_subexpressions,
+        "row_blocks": block_rows if isinstance(target, CpuTarget) else lambda graph: graph,
         "dead_code": eliminate_dead_code,
         "sparse_gradients": partial(_compact, target),
         "layout": partial(assign_layouts, costs=target.sum_costs, pack=partial(_pack, target)),
@@ -103,7 +105,7 @@ def optimize(graph: Graph, after: str | None = None, target: Target = CPU) -> Gr
 
 def plan(graph: Graph, target: Target = CPU) -> Plan:
     state = types_by_name(graph.inputs).keys() & types_by_name(graph.outputs).keys()
-    return plan_memory(optimize(graph, target=target), state)
+    return plan_memory(optimize(graph, target=target), state, isinstance(target, CpuTarget))
 
 
 def compile_graph(graph: Graph, target: Target = CPU) -> Program:

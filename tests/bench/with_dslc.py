@@ -8,6 +8,7 @@ import numpy as np
 from dslc.backends import get_backend
 from dslc.driver.job import Job
 from dslc.driver.opening import open_source
+from dslc.ir.composites import expand_composites
 from dslc.ir.primitives.contract import Contract, Convolve
 from dslc.ir.primitives.scan import Scan
 from dslc.ir.repeats import unroll
@@ -23,14 +24,13 @@ def problem_of(spec):
     train, rows = job.dataset.splits["train"], job.sizes[0]
     count = min(len(train) // rows, MOST_BATCHES)
     batches = [train.batch(n * rows, (n + 1) * rows) for n in range(count)]
+    step = expand_composites(job.graph(job.step_program(), fixed=True))
     return Problem(
         spec=spec,
         sizes=job.dataset.preprocessing.sizes,
         weights={name: np.array(x) for name, x in job.inference.read_weights().items()},
         batches={name: np.stack([batch[name] for batch in batches]) for name in train.entries},
-        flops=product_flops(
-            eliminate_common_subexpressions(unroll(job.graph(job.step_program(), fixed=True)))
-        ),
+        flops=product_flops(eliminate_common_subexpressions(unroll(step))),
     )
 
 

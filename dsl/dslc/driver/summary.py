@@ -8,6 +8,7 @@ from typing import Any
 from dslc.driver.inference import Inference
 from dslc.driver.memory import planned_bytes, spelled
 from dslc.ir import Graph, Node
+from dslc.ir.composites import expand_composites
 from dslc.ir.primitives.contract import Contract, Convolve
 from dslc.ir.primitives.elementwise import Elementwise
 from dslc.ir.primitives.fourier import Fourier
@@ -57,7 +58,7 @@ def summarise(model: Inference, rows: int, step: Graph | None = None) -> Summary
     network = model.network
     forward = network.forward(placeholders(network.inputs, rows), Mode())
     operations: Counter[str] = Counter()
-    for node in Graph(forward.values).nodes:
+    for node in expand_composites(Graph(forward.values)).nodes:
         operations[node.layer] += _operations(node)
     return Summary(
         layers=network.summary(rows),

@@ -33,6 +33,7 @@ from dslc_runtime.execution.state import ALIGNMENT
 
 REUSE = 16  # times; an operand that is read more often is worth a transposed copy
 LANES = 8  # a typical vector's length: enough to rank the choices on any target
+ROWS_THAT_HIDE_PACKING = 256  # a product with so many loses little by transposing as it packs
 
 
 def assign_layouts(graph: Graph, costs: SumCosts, pack: Callable[[Graph], Graph]) -> Graph:
@@ -282,7 +283,11 @@ def _transpose_fixed_operands(node: Node) -> Node | None:
         operands[name] = _aligned(operands[base.op.name], order)
         return ops.input(name, operands[name].shape, base.dtype)
 
-    body = rebuild(op.body, lambda _, new: _with_columns_last(new, copy_outside) or new)
+    def transposed(_: Node, x: Node) -> Node:
+        is_short = estimate(math.prod(x.shape[:-1])) < ROWS_THAT_HIDE_PACKING
+        return (_with_columns_last(x, copy_outside) if is_short else None) or x
+
+    body = rebuild(op.body, transposed)
     if len(operands) == len(op.names):
         return None
     return replace(op, body=body, names=tuple(operands))(*operands.values())

@@ -1,5 +1,7 @@
 """Decides which nodes get a loop of their own. The rest are computed where they are used."""
 
+from collections.abc import Container
+
 from dslc.ir import Graph, Node
 from dslc.ir.primitives.call import Call, Result
 from dslc.ir.primitives.collective import Collective
@@ -12,6 +14,7 @@ from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.repeat import OverCopies
 from dslc.ir.primitives.view import Partition, Reshape, View
 from dslc.ir.repeats import Sweeps
+from dslc.ir.types import BOOL
 from dslc.passes.padding import interior
 from dslc.passes.views import as_view
 from dslc.passes.windows import is_depthwise
@@ -42,6 +45,8 @@ def find_roots(graph: Graph, sweeps: Sweeps) -> tuple[set[Node], set[Node]]:
         )
         if repeats[node] > 1 and not _is_free(node, graph, roots):
             roots.add(node)
+    optional = roots - stored
+    roots.update(x for x in graph.nodes if _spares_an_activation(x, graph, optional))
 
     lengths: dict[Node, int] = {}
     for node in graph.nodes:
@@ -50,6 +55,16 @@ def find_roots(graph: Graph, sweeps: Sweeps) -> tuple[set[Node], set[Node]]:
         if lengths[node] > LONGEST_EXPRESSION and not is_memory(node):
             roots.add(node)
     return roots, stored
+
+
+def _spares_an_activation(node: Node, graph: Graph, optional: Container[Node]) -> bool:
+    """Whether it is a test that is all the backward pass needs of a value, as of a ReLU's."""
+    if node.dtype != BOOL or not isinstance(node.op, Elementwise):
+        return False
+    x, *others = [x for x in node.operands if not isinstance(x.op, Fill)] or [node]
+    if others or x not in optional or x.dtype == BOOL or x.origin.stage != "forward":
+        return False
+    return [user for user in graph.users[x] if user.origin.stage != "forward"] == [node]
 
 
 def _read_from_memory(node: Node) -> list[Node]:

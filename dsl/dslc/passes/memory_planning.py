@@ -11,6 +11,7 @@ from typing import Literal
 from dslc.ir import Graph, Node, TensorType
 from dslc.ir.affine import Affine
 from dslc.ir.primitives.call import Call, Fused, Result
+from dslc.ir.primitives.contract import Contract
 from dslc.ir.primitives.indexing import Scatter
 from dslc.ir.primitives.leaves import Constant, Input
 from dslc.ir.primitives.repeat import (
@@ -26,7 +27,11 @@ from dslc.ir.primitives.scan import Scan
 from dslc.ir.types import row_major_strides
 from dslc.passes.access import Index, reads
 from dslc.passes.schedule import assign_sweeps, is_step, producer_of, schedule, storage_of
+from dslc.sizes import estimate
 from dslc_runtime.engine import Array
+
+# For less, it is better that equal layers have equal kernels.
+FEWEST_BYTES_OVERWRITTEN = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -97,14 +102,17 @@ class Plan:
     outputs: list[Place]
 
 
-def plan_memory(graph: Graph, state: Collection[str]) -> Plan:
-    """`state` names the outputs that are the next values of inputs."""
-    return _Planner(graph, state).plan()
+def plan_memory(graph: Graph, state: Collection[str], overwrites: bool = False) -> Plan:
+    """`state` names the outputs that are the next values of inputs.
+
+    If it `overwrites`, a large result may take the place of an operand that nothing else needs.
+    """
+    return _Planner(graph, state, overwrites).plan()
 
 
 class _Planner:
-    def __init__(self, graph: Graph, state: Collection[str]) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, state: Collection[str], overwrites: bool) -> None:
+        self.graph, self.overwrites = graph, overwrites
         self.inputs = {
             name: Place("input", name, x.type).for_each(copies_of(x))
             for name, x in graph.inputs.items()
@@ -245,11 +253,31 @@ class _Planner:
                     self.places[x] = results[name]
                 elif self._place(x) is not results[name]:
                     yield Copy(self._place(x), results[name])
+        if self.overwrites and isinstance(node.op, Fused):
+            self._overwrite_operands(node, node.op, results)
         operands = [self._place(x) for x in node.operands]
         if isinstance(node.op, Scan):
-            yield Step(node, operands, results, plan_memory(node.op.body, node.op.carries))
+            body = plan_memory(node.op.body, node.op.carries, self.overwrites)
+            yield Step(node, operands, results, body)
         else:
             yield Step(node, operands, results)
+
+    def _overwrite_operands(self, node: Node, op: Fused, results: dict[str, Place]) -> None:
+        """An operand that has no place yet is read by no later step."""
+        if any(isinstance(x.op, Contract | Scatter) for x in op.body.nodes):
+            return
+        sources = dict(zip(op.names, map(storage_of, node.operands), strict=True))
+        for name, place in results.items():
+            is_large = estimate(place.type.nbytes) >= FEWEST_BYTES_OVERWRITTEN
+            for x in sources.values() if is_large and place.kind == "temporary" else ():
+                if (
+                    not (x in self.places or x in self.kept or place.within)
+                    and (x.dtype, x.size) == (place.type.dtype, place.type.size)
+                    and self._sweep_of(x) == self.sweeps.get(node)
+                    and _reads_in_step(op, [n for n, y in sources.items() if y is x], name)
+                ):
+                    self.places[x] = place
+                    break
 
 
 def _in_loops(steps: list[tuple[Sweep | None, Step | Copy]]) -> Iterator[Step | Copy | ForEachCopy]:

@@ -14,6 +14,7 @@ from dslc.kernels.kernel import (
     Literal,
     Load,
     Position,
+    Reduction,
     Store,
     ValueId,
     operands_of,
@@ -166,12 +167,21 @@ class Writer(ValueWriter[ir.Value, ir.Statement]):
                 return _cast(self.value(operand, home), dtype)
             case Apply(_, "less", (a, b)) if test := self._whole_vector_test(a, b):
                 return test
+            case Apply(dtype, "exp", (operand,)) if self._is_below_its_maximum(operand):
+                return ir.Call("decay", (self.value(operand, home),), dtype)
             case Apply(dtype, function, (a, b)) if function in DOTS:
                 words = self.value(a, home), self.value(b, home)
                 return ir.Call(function, (*words, ir.Constant(0, dtype)), dtype)
             case Apply(dtype, function, operands):
                 return ir.Call(function, tuple(self.value(x, home) for x in operands), dtype)
         raise AssertionError(f"{value} is needed before it is computed")
+
+    def _is_below_its_maximum(self, value_id: ValueId) -> bool:
+        """Whether it is `x - max(x)`, as in a softmax."""
+        match self.kernel.values[value_id]:
+            case Apply(dtype, "sub", (x, top)):
+                return self.kernel.values[top] == Reduction(dtype, "maximum", x)
+        return False
 
     def _whole_vector_test(self, a: ValueId, b: ValueId) -> ir.Value | None:
         """A bound that falls between vectors is tested once, and not in each lane."""
