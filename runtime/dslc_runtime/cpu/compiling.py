@@ -19,8 +19,7 @@ def _compile(kernel: Kernel) -> bytes:
 
 
 def compile_all(kernels: list[Kernel], workers: int) -> list[bytes]:
-    """Workers take them in turn, so any that is slow to compile should come first."""
-    workers = min(workers, len(kernels) // 2)
+    workers = min(workers, len(kernels) // 4)
     may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     if workers < 2 or not may_fork:  # a worker of a `multiprocessing.Pool` may have no children
         return list(map(_compile, kernels))

@@ -26,16 +26,20 @@ TIMES, PHASES, THREADS, TIMED, FAULT, DONE, CLAIMS, LINE = 0, 1, 2, 3, 4, 16, 32
 @kernel()
 def replay(phases: int64, launches: int64, shared: int64, team: Any) -> None:  # type: ignore[valid-type]
     before = flush_denormals(team)  # arithmetic that underflows is a hundred times slower
-    thread, alone = part_of(team), read(shared, THREADS) == 1
+    thread = part_of(team)
+    alone = read(shared, THREADS) == 1
     timed = thread == 0 and read(shared, TIMED) == 1
-    turn = due = 0
+    turn = 0
+    due = 0
     for _ in range(read(shared, TIMES)):
         for phase in range(read(shared, PHASES)):
-            first, last = read(phases, 4 * phase), read(phases, 4 * phase + 1)
+            first = read(phases, 4 * phase)
+            last = read(phases, 4 * phase + 1)
             parts = read(phases, 4 * phase + 2)
             turn += 1
             due += parts
-            part, spins = thread, 0
+            part = thread
+            spins = 0
             started = clock(team) if timed else 0
             while True:
                 slot = CLAIMS + LINE * part

@@ -4,6 +4,7 @@ import linecache
 
 import numpy as np
 import pytest
+from numba.core.errors import TypingError
 
 from dslc.autodiff import gradients
 from dslc.ir import Graph
@@ -17,11 +18,11 @@ from tests.targets.running import run
 
 @pytest.fixture
 def left_to_numba(tmp_path, monkeypatch):
-    """The names of the functions that Numba compiles from now on, but for the replay loop."""
+    """The names of the functions that Numba compiles from now on."""
     names, lower = [], compiler.lowered_by_numba
 
     def noting(function, *arguments):
-        names.extend({function.__name__} - {"replay"})
+        names.append(function.__name__)
         return lower(function, *arguments)
 
     monkeypatch.setattr(compiler, "lowered_by_numba", noting)
@@ -54,10 +55,13 @@ PLAIN = {
     "a carried value": "x = 1\nfor i in range(a - b, 9, 2):\n    x = x * 2 + i",
     "one branch": "x = a\nfor i in range(b):\n    if i % 2:\n        x = x + i\n    x = -x",
     "a counter that is set": "x = 0\nfor i in range(a):\n    i = i * 2\n    x = x + i",
+    "a counter after its loop": "x = 7\nfor x in range(a):\n    pass",
+    "a break": "x = a\nwhile True:\n    x += b\n    if x > 20 and x % 4 == 1:\n        break",
+    "choices": "x = (a or b) * 100 + (a and b) + (b if a > b else -b) * 10",
 }
 NOT_PLAIN = {
-    "a counter after its loop": "x = 7\nfor x in range(a):\n    pass",
-    "a last value": "x = 7\nfor i in range(a):\n    x = i",
+    "set only in a branch": "if b:\n    x = a",
+    "two types": "x = a\nif b > 2:\n    x = 2.0",
     "a falling range": "x = 0\nfor i in range(a, 0, -2):\n    x = x * 3 + i",
     "an else": "if a < b:\n    x = 1\nelse:\n    x = 2",
 }
@@ -72,6 +76,11 @@ def test_kernels_compute_what_python_does(name, left_to_numba, tmp_path):
         exec(text, scope := {"a": a, "b": b})
         assert result_of(compiled, a, b) == scope["x"]
     assert left_to_numba == ["edited"] * (name in NOT_PLAIN)
+
+
+def test_numba_says_what_is_wrong_with_a_faulty_kernel(tmp_path):
+    with pytest.raises(TypingError, match="load"):
+        result_of(kernel_of("    store(y, 0, load(y))", tmp_path / "kernels.py"), 0, 0)
 
 
 def test_a_file_that_changed_after_its_import_is_not_believed(left_to_numba, tmp_path):
@@ -94,7 +103,7 @@ def test_generated_kernels_are_plain_and_have_numbas_bits(
     assert not left_to_numba
 
     def refuse(code):
-        raise translating.NotPlain
+        raise translating.NeedsNumba
 
     monkeypatch.setattr(translating, "_syntax_of", refuse)
     forget_kernels(tmp_path / "second", monkeypatch)

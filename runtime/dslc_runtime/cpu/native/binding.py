@@ -18,6 +18,10 @@ from dslc_runtime.cpu.native.vector import I64, Vector
 from dslc_runtime.cpu.settings import is_checked
 
 
+class NeedsNumba(Exception):
+    """A function is more than the plain Python that `translating` takes."""
+
+
 @dataclass(frozen=True)
 class Argument:
     """An argument at a call, with the ways to see it."""
@@ -46,7 +50,8 @@ class Argument:
     def _as(self, kind: Any) -> Any:
         if self.context is not None:
             return self.context.cast(self.builder, self.value, self.kind, kind)
-        assert types.unliteral(self.kind) == kind
+        if types.unliteral(self.kind) != kind:
+            raise NeedsNumba(f"a cast from {self.kind} to {kind}")
         return self.value
 
     def vector(self, dtype: str | None = None, width: int | None = None) -> Vector:
