@@ -53,6 +53,17 @@ def linear(draft, kind):
     weighted(draft, kind, out_features=width, **draft.some_of(bias=False))
 
 
+def embedding_bag(draft, kind):
+    other, count = draft.last, draft.size()
+    *shape, width = draft.shape if other and draft.shape else (draft.size(), draft.size())
+    indices = draft.numbers.integers(0, count, (draft.rows, *shape, draft.size()), "int32")
+    options = {"num_embeddings": count, "embedding_dim": width}
+    options |= draft.some_of(padding_idx=0, mode="sum")
+    bag = draft.add(kind, draft.add_input(indices), **options)
+    if other:
+        draft.add("add", other, bag)
+
+
 def embedding(draft, kind):
     other, count = draft.last, draft.size()
     *shape, width = draft.shape if other and draft.shape else (draft.size(), draft.size())
@@ -240,7 +251,8 @@ def block(draft, kind):
     shape, start = draft.with_any_axes(), len(draft.layers)
     first, outer = draft.last, set(draft.shapes)
     for _ in range(draft.choice(1, 2)):
-        inner = draft.choice(*(each for each in MOVES if each not in (*GRAPH_KINDS, "embedding")))
+        with_inputs = (*GRAPH_KINDS, "embedding", "embedding_bag")
+        inner = draft.choice(*(each for each in MOVES if each not in with_inputs))
         MOVES[inner](draft, inner)
     if draft.shape[:-1] != shape[:-1] or not draft.shape:
         if math.prod(draft.shape) * math.prod(shape) > 100_000:
@@ -278,4 +290,5 @@ MOVES = {
     **dict.fromkeys(["mamba", "fourier_mamba"], mamba),
     **dict.fromkeys(["lif", "snn_classifier"], spiking),
     **dict.fromkeys(GRAPH_KINDS, on_graph),
+    "embedding_bag": embedding_bag,
 }

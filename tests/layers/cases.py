@@ -142,6 +142,11 @@ CASES = [
         num_embeddings=7, embedding_dim=3),
     one("embedding_padded", "embedding", {"x": Indices(["batch", 5], 3)},
         num_embeddings=3, embedding_dim=5, padding_idx=-1),
+    one("embedding_bag", "embedding_bag", {"x": Indices(["batch", 5], 3)},
+        num_embeddings=3, embedding_dim=5, padding_idx=0),
+    one("embedding_bag_weighted", "embedding_bag",
+        {"x": Indices(["batch", 5], 7), "w": ["batch", 5]},
+        num_embeddings=7, embedding_dim=3, mode="sum", padding_idx=-1),
     one("dropout_off", "dropout", TABLE, p=0.0),
     one("swiglu", "swiglu", SERIES, True, intermediate_size=7),
 

@@ -29,6 +29,12 @@ class Function(nn.Module):
         return self.function(*inputs, **mask, **self.options)
 
 
+class EmbeddingBag(nn.EmbeddingBag):
+    def forward(self, indices, weights=None):
+        bags = [x if x is None else x.flatten(0, -2) for x in (indices, None, weights)]
+        return super().forward(*bags).unflatten(0, indices.shape[:-1])
+
+
 class Recurrent:
     def __init__(self, width, output="sequence", **options):
         super().__init__(width, batch_first=True, **options)
@@ -121,6 +127,7 @@ KINDS = {
     **{name: alone(module) for name, module in ACTIVATIONS.items()},
     "linear": sized_by(-1, nn.Linear),
     "embedding": alone(nn.Embedding),
+    "embedding_bag": alone(EmbeddingBag),
     "dropout": alone(nn.Dropout),
     "swiglu": sized_by(-1, custom.SwiGlu),
     "flatten": alone(nn.Flatten),

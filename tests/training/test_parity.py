@@ -112,6 +112,11 @@ LOSSES = {
         classification,
         lambda y, t: F.cross_entropy(y, t, doubles(1, 0.5, 3), label_smoothing=0.2),
     ),
+    "squared_hinge": (
+        {"kind": "squared_hinge", "margin": 1.5},
+        classification,
+        lambda y, t: F.relu(1 - (2 * F.one_hot(t, 3) - 1) * y / 1.5).square().sum(-1).mean(),
+    ),
     "mean": ({"kind": "mean", "weight": -0.5}, regression, lambda y, t: -0.5 * y.mean()),
     "a number": ({"kind": "mse", "target": 2}, regression, lambda y, t: ((y - 2) ** 2).mean()),
 }

@@ -36,7 +36,9 @@ def _data_defaults(spec: Spec, preprocessing: Preprocessing) -> dict[JsonPath, A
         declared = prepared[each.name].declared
         settled["inputs", index, "dtype"] = declared.dtype
         if each.normalize is None:
-            is_scaled = prepared[each.name].columns and declared.holds_floats
+            is_scaled = declared.holds_floats and any(
+                not column.ngrams for column in prepared[each.name].columns
+            )
             settled["inputs", index, "normalize"] = "standard" if is_scaled else "none"
     if spec.data and target and target.kind == "values":
         settled["data", "target_transform"] = spec.data.target_transform or target.transform

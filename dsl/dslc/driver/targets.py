@@ -9,7 +9,7 @@ from dslc.ir import Node, Shape
 from dslc.options import OptionError
 from dslc.training.answers import holds_probabilities
 from dslc.training.inference import layers_graph
-from dslc.training.losses import Comparison, CrossEntropy, Loss
+from dslc.training.losses import Comparison, Loss
 from dslc.training.objective import Objective, target_shape
 from dslc.training.programs import Scoring
 from dslc_runtime.data import Dataset
@@ -42,7 +42,7 @@ def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: 
     for index, term in enumerate(objective.terms):
         layer = objective.prediction_of(term)
         _warn_if_not_logits(term, layer, layers.outputs[layer])
-        if isinstance(term, CrossEntropy):
+        if isinstance(term, Comparison) and term.target_kind == "classes":
             if not sizes[layer]:
                 raise OptionError("needs an axis of classes", "loss", index, "prediction")
             integers = [port.name for port in ports if port.dtype.kind != "f"]

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from dslc.ir import Node, ops, part_scope
 from dslc.layers import initializers
-from dslc.layers.base import Layer, Manual, expect_at_least
+from dslc.layers.base import Layer, Manual, expect_at_least, expect_floats
 from dslc.layers.scope import Scope
 from dslc.nn.activations import silu
 from dslc.nn.linear import linear
@@ -41,24 +41,15 @@ class Linear(Layer):
         return project(scope, x, scope.size(self.out_features, "out_features"), self.bias)
 
 
-class Embedding(Layer):
-    """`weight[indices]`."""
-
-    manual = Manual(
-        "integers `[…]` → `[…, embedding_dim]`",
-        "`weight` `[num_embeddings, embedding_dim]`",
-        torch="nn.Embedding",
-        onnx="Gather",
-        paddle="nn.Embedding",
-    )
+class Lookup(Layer):
     floats_only = False
 
-    kind: Literal["embedding"]
     num_embeddings: Size
     embedding_dim: Size
     padding_idx: int | None = Field(None, description="A row that starts at zero and never learns.")
 
-    def build(self, scope: Scope, indices: Node) -> Node:
+    def look_up(self, scope: Scope, indices: Node) -> tuple[Node, Node | None]:
+        """The rows, and whether each is padding."""
         rows = scope.size(self.num_embeddings, "num_embeddings")
         width = scope.size(self.embedding_dim, "embedding_dim")
         start = scope.drawn_by((rows, width), default=initializers.normal(1.0))
@@ -69,9 +60,58 @@ class Embedding(Layer):
         y = ops.gather(
             scope.parameter("weight", [rows, width], start), scope.indices(indices, rows)
         )
-        if self.padding_idx is None:
-            return y
-        return ops.where(ops.equal(indices, self.padding_idx % rows)[..., None], ops.detach(y), y)
+        return y, None if self.padding_idx is None else ops.equal(indices, self.padding_idx % rows)
+
+
+class Embedding(Lookup):
+    """`weight[indices]`."""
+
+    manual = Manual(
+        "integers `[…]` → `[…, embedding_dim]`",
+        "`weight` `[num_embeddings, embedding_dim]`",
+        torch="nn.Embedding",
+        onnx="Gather",
+        paddle="nn.Embedding",
+    )
+
+    kind: Literal["embedding"]
+
+    def build(self, scope: Scope, indices: Node) -> Node:
+        y, is_padding = self.look_up(scope, indices)
+        return y if is_padding is None else ops.where(is_padding[..., None], ops.detach(y), y)
+
+
+class EmbeddingBag(Lookup):
+    """The sum or the mean of `weight[indices]` over the last axis, leaving out `padding_idx`. Under
+    `sum`, a second input may weight each index.
+    """
+
+    manual = Manual(
+        "integers `[…, length]`, and perhaps weights `[…, length]` → `[…, embedding_dim]`",
+        "`weight` `[num_embeddings, embedding_dim]`",
+        torch="nn.EmbeddingBag",
+        onnx="Gather, MatMul",
+    )
+
+    kind: Literal["embedding_bag"]
+    mode: Literal["sum", "mean"] = "mean"
+
+    def build(self, scope: Scope, indices: Node, weights: Node | None = None) -> Node:
+        expect_at_least(indices, 2)
+        if weights is None:
+            weights = ops.full(indices.shape, 1, scope.dtype)
+        elif self.mode != "sum":
+            raise OptionError('must be "sum" where a second input gives weights', "mode")
+        elif weights.shape != indices.shape:
+            message = f"needs weights {list(indices.shape)}, not {list(weights.shape)}"
+            raise OptionError(message, "inputs")
+        expect_floats(weights)
+        rows, is_padding = self.look_up(scope, indices)
+        if is_padding is not None:
+            weights = ops.where(is_padding, 0, weights)
+        if self.mode == "mean":
+            weights = weights / ops.maximum(ops.sum(weights, -1, keepdims=True), 1)
+        return ops.sum(rows * weights[..., None], -2)
 
 
 class Dropout(Layer):

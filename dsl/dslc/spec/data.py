@@ -128,10 +128,27 @@ class Window(Options):
     horizon: Count = 1
 
 
+class NGrams(Options):
+    """What a `text` column is cut into."""
+
+    words: Annotated[int, Field(ge=1, le=8)] = Field(2, description="The most in an n-gram.")
+    characters: Annotated[list[Annotated[int, Field(ge=1, le=16)]], Field(max_length=2)] = Field(
+        [2, 5], description="The fewest and the most in an n-gram, or [] for no such n-grams."
+    )
+    max_features: Count = Field(1 << 17, description="Keeps those that the most texts hold.")
+    max_length: Count = Field(2048, description="A text keeps at most so many, the heaviest.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.characters) == 1 or self.characters != sorted(self.characters):
+            raise OptionError("takes the fewest and then the most, as in [2, 5]", "characters")
+        return self
+
+
 ArraySource = Annotated[Uniform | Normal | Inline | Text, Field(discriminator="kind")]
 SplitSource = Name | dict[Name, Name | NpzArray | ArraySource]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
-ColumnType = Literal["number", "category", "date", "ignore"]
+ColumnType = Literal["number", "category", "date", "text", "ignore"]
 
 
 class DataSpec(Options):
@@ -154,6 +171,7 @@ class DataSpec(Options):
     skip_rows: Whole | None = Field(None, description="The lines above a table's header.")
     header: bool | None = Field(None, description="Whether a table's first row names its columns.")
     units: dict[Name, Name] | None = Field(None, description="The unit in each column's cells.")
+    ngrams: dict[Name, NGrams] | None = Field(None, description="For each `text` column.")
     date_format: Name | None = Field(None, description="As for strptime, such as %d/%m/%y.")
     time_column: Name | None = None
     group_column: Name | None = None

@@ -147,16 +147,35 @@ class CrossEntropy(Comparison):
         )
 
 
+class SquaredHinge(Comparison):
+    """A linear SVM's loss, for each class against the rest. The classes are on the last axis."""
+
+    target_kind: ClassVar[TargetKind] = "classes"
+
+    kind: Literal["squared_hinge"] = "squared_hinge"
+    margin: Positive = Field(1.0, description="How far from 0 each class is to lie, on its side.")
+
+    def losses(self, prediction: Node, target: Node, numbers: Hyperparameters) -> Node:
+        if target.dtype.kind == "f":
+            raise OptionError("needs classes, and not their probabilities", "target")
+        signed = ops.where(_is_chosen(prediction, target), prediction, -prediction)
+        return ops.sum(ops.relu(1 - signed / numbers.input("margin", self.margin)) ** 2, -1)
+
+
 Loss = Annotated[
-    Mse | L1 | Huber | Quantile | BceWithLogits | CrossEntropy | Mean, Field(discriminator="kind")
+    Mse | L1 | Huber | Quantile | BceWithLogits | CrossEntropy | SquaredHinge | Mean,
+    Field(discriminator="kind"),
 ]
 
 
 def _pick(values: Node, classes: Node) -> Node:
     """A sum over a choice, and not a gather, so that its gradient fuses as an elementwise one."""
+    return ops.sum(ops.where(_is_chosen(values, classes), values, 0), -1)
+
+
+def _is_chosen(values: Node, classes: Node) -> Node:
     every_class = ops.iota(values.shape[-1])
-    chosen = ops.equal(every_class, ops.cast(classes, every_class.dtype)[..., None])
-    return ops.sum(ops.where(chosen, values, 0), -1)
+    return ops.equal(every_class, ops.cast(classes, every_class.dtype)[..., None])
 
 
 def _for_each_class(

@@ -3,13 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from dslc_runtime.data.target import SeriesStatistics
 
 
 @dataclass(frozen=True)
 class Column:
-    """How a table's column becomes features. `kind` is a column type, or "vocabulary"."""
+    """How a table's column becomes features.
+
+    `kind` is a column type, or "vocabulary"; or for a text, "ngrams" or "ngram_weights".
+    """
 
     name: str
     kind: str
@@ -21,6 +25,7 @@ class Column:
     limits: Sequence[float] = ()  # the lowest and the highest in training, of numbers or days
     by_series: SeriesStatistics | None = None  # `fill` and `limits` are in the units that it gives
     fixed: Sequence[int] = ()  # a date's features that never varied in training, and stay at `fill`
+    ngrams: Mapping[str, Any] | None = None  # the fields of a text's `NGrams`
 
     @cached_property
     def places(self) -> Mapping[str, int]:
@@ -38,4 +43,4 @@ class Column:
     @property
     def stored_width(self) -> int:
         """A category is stored as its code."""
-        return len(self.fill) or 1
+        return self.ngrams["length"] if self.ngrams else len(self.fill) or 1

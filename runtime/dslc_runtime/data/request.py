@@ -78,6 +78,7 @@ class Settings:
     skip_rows: int | None = None
     header: bool | None = None  # None leaves it to the look of the first row
     units: Mapping[str, str] = field(default_factory=dict)  # by column
+    ngrams: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by column
     date_format: str | None = None
     time_column: str | None = None
     group_column: str | None = None

@@ -196,6 +196,8 @@ def _features(columns: Sequence[Column]) -> Iterator[str]:
             "date": "days since 1970, then a sine and a cosine each for the day, week and year",
             "category": f"1 for its value among {values}",
             "vocabulary": f"0 for a gap, and from 1 on {values}",
+            "ngrams": "its n-grams, as commands/ngrams.c numbers them, and then zeros",
+            "ngram_weights": "the weights of those n-grams, and then zeros",
         }[column.kind]
         if column.features:
             yield f"    {first}{f' to {last}' * (last > first)}: {column.name!r}; {meaning}"

@@ -9,6 +9,7 @@ from dslc.emit.c import syntax
 from dslc.emit.c.calls import counted, form_fields, function_fields, print_adapters, target_fields
 from dslc.emit.c.header import dtype_code
 from dslc.emit.c.interface import Interface
+from dslc.emit.c.ngrams import print_ngrams
 from dslc.emit.c.syntax import INDENT, ArrayOf, Code
 from dslc.emit.contents import Contents
 from dslc_runtime.data import Preprocessing, Settings
@@ -19,6 +20,7 @@ from dslc_runtime.data.spelling import folded
 from dslc_runtime.data.tables.categories import as_number, loose_spelling
 from dslc_runtime.data.tables.dates import ISO, days_of
 from dslc_runtime.data.tables.features import feature_dtype
+from dslc_runtime.data.tables.ngrams import NGrams
 
 
 def why_no_predicting(preprocessing: Preprocessing) -> str | None:
@@ -151,6 +153,13 @@ class _Vocabularies:
             )
         return Code(f"&{self._names[key]}")
 
+    def ngrams_for(self, column: Column) -> Code:
+        assert column.ngrams
+        if (key := column.name) not in self._names:
+            name = self._names[key] = f"ngrams{len(self._names) + 1}"
+            self.definitions += print_ngrams(NGrams(**column.ngrams), name)
+        return Code(f"&{self._names[key]}")
+
 
 def _loose_codes(
     values: Sequence[str], loosen: Callable[[str], str | float], keeps_texts: bool
@@ -176,6 +185,9 @@ def _column(
         is_category = column.kind == "category"
         fill = [1.0] if is_category else column.constant
         return fields | {"encode": Code("encode_constant"), "fill": ArrayOf("double", fill)}
+    if column.ngrams:
+        encode = Code(f"encode_{column.kind}")
+        return fields | {"encode": encode, "ngrams": vocabularies.ngrams_for(column)}
     if column.kind in ("category", "vocabulary"):
         encode = Code("encode_one_hot" if column.kind == "category" else "encode_code")
         return fields | {"encode": encode, "vocabulary": vocabularies.pointer_for(column)}

@@ -30,6 +30,7 @@ _OPTIONAL = {
     "categories": ("encode_one_hot", "encode_code"),
     "dates": ("encode_dates",),
     "lbfgs": ("search_with_lbfgs",),
+    "ngrams": ("encode_ngrams", "encode_ngram_weights"),
     "variations": ("resample", "augment"),
 }
 

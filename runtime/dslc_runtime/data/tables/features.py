@@ -14,6 +14,7 @@ from dslc_runtime.data.tables.dates import date_features, read_dates
 from dslc_runtime.data.tables.numbers import only_numbers
 from dslc_runtime.data.tables.series_scaling import SeriesScaler
 from dslc_runtime.data.tables.table import Cells, Table
+from dslc_runtime.data.tables.texts import encode_text
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed
 
@@ -81,6 +82,8 @@ def encode_column(
     if column.constant:
         return _constant(table, column, windowing)
     cells = table.column(column.name)
+    if column.ngrams:
+        return encode_text(cells, column)
     if column.kind == "number":
         return _stored_numbers(cells, column, only_numbers(cells), dtype, windowing)
     if column.kind == "date":

@@ -31,7 +31,7 @@ _WAYS_OUT = {
     "date": ("", '"date", "category" or "ignore"'),
     "mixed": ("mend the cell, add it to data.missing, or ", '"category" or "ignore"'),
     "quantity": ("give every cell one unit, name it in data.units, or ", '"category" or "ignore"'),
-    "text": ("give it an input with a `vocabulary`, or ", '"category" or "ignore"'),
+    "text": ("give it an input with a `vocabulary`, or ", '"text", "category" or "ignore"'),
 }
 
 

@@ -21,8 +21,10 @@ from dslc_runtime.data.tables.features import (
     side_by_side,
 )
 from dslc_runtime.data.tables.guessing import guess_type, refusal
+from dslc_runtime.data.tables.ngrams import NGrams
 from dslc_runtime.data.tables.roles import Roles
 from dslc_runtime.data.tables.table import Table
+from dslc_runtime.data.tables.texts import fit_texts
 from dslc_runtime.data.target import sorted_names
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed
@@ -33,12 +35,15 @@ def fit_inputs(
     table: Table, request: Request, roles: Roles, rows: Array, windowing: Windowing | None
 ) -> tuple[dict[str, PreparedInput], dict[str, Array]]:
     """Each input's preprocessing, and what it stores of all rows of the training table."""
+    texts = fit_texts(table, request, roles, rows)
     vocabularies = _vocabularies(table, request, roles, rows)
     places = windowing.scaler.timeline.places[rows] if windowing else rows
     prepared, matrices = {}, {}
     for index, declared in enumerate(request.inputs):
         name, names = declared.name, roles.columns[declared.name]
-        if declared.vocabulary:
+        if name in texts:
+            prepared[name], matrices[name] = texts[name], encode_input(table, texts[name], None)
+        elif declared.vocabulary:
             values = vocabularies[declared.vocabulary]
             columns = [Column(column, "vocabulary", values) for column in names]
             prepared[name] = PreparedInput(declared, declared.dtype, columns=columns)
@@ -70,7 +75,9 @@ def input_entry(
     """In its declared shape, whose names are added to `sizes`."""
     declared = prepared.declared
     if declared.vocabulary:
-        sizes[declared.vocabulary] = len(prepared.columns[0].values) + 1
+        first = prepared.columns[0]
+        known = NGrams(**first.ngrams).hashes if first.ngrams else first.values
+        sizes[declared.vocabulary] = len(known) + 1
     expansion = expansion_of(prepared, matrix, windows) if windows or prepared.one_hots else None
     entry = Entry(matrix, np.dtype(declared.dtype), True, prepared.scaling, expansion)
     try:
@@ -92,6 +99,8 @@ def _vocabularies(
         if not declared.vocabulary:
             continue
         for name in roles.columns[declared.name]:
+            if roles.types.get(name) == "text":
+                continue
             if roles.types.get(name, "category") != "category":
                 message = "this column feeds a vocabulary; remove its type"
                 raise SpecError.at(("data", "column_types", name), message)

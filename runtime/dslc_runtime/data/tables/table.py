@@ -29,6 +29,7 @@ class Cells:
         self.table, self.name, self.stored = table, name, stored
         self.may_be_index = False  # whether it stands where a frame's row labels are saved
         self.is_unnamed = False  # though the table has a header
+        self.bags: tuple[Array, Array, Array] | None = None  # of a text, for both of its inputs
 
     @cached_property
     def holds_numbers(self) -> bool:

@@ -31,6 +31,21 @@ typedef struct {
     int exact_count, loose_count;
 } Vocabulary;
 
+typedef struct {
+    uint32_t code;
+    const char *spelling;
+} Letter;
+
+/* What a text is cut into, and what the training texts held. */
+typedef struct {
+    size_t most_words, fewest_characters, most_characters;
+    const Letter *letters; /* by their codes; any other counts as a space */
+    int letter_count;
+    const uint32_t *hashes, *counts; /* in rising order, each with the texts that held it */
+    int count;
+    int64_t texts;
+} NGrams;
+
 typedef struct Column Column;
 
 /* Writes the features of a column into a matrix, from the place `first` of each row on. */
@@ -46,11 +61,13 @@ struct Column {
     double low, high;   /* in training */
     const char *unit;
     const Vocabulary *vocabulary;
+    const NGrams *ngrams;
 };
 
-Encoder encode_constant, encode_numbers; /* features.c */
-Encoder encode_one_hot, encode_code;     /* categories.c */
-Encoder encode_dates;                    /* dates.c */
+Encoder encode_constant, encode_numbers;     /* features.c */
+Encoder encode_one_hot, encode_code;         /* categories.c */
+Encoder encode_dates;                        /* dates.c */
+Encoder encode_ngrams, encode_ngram_weights; /* ngrams.c */
 
 Table read_table(Buffer file, const char *path, const Conventions *conventions);
 Tensor encode_columns(const Table *, const Conventions *, const Column *, int count, Dtype dtype);
