@@ -83,7 +83,8 @@ UNITS = {
     "norm": {"kind": "batch_norm"},
 }
 REPEATED = [
-    {"kind": "block", "block": name, "repeat": 3} for name in ("encoder", "norm", "encoder")
+    {"kind": "block", "block": name, "repeat": 3, "recompute": recompute}
+    for name, recompute in (("encoder", False), ("norm", True), ("encoder", True))
 ]
 MODELS = {
     "mlp": classifier([5], [{"kind": "linear", "out_features": 9, "activation": "relu"}]),

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dslc.autodiff.recomputing import Recomputed, second_copies
 from dslc.autodiff.scan import scan_gradient
 from dslc.ir import Node, ops
 from dslc.ir.graph import postorder
@@ -31,6 +32,7 @@ def backpropagate(seeds: Sequence[tuple[Node, Node]], xs: Sequence[Node]) -> lis
             active.add(node)
 
     cotangents: dict[Node, Node] = {}
+    again: dict[Node, Node] = {}  # the copies that gradients read, of what is recomputed
     of_results: dict[Node, dict[str, Node]] = defaultdict(dict)
 
     def accumulate(node: Node, cotangent: Node | None) -> None:
@@ -51,12 +53,15 @@ def backpropagate(seeds: Sequence[tuple[Node, Node]], xs: Sequence[Node]) -> lis
                     results[name] + cotangents[node] if name in results else cotangents[node]
                 )
                 continue
+            if isinstance(node.op, Recomputed):
+                again |= second_copies(node, cotangents[node], again)
+            read = again.get(node, node)
             if isinstance(node.op, Scan):
                 wanted = [operand in active for operand in node.operands]
-                parts = scan_gradient(node.op, node, of_results[node], wanted, backpropagate)
+                parts = scan_gradient(node.op, read, of_results[node], wanted, backpropagate)
             else:
                 require(node in cotangents, "a fused kernel has no gradient")
-                parts = node.op.gradient(node, cotangents[node])
+                parts = node.op.gradient(read, cotangents[node])
             for operand, part in zip(node.operands, parts, strict=True):
                 accumulate(operand, part)
     return [cotangents[x] if x in cotangents else ops.full_like(x, 0) for x in xs]

@@ -24,3 +24,6 @@ class Block(Layer):
     repeat: Count | None = Field(
         None, description="Chains copies through the first input. All of them get the others."
     )
+    recompute: bool = Field(
+        False, description="Training keeps only each copy's inputs, and computes the rest again."
+    )

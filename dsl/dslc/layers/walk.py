@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
+from dslc.autodiff.recomputing import Recomputed
 from dslc.ir import IRError, Node, layer_scope
 from dslc.ir.primitives.view import Reshape
 from dslc.layers.base import expect_floats
@@ -35,7 +36,7 @@ class Walk:
         self._run(self.wiring, root, dict(inputs), {name: name for name in inputs}, only)
 
     def _block(self, layer: Block, scope: Scope, *inputs: Node) -> Node:
-        build = partial(self._copy, self.wiring.blocks[layer.block])
+        build = partial(self._copy, self.wiring.blocks[layer.block], layer.recompute)
         if layer.repeat is None:
             return build(scope, *inputs)
         if not self._is_built_in(layer.block):
@@ -56,14 +57,15 @@ class Walk:
             for step in self.wiring.blocks[block].steps
         )
 
-    def _copy(self, wiring: Wiring, scope: Scope, *inputs: Node) -> Node:
+    def _copy(self, wiring: Wiring, recompute: bool, scope: Scope, *inputs: Node) -> Node:
         """Build one copy of a block, on the inputs of the layer that `scope` belongs to."""
         sources = list(self._sources[scope.layer])
         values = dict(zip(wiring.inputs, inputs, strict=True))
         self._run(wiring, scope, values, dict(zip(wiring.inputs, sources, strict=True)))
         last = wiring.steps[-1].name
         self._sources[scope.layer] = (f"{scope.path}.{last}", *sources[1:])
-        return values[last]
+        y = values[last]
+        return Recomputed()(y, *inputs) if recompute and scope.mode.training else y
 
     def _run(
         self,

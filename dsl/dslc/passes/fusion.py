@@ -137,7 +137,10 @@ class _Grouping:
         # Unconnected neighbours of one size share a loop too: a cell's gates, a step's scalars.
         sibling = self._latest.get((sizes, region))
         if sibling is not None and (sibling is self._newest or not sizes):
-            groups.append(sibling)
+            # Two layers' long sums would keep what both read alive until the later is ready.
+            is_long_sum = isinstance(node.op, Reduce) and estimate(math.prod(sizes)) > SMALL
+            if not is_long_sum or node.layer == next(iter(sibling.members)).layer:
+                groups.append(sibling)
         return [g for g in groups if g.nodes < MOST_NODES and not g.has(Scatter)]
 
     def _enter(self, group: _Group, node: Node, index: Index, read: Reads) -> None:

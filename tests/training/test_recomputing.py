@@ -1,0 +1,55 @@
+"""A block that is computed again in the backward pass gives the same numbers in less memory."""
+
+import copy
+
+import numpy as np
+import pytest
+
+from dslc import pipeline
+from dslc.layers import repeating
+from dslc.targets.cuda import CudaTarget
+from tests.training.test_repeats import CASES, ENCODER, body, linear, model, outcome, step_of
+
+COMPILED = ("dropout and clipping", "running statistics")
+
+
+def recomputing(spec):
+    spec = copy.deepcopy(spec)
+    for layers in (spec["layers"], *(block["layers"] for block in spec["blocks"].values())):
+        for layer in layers:
+            layer |= {"recompute": True} if layer["kind"] == "block" else {}
+    return spec
+
+
+def assert_same(case, backend, tolerance):
+    spec, _ = CASES[case]
+    expected, found = outcome(spec, "reference"), outcome(recomputing(spec), backend)
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, tolerance, tolerance / 100, err_msg=name)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_interpreter_gives_the_same_numbers(case):
+    assert_same(case, "reference", 1e-10)
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(x, marks=[pytest.mark.slow] * (x not in COMPILED)) for x in CASES]
+)
+def test_kernels_give_the_same_numbers(case, monkeypatch):
+    monkeypatch.setenv("DSLC_CHECKED", "1")
+    assert_same(case, "cpu", 1e-8)
+
+
+@pytest.mark.parametrize("how", ["in a loop", "one by one", "on CUDA"])
+def test_each_further_copy_costs_only_its_input(how, monkeypatch):
+    monkeypatch.setattr(repeating, "FEWEST_IN_A_LOOP", 1000 if how == "one by one" else 3)
+    target = CudaTarget() if how == "on CUDA" else pipeline.CPU
+    encoder = ENCODER | {"dim_feedforward": 64}
+    specs = [model([encoder], [linear(16), body(count)], shape=[96, 4]) for count in (3, 7)]
+
+    def growth(specs):
+        few, many = (pipeline.compile_graph(step_of(x), target).arena_bytes for x in specs)
+        return (many - few) / 4 / (5 * 96 * 16 * 8)
+
+    assert growth(map(recomputing, specs)) < 2 and growth(specs) > 10
