@@ -74,8 +74,7 @@ class Affine:
 
     def stays_below(self, limit: int, sizes: Sequence[int]) -> bool:
         """Whether it is proved to lie in `range(limit)`."""
-        low, high = self.bounds(sizes)
-        return at_most(0, low) and below(high, limit)
+        return _stays_below(self, limit, tuple(sizes))
 
     def format(self, names: Sequence[str] | Mapping[int, str]) -> str:
         """Python source for this index, with the largest strides first."""
@@ -87,6 +86,12 @@ class Affine:
             text += (" - " if text else "-") if is_negative else " + " * bool(text)
             text += factor if not name else name if factor == "1" else f"{name} * {factor}"
         return text
+
+
+@lru_cache(maxsize=1 << 14)
+def _stays_below(index: Affine, limit: Size, sizes: tuple[Size, ...]) -> bool:
+    low, high = index.bounds(sizes)
+    return at_most(0, low) and below(high, limit)
 
 
 def _largest_first(term: tuple[int, Size]) -> int:

@@ -205,7 +205,7 @@ def _exceeds(a: Any, b: Any, margin: int) -> bool:
     """`a >= b + margin`, where the margin is 0 or 1."""
     if isinstance(a, float) or isinstance(b, float):
         return float(a) > float(b) if margin else float(a) >= float(b)
-    if not (isinstance(a, SupportsIndex) and isinstance(b, SupportsIndex)):
+    if not (hasattr(a, "__index__") and hasattr(b, "__index__")):
         return NotImplemented  # type: ignore[no-any-return]
     excess = as_size(a) - as_size(b) - margin
     return guards.is_nonnegative(excess.terms) if isinstance(excess, Symbolic) else excess >= 0

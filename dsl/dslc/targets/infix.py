@@ -1,6 +1,7 @@
 """Operators between expressions that are already text, in brackets only where they must be."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 _LOGIC, _COMPARISON, _SUM, _PRODUCT, _ATOM = range(5)
 _PRECEDENCE = {
@@ -32,6 +33,7 @@ def grouped(text: str) -> str:
     return text if _loosest(text) == _ATOM else f"({text})"
 
 
+@lru_cache(maxsize=1 << 12)
 def _loosest(text: str) -> int:
     words = "".join(_outside_brackets(text)).split(" ")  # operands and signs by turns
     return min((_PRECEDENCE.get(sign, _LOGIC) for sign in words[1::2]), default=_ATOM)

@@ -46,6 +46,9 @@ def filled_lines(items: Sequence[str], room: int) -> list[str]:
 
 def wrapped(line: str, only_in_brackets: bool) -> Iterator[str]:
     """Breaks a long line of code after a comma or before an operator, in the fewest brackets."""
+    if len(line) <= LINE_LENGTH:
+        yield line
+        return
     depths = list(accumulate((c in "([") - (c in ")]") for c in line))
     gaps = [gap.start() for gap in re.finditer(r"(?<=,) | (?=[-+*/&|?:]+ )", line)]
     hanging = " " * (len(line) - len(line.lstrip()) + 4)
