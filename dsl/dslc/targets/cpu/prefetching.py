@@ -13,6 +13,7 @@ from dslc.targets.cpu.product_loops import ProductLoops
 from dslc_runtime.execution.state import ALIGNMENT, PAGE
 
 PREFETCH_BYTES = 400_000  # a kernel that moves less finds its operands in cache
+LARGE_OPERAND = 2_000_000  # bytes; one that is smaller is near enough to be packed with no warning
 BURST, LONGEST_BURST = 8, 32  # lines; a core waits for memory if it asks for many at once
 SHORTEST_CHUNK = 16  # steps of the depth between two bursts
 MOST_TURNS = 32  # strips that share the prefetching of a panel; a thread may have no more
@@ -21,7 +22,8 @@ MOST_TURNS = 32  # strips that share the prefetching of a panel; a thread may ha
 class Prefetcher:
     def __init__(self, loops: ProductLoops) -> None:
         self.loops, self.writer, self.tiling = loops, loops.writer, loops.tiling
-        self.is_needed = estimated(loops.kernel).bytes_moved >= PREFETCH_BYTES
+        self.typical = estimated(loops.kernel)
+        self.is_needed = self.typical.bytes_moved >= PREFETCH_BYTES
         self.depth = estimate(loops.depth_sizes[-1])
 
     def epilogue(self) -> None:
@@ -39,7 +41,7 @@ class Prefetcher:
     def left(self, in_band: Index) -> None:
         """The next band, or strip. Whole rows that are not packed are left to the processor."""
         loops, tiling = self.loops, self.tiling
-        if not (self.is_needed and (tiling.band or tiling.slices)):
+        if not ((tiling.band or tiling.slices) and self._is_large(loops.product.left)):
             return
         strips, panels = tiling.band or 1, max(1, estimate(loops.panel_count) // tiling.blocks)
         source, width = loops.left(), strips * tiling.rows
@@ -59,7 +61,13 @@ class Prefetcher:
         lines = self._lines(source, tiling.width)
         strips = min(estimate(loops.strips), MOST_TURNS)
         is_stream = strips == 1 and source.step == tiling.width  # which the processor foresees
-        if not self.is_needed or distance == 0 or not lines or is_stream:
+        is_lone = self.is_needed and loops.block_panels == 1 and not tiling.packs_right
+        if (
+            not (is_lone or self._is_large(loops.product.right))
+            or distance == 0
+            or not lines
+            or is_stream
+        ):
             yield segment
             return
         ahead = replace(source, offset=source.offset + distance)
@@ -69,6 +77,10 @@ class Prefetcher:
             chunk = self.writer.counters[tiling.depth_loops[-1]] // length
             self._share(ahead, tiling.width, in_group * chunks + chunk, strips * chunks)
             yield depth
+
+    def _is_large(self, address: Address) -> bool:
+        elements = self.typical.extent(address.offset.axes)
+        return elements * self.typical.buffers[address.buffer].itemsize >= LARGE_OPERAND
 
     def _to_next(self, address: Address) -> Size:
         """The distance to the same part of the next slice, block or batch."""

@@ -22,7 +22,8 @@ DEEPEST, DEEPEST_TO_PACK_LEFT = 1536, 384
 BAND_BYTES = 192  # whole cache lines of a transposed left operand
 PARTIAL_BYTES = 400_000  # of a group's sums, which live on the stack with the panels
 MOST_ROWS = 12  # of a tile; each needs an address
-FMA_LATENCY, FMA_PORTS = 4, 2
+FMA_PORTS = 2
+FMA_LATENCY = 4.4  # with a margin, since a tile that only just hides it never makes up for a stall
 
 
 @dataclass(frozen=True)
