@@ -1,15 +1,16 @@
 """What a table's columns are: their gaps, their types, and the task that the target sets."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from dslc.starter.choices import Choices, leave_open
+from dslc.starter.texts import is_free_text
 from dslc_runtime.data import Settings
-from dslc_runtime.data.request import DEFAULT_MISSING
+from dslc_runtime.data.request import DEFAULT_MISSING, Source
 from dslc_runtime.data.spelling import GAP_WORD
 from dslc_runtime.data.tables.dates import read_dates
 from dslc_runtime.data.tables.guessing import (
@@ -26,10 +27,12 @@ from dslc_runtime.errors import DslcError, listed
 
 _MOST_NUMBERED_CLASSES = 10
 _MOST_CODES = 50
+_MOST_RARE_CLASSES = 1000  # of texts, which are often labelled just a few times each
+_CLASS_NAME = re.compile(r"(label|class|category|intent|topic)([ _]?id)?", re.IGNORECASE)
 
 
 @contextmanager
-def open_for(path: Path, target: str, choices: Choices) -> Iterator[Table]:
+def open_for(path: Source, target: str, choices: Choices) -> Iterator[Table]:
     """A table with no header is taken once the target goes by its column's place."""
     settings = Settings(columns={"target": target})
     with ExitStack() as stack:
@@ -76,6 +79,7 @@ def choose_task(cells: Cells, choices: Choices) -> Array | None:
     known, distinct = numbers[np.isfinite(numbers)], cells.count_distinct()
     if len(known) > np.isinf(numbers).sum():
         few = distinct <= min(_MOST_NUMBERED_CLASSES, max(2, len(known) // 5))
+        few |= bool(_CLASS_NAME.fullmatch(cells.name)) and distinct <= _most_classes(cells)
         if not (few and (known % 1 == 0).all()):
             only_numbers(cells, numbers)
             note = f"target {cells.name!r}: a number{_in_unit(cells)}, so this is regression"
@@ -87,7 +91,7 @@ def choose_task(cells: Cells, choices: Choices) -> Array | None:
                 )
             choices.notes.append(note)
             return None
-    if distinct > max(MOST_CATEGORIES, cells.table.rows // 10):
+    if distinct > _most_classes(cells):
         raise DslcError(
             f"{cells.table.title}: the target {cells.name!r} has {distinct:,} different texts, "
             "too many to be classes; choose another --target, or make it hold plain numbers"
@@ -95,6 +99,14 @@ def choose_task(cells: Cells, choices: Choices) -> Array | None:
     texts, codes = cells.coded()
     choices.notes.append(f"target {cells.name!r}: {distinct} classes, {listed(texts)}")
     return np.bincount(codes[codes >= 0])
+
+
+def _most_classes(target: Cells) -> int:
+    rows, columns = target.table.rows, target.table.columns
+    most = max(MOST_CATEGORIES, rows // 10)
+    if target.count_distinct() > most and any(is_free_text(x) for x in columns if x is not target):
+        return max(most, min(_MOST_RARE_CLASSES, rows * 3 // 4))
+    return most
 
 
 def choose_type(cells: Cells, choices: Choices) -> None:
@@ -112,6 +124,8 @@ def choose_type(cells: Cells, choices: Choices) -> None:
 
 def _settle(cells: Cells, guess: Guess) -> tuple[str, str]:
     """A column's type, and the end of the note that explains it."""
+    if guess.look not in ("number", "date") and is_free_text(cells):
+        return "text", ", read as n-grams of words and characters"
     if not guess.reason:
         return guess.look, _in_unit(cells)
     if guess.look == "index":
@@ -127,6 +141,12 @@ def _settle(cells: Cells, guess: Guess) -> tuple[str, str]:
     distinct = cells.count_distinct()
     if distinct <= min(FEW_VALUES, cells.table.rows // 3):
         return "category", f", as it has only {distinct} values"
+    if (
+        len(cells.table.columns) == 2
+        and guess.look in ("id", "text")
+        and not np.isfinite(read_numbers(cells)).any()
+    ):
+        return "text", ", as there is no other column to learn from"
     reasons = {
         "id": "it looks like an id",
         "text": f"it has {distinct:,} different texts (an input with a `vocabulary` can use it)",

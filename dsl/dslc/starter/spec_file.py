@@ -26,15 +26,16 @@ def write_spec(out: Path, spec: dict[str, Any]) -> None:
 
 
 def _formatted(spec: dict[str, Any]) -> str:
-    """JSON to be edited by hand: a line for each layer and for each setting of the data."""
+    """JSON to be edited by hand: a line for each input, layer, and setting of the data."""
 
     def line(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False)
 
     parts = {key: line(value) for key, value in spec.items()}
-    layers = ",\n".join(f"    {line(layer)}" for layer in spec["layers"])
+    for key in ("inputs", "layers"):
+        if len(spec[key]) > 1:
+            parts[key] = "[\n" + ",\n".join(f"    {line(each)}" for each in spec[key]) + "\n  ]"
     for key in ("training", "data"):
         settings = ",\n".join(f"    {line(name)}: {line(each)}" for name, each in spec[key].items())
         parts[key] = f"{{\n{settings}\n  }}"
-    parts["layers"] = f"[\n{layers}\n  ]"
     return "{\n" + ",\n".join(f"  {line(key)}: {text}" for key, text in parts.items()) + "\n}\n"

@@ -4,12 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dslc.spec.data import InputSpec
 from dslc.starter.choices import Choices, each_warning_once
 from dslc.starter.columns import choose_task, choose_type, learn_gaps, open_for
 from dslc.starter.recipe import table_spec
 from dslc.starter.spec_file import refuse_existing, seen_from, write_spec
-from dslc_runtime.data import Input, Need, Request, Settings, load
-from dslc_runtime.data.request import DEFAULT_MISSING
+from dslc.starter.texts import MOST_COLUMNS_BESIDE, text_spec, with_texts
+from dslc_runtime.data import Need, Request, Settings, load
+from dslc_runtime.data.request import DEFAULT_MISSING, Source
 from dslc_runtime.data.tables.guessing import (
     refuse_total_row,
 )
@@ -19,11 +21,18 @@ from dslc_runtime.errors import DslcError
 from dslc_runtime.problems import SpecError
 
 
-@each_warning_once()
 def write_starter(table: Path, target: str, out: Path) -> list[str]:
     """Write the spec, and return what was chosen and why."""
     refuse_existing(out)
     choices = Choices()
+    spec = starter_spec(table, table.stem, target, choices)
+    write_spec(out, {**spec, "data": {"train": seen_from(out, table), **spec["data"]}})
+    return choices.notes
+
+
+@each_warning_once()
+def starter_spec(table: Source, name: str, target: str, choices: Choices) -> dict[str, Any]:
+    """For a file or a data frame, which the spec does not name."""
     with open_for(table, target, choices) as opened:
         refuse_total_row(opened)
         target_cells = opened.column(target)
@@ -34,11 +43,11 @@ def write_starter(table: Path, target: str, out: Path) -> list[str]:
         for cells in opened.columns:
             if cells is not target_cells:
                 choose_type(cells, choices)
+        features = len(opened.columns) - 1
         rows, missing = opened.rows, list(opened.settings.missing)
 
     held_out = 0.2 if rows < 20_000 else 0.1
     data: dict[str, Any] = {
-        "train": seen_from(out, table),
         "validation": held_out,
         "test": held_out,
         "columns": {"target": target_cells.name},
@@ -51,16 +60,28 @@ def write_starter(table: Path, target: str, out: Path) -> list[str]:
         data["column_types"] = choices.column_types
     if missing != list(DEFAULT_MISSING):
         data["missing"] = missing
+
+    texts = [name for name, kind in choices.column_types.items() if kind == "text"]
+    others = features - sum(kind in ("text", "ignore") for kind in choices.column_types.values())
+    if texts and others <= MOST_COLUMNS_BESIDE:
+        spec = text_spec(name, rows, class_sizes, data, texts, others)
+        choices.notes.append("all rows train; to score the model, run it with --folds 5")
+    else:
+        spec = table_spec(name, rows, class_sizes, data)
+        spec = with_texts(spec, texts) if texts else spec
     if choices.is_complete:
-        _try_loading({**data, "train": table}, class_sizes)
-    write_spec(out, table_spec(table.stem, rows, class_sizes, data))
-    return choices.notes
+        _try_loading(spec, table, texts, class_sizes)
+    return spec
 
 
-def _try_loading(data: dict[str, Any], class_sizes: Array | None) -> None:
+def _try_loading(
+    spec: dict[str, Any], table: Source, texts: list[str], class_sizes: Array | None
+) -> None:
     """A table that `--run` would refuse is refused now."""
     need = Need("values" if class_sizes is None else "classes")
-    inputs = [Input("x", ["batch", "features"], "float32")]
+    inputs = [InputSpec(**each).to_runtime({}, "float32") for each in spec["inputs"]]
+    quickest = {"words": 1, "characters": [], "max_length": 1}
+    data = {**spec["data"], "train": table, "ngrams": dict.fromkeys(texts, quickest)}
     try:
         load(Request(inputs, Settings(**data), {"target": need}))
     except SpecError as error:  # its places are in a spec that is not written yet

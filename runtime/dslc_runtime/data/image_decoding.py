@@ -30,8 +30,7 @@ _TURNS = {  # that undo each orientation
 
 def decode_images(files: Sequence[Path], declared: Input, shape: Sequence[int | None]) -> Array:
     notes: dict[str, Path] = {}  # each with the first file that it is true of
-    first = _open(files[0], declared, notes)
-    own = (3 if first.mode == "RGB" else 1, first.height, first.width)
+    own = _form(_open(files[0], declared, notes))
     channels, height, width = (given or found for given, found in zip(shape, own, strict=True))
     pixels = allocate((len(files), channels, height, width), np.uint8)
     for row, file in enumerate(files):
@@ -46,6 +45,17 @@ def decode_images(files: Sequence[Path], declared: Input, shape: Sequence[int | 
     for note, file in notes.items():
         warn(f"{file} {note}")
     return pixels
+
+
+def forms_of(files: Sequence[Path]) -> Array:
+    """The channels, height and width of each."""
+    anything = Input("image", (), "float32")
+    images = (_open(file, anything, {}) for file in files)
+    return np.array([_form(image) for image in images])
+
+
+def _form(image: Image.Image) -> tuple[int, int, int]:
+    return 3 if image.mode == "RGB" else 1, image.height, image.width
 
 
 def _deep_values(values: Array, file: Path, notes: dict[str, Path]) -> Array:

@@ -78,7 +78,7 @@ _HELD_OUT = Rule(
 # Of the numbers that programs read. Which of them a project has depends on its spec.
 NUMBERS = {
     **dict.fromkeys(
-        ["eps", "momentum", "clip_grad_norm", "gamma", "delta", "pos_weight"], _POSITIVE
+        ["eps", "momentum", "clip_grad_norm", "gamma", "delta", "margin", "pos_weight"], _POSITIVE
     ),
     **dict.fromkeys(["weight_decay", "class_weight"], _NON_NEGATIVE),
     **dict.fromkeys(["betas", "alpha", "dampening"], _BELOW_ONE),

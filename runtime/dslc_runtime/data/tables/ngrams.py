@@ -23,6 +23,7 @@ _SPACE = ord(" ")
 _APOSTROPHES = "'’ʼ"
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA")
 _CHUNK_LETTERS = 1 << 18
+_MOST_MEASURED = 1 << 24  # letters; a sample shows the commonest n-grams of more
 _WHOLE_SHARE = 0.99  # of the training texts, whose bags must fit
 
 
@@ -51,6 +52,10 @@ class NGrams:
 
     def fitted_to(self, texts: Sequence[str], repeats: Array) -> "NGrams":
         """Keep the n-grams that most texts hold. Each text stands for `repeats` rows."""
+        every = sum(map(len, texts)) // _MOST_MEASURED + 1
+        if every > 1:
+            chosen = np.random.RandomState(0).permutation(len(texts))[::every]
+            texts, repeats = [texts[place] for place in chosen], repeats[chosen]
         letters = {each for letter in set("".join(texts)) for each in folded_letter(letter)}
         fitted = replace(self, letters="".join(sorted(letters - {" "})), texts=int(repeats.sum()))
         found = [(rows + first, hashes) for first, rows, hashes, _ in fitted._counted(texts)]

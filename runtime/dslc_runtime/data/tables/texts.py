@@ -7,6 +7,7 @@ import numpy as np
 from dslc_runtime.data.column import Column
 from dslc_runtime.data.preprocessing import PreparedInput
 from dslc_runtime.data.request import Input, Request
+from dslc_runtime.data.storage import allocate
 from dslc_runtime.data.tables.ngrams import NGrams
 from dslc_runtime.data.tables.roles import Roles
 from dslc_runtime.data.tables.table import Cells, Table
@@ -38,7 +39,8 @@ def encode_text(cells: Cells, column: Column) -> Array:
         texts, codes = cells.coded()
         cells.bags = (*NGrams(**column.ngrams).bags([*texts, ""]), codes)
     indices, weights, codes = cells.bags
-    return np.take(indices if column.kind == "ngrams" else weights, codes, 0)
+    bags = indices if column.kind == "ngrams" else weights
+    return np.take(bags, codes, 0, allocate((len(codes), bags.shape[1]), bags.dtype), "wrap")
 
 
 def _options(table: Table, request: Request, roles: Roles) -> dict[str, NGrams]:
