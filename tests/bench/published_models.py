@@ -77,7 +77,7 @@ def against_onnx_runtime(label, path, inputs, options):
 
 
 def minilm(options):
-    for rows, length in ((1, 128), (8, 128)):
+    for rows, length in ((1, 12), (8, 12), (1, 128), (8, 128)):
         inputs = published.minilm_inputs(rows, length)
         against_onnx_runtime(f"MiniLM {rows}×{length}", published.minilm_file(), inputs, options)
 

@@ -19,6 +19,7 @@ from dslc.ir.primitives.leaves import Fill, Iota
 from dslc.ir.primitives.view import View
 from dslc.ir.rewrite import map_scan_bodies, rebuild, rewrite
 from dslc.nn.dot_product import STATISTICS, TENSORS, Attending, Attention
+from dslc.passes.attention_patterns import recognise_attention
 from dslc.passes.views import as_view
 from dslc.sizes import Size, Symbolic, ceil_div, estimate
 from dslc_runtime.engine import Array
@@ -42,14 +43,15 @@ def decompose(graph: Graph, in_blocks: bool) -> Graph:
     """Expands each composite, but for the attention that a target computes `in_blocks`."""
 
     def rule(node: Node) -> Node | None:
-        if in_blocks and isinstance(op := node.op, Attending) and _suits_blocks(op, node):
-            return None
-        return expanded(node)
+        return None if in_blocks and _suits_blocks(node) else expanded(node)
 
+    graph = recognise_attention(graph, _suits_blocks) if in_blocks else graph
     return rewrite(graph, [rule]) if has_composites(graph) else graph
 
 
-def _suits_blocks(op: Attending, node: Node) -> bool:
+def _suits_blocks(node: Node) -> bool:
+    if not isinstance(op := node.op, Attending):
+        return False
     given = dict(zip(op.names, node.operands, strict=True))
     sizes = _sizes(op, given)
     heads = sizes["d"], given["values"].shape[op.axes_of("values").index("d")]

@@ -210,10 +210,12 @@ class _Attention:
         return score
 
     def _inverse(self, total: ir.Value) -> ir.Value:
-        """A query that sees nothing has no weights."""
+        """A query that sees no key gives zeros. A bias of minus infinity for all gives NaN."""
         zero, one = map(self.blocks.constant, (0, 1))
-        is_blind = ir.Call("equal", (total, zero), BOOL)
-        return self.blocks.apply("where", is_blind, zero, self.blocks.apply("div", one, total))
+        inverse = self.blocks.apply("div", one, total)
+        if "bias" in self.operands and "real" not in self.operands:
+            return inverse
+        return self.blocks.apply("where", ir.Call("equal", (total, zero), BOOL), zero, inverse)
 
 
 class _Forward(_Attention):

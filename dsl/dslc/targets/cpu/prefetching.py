@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dslc.kernels.kernel import Address
 from dslc.kernels.sizing import estimated
-from dslc.sizes import Size, estimate
+from dslc.sizes import Size, Symbolic, estimate
 from dslc.targets.cpu import loops as ir
 from dslc.targets.cpu.indices import Arithmetic, Index
 from dslc.targets.cpu.product_loops import ProductLoops
@@ -17,6 +17,7 @@ LARGE_OPERAND = 2_000_000  # bytes; one that is smaller is near enough to be pac
 BURST, LONGEST_BURST = 8, 32  # lines; a core waits for memory if it asks for many at once
 SHORTEST_CHUNK = 16  # steps of the depth between two bursts
 MOST_TURNS = 32  # strips that share the prefetching of a panel; a thread may have no more
+FEWEST_TURNS = 3  # for packed weights and any number of rows: it is few rows that wait for memory
 
 
 class Prefetcher:
@@ -60,6 +61,8 @@ class Prefetcher:
         source, distance = loops.right(), self._to_next(loops.product.right)
         lines = self._lines(source, tiling.width)
         strips = min(estimate(loops.strips), MOST_TURNS)
+        if source.step == tiling.width and isinstance(loops.strips, Symbolic):
+            strips = min(strips, FEWEST_TURNS)
         is_stream = strips == 1 and source.step == tiling.width  # which the processor foresees
         is_lone = self.is_needed and loops.block_panels == 1 and not tiling.packs_right
         if (
