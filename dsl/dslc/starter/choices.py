@@ -13,6 +13,7 @@ class Choices:
     column_types: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     is_complete: bool = True  # false if the user must settle something before a run
+    is_classes: bool | None = None  # whether the target is, if the caller knows
 
 
 @contextmanager

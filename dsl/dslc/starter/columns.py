@@ -71,6 +71,8 @@ def learn_gaps(table: Table, choices: Choices) -> None:
 
 def choose_task(cells: Cells, choices: Choices) -> Array | None:
     """The number of rows in each class, or None if the target is a quantity."""
+    if choices.is_classes is not None:
+        return _class_sizes(cells, choices) if choices.is_classes else None
     try:
         numbers = read_numbers(cells)
     except AmbiguousError as doubt:
@@ -96,8 +98,12 @@ def choose_task(cells: Cells, choices: Choices) -> Array | None:
             f"{cells.table.title}: the target {cells.name!r} has {distinct:,} different texts, "
             "too many to be classes; choose another --target, or make it hold plain numbers"
         )
+    return _class_sizes(cells, choices)
+
+
+def _class_sizes(cells: Cells, choices: Choices) -> Array:
     texts, codes = cells.coded()
-    choices.notes.append(f"target {cells.name!r}: {distinct} classes, {listed(texts)}")
+    choices.notes.append(f"target {cells.name!r}: {len(texts)} classes, {listed(texts)}")
     return np.bincount(codes[codes >= 0])
 
 
@@ -110,6 +116,8 @@ def _most_classes(target: Cells) -> int:
 
 
 def choose_type(cells: Cells, choices: Choices) -> None:
+    if cells.name in choices.column_types:
+        return
     try:
         guess = guess_type(cells, may_count_rows=len(cells.table.columns) > 2)
         kind, why = _settle(cells, guess)
