@@ -137,3 +137,4 @@ class TrainingPlan:
     has_default_folder: bool  # or else a run saves nothing without `--out`
     spec: Mapping[str, Any]  # with every default filled in
     unstated: Sequence[str]  # the paths of those defaults
+    temperature: str | None = None  # the buffer that calibrates the scored logits

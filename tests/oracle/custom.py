@@ -227,3 +227,31 @@ class HypergraphConv(GraphLayer):
         h = dense(x, incidences, int(incidences[1].max()) + 1)
         scaled = power(h.sum(1, keepdim=True), -0.5) * h
         return scaled * power(h.sum(0), -1) @ scaled.T
+
+
+class Scale(nn.Module):
+    def __init__(self, width, rate=1.0):
+        super().__init__()
+        self.rate, self.weight = rate, nn.Parameter(torch.zeros(width))
+
+    def forward(self, x):
+        return x * (1 + self.rate * self.weight)
+
+
+class Temperature(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("log_temperature", torch.zeros(()))
+
+    def forward(self, x):
+        return x if self.training else x / self.log_temperature.exp()
+
+
+class PiecewiseLinear(nn.Module):
+    def __init__(self, bins):
+        super().__init__()
+        self.register_buffer("bins", torch.zeros(3, bins))
+
+    def forward(self, x):
+        features, lows, slopes = self.bins
+        return ((x[:, features.long()] - lows) * slopes).clamp(0, 1)

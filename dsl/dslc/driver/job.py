@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dslc.backends import Backend
 from dslc.driver.inference import Inference
+from dslc.driver.measuring import measured_weights
 from dslc.driver.memory import checked_build
 from dslc.driver.precision import in_precision, warn_if_no_faster
 from dslc.driver.source import Source
@@ -60,10 +61,13 @@ class Job:
             with findings.within("training", "early_stopping"):
                 _check_early_stopping(self._settings, dataset)
             with findings.within():
-                model = self.inference = source.bind(dataset.splits["train"])
+                model = source.bind(dataset.splits["train"])
                 self.sizes = batch_sizes(len(dataset.splits["train"]), model.batch)
                 self._targets = fit_targets(source.objective, model, dataset, self.sizes[0])
         self.dataset = self._targets.dataset
+        train = self.dataset.splits["train"]
+        measured = partial(measured_weights, model.read_weights, model.network, train)
+        self.inference = replace(model, read_weights=measured)
         self.feeds = {
             name: {entry: Feed.of(values) for entry, values in split.entries.items()}
             for name, split in self.dataset.splits.items()

@@ -12,6 +12,8 @@ from dslc.driver.memory import require_room
 from dslc.driver.source import EXAMPLE_SIZE, Sources
 from dslc.driver.weights import read_weights_file
 from dslc.layers.scope import UNKNOWN
+from dslc.nn.ensemble import Ensemble, member_of
+from dslc.nn.network import Network
 from dslc.sizes import Symbolic, named, specialize, symbols_in
 from dslc.spec import Model, Spec, read_spec
 from dslc.spec.loading import SpecLike
@@ -81,6 +83,7 @@ class SpecSource:
             needs=needs,
             dtype=spec.dtype.name,
             seed=spec.training.seed if spec.training else 0,
+            folds=spec.ensemble.folds if spec.ensemble else None,
         )
 
     @property
@@ -195,16 +198,19 @@ class SpecSource:
         if not preprocessing.sizes.items() <= sizes.items():
             preprocessing = self._for_any_sizes
         model = Model(self.spec, sizes)
+        network: Network = model
+        if ensemble := self.spec.ensemble:
+            network = Ensemble(model, ensemble.members, ensemble.folds)
         target = preprocessing.target
         target = target and answered(target, self.objective, model.values)
         return Inference(
-            network=model,
+            network=network,
             preprocessing=replace(preprocessing, target=target),
             inputs=self.inputs,
             outputs=self.spec.outputs,
             batch=None if self.spec.batch == "all" else self.spec.batch,
             index_limits=model.index_limits,
-            read_weights=partial(self._read_weights, model),
+            read_weights=partial(self._read_weights, model, network),
             aliases=model.aliases,
             known_rows=sizes.get(BATCH, ROWS_AT_ONCE),
             tf32=self.spec.tf32,
@@ -214,9 +220,9 @@ class SpecSource:
 
     def draws(self, model: Inference) -> dict[str, Draw | None] | None:
         """How the seed decides initial values. None if weights are given in place of them all."""
-        assert isinstance(model.network, Model)
-        only = model.network.skipped if self.spec.weights else None
-        return None if self.weights else model.network.draws(only)
+        layers = member_of(model.network)
+        assert isinstance(layers, Model)
+        return None if self.weights else layers.draws(layers.skipped if self.spec.weights else None)
 
     @property
     def is_untrained(self) -> bool:
@@ -235,10 +241,10 @@ class SpecSource:
         sizes = self.preprocessing.sizes
         return {name: size for name, size in sizes.items() if name not in self.spec.dims}
 
-    def _read_weights(self, model: Model) -> dict[str, Array]:
+    def _read_weights(self, model: Model, network: Network) -> dict[str, Array]:
         if isinstance(self.weights, Mapping):
             return dict(self.weights)
-        tensors = {each.name: Tensor(each.shape, each.dtype.name) for each in model.parameters}
+        tensors = {each.name: Tensor(each.shape, each.dtype.name) for each in network.parameters}
         with self.spec.locating(), within("layers"):
             require_room(sum(tensor.bytes for tensor in tensors.values()), "the parameters")
         if self.weights:

@@ -5,6 +5,7 @@ from typing import Any
 
 from dslc.driver.inference import Inference
 from dslc.driver.spec_source import SpecSource
+from dslc.nn.ensemble import member_of
 from dslc.spec import Model, Spec
 from dslc_runtime import run_folder
 from dslc_runtime.data import Preprocessing
@@ -14,8 +15,9 @@ from dslc_runtime.problems import JsonPath
 
 
 def stored_spec(source: SpecSource, model: Inference) -> dict[str, Any]:
-    assert isinstance(model.network, Model)
-    spec, settled = source.spec, model.network.implied()
+    layers = member_of(model.network)
+    assert isinstance(layers, Model)
+    spec, settled = source.spec, layers.implied()
     settled |= {("model", "dims", name): n for name, n in source.data_sizes.items()}
     settled |= _data_defaults(spec, source.preprocessing)
     if spec.data:

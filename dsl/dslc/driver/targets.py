@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dslc.driver.inference import Inference
 from dslc.ir import Node, Shape
+from dslc.nn.ensemble import member_of
 from dslc.options import OptionError
 from dslc.training.answers import holds_probabilities
 from dslc.training.inference import layers_graph
@@ -29,8 +30,8 @@ class Targets:
 
 
 def fit_targets(objective: Objective, model: Inference, dataset: Dataset, rows: int) -> Targets:
-    ports = model.network.inputs
-    layers = layers_graph(model.network, ports, [*objective.layers, objective.first_output], rows)
+    network, ports = member_of(model.network), model.network.inputs
+    layers = layers_graph(network, ports, [*objective.layers, objective.first_output], rows)
     sizes = {name: node.shape for name, node in layers.outputs.items()}
     batched = any(port.batched for port in ports)
 

@@ -11,6 +11,7 @@ from dslc.ir.repeats import types_by_name
 from dslc.training.optimizers import Lbfgs, Optimizer
 from dslc.training.schedules import Plateau
 from dslc_runtime import names, plan
+from dslc_runtime.data.request import TARGET
 from dslc_runtime.training.resuming import unstated
 
 
@@ -56,7 +57,28 @@ def training_plan(
         has_default_folder=spec.has_default_folder,
         spec=stored,
         unstated=unstated(stored, spec.document.root),
+        temperature=_temperature(source, model, targets),
     )
+
+
+def _temperature(source: SpecSource, model: Inference, targets: Targets) -> str | None:
+    """The buffer of a `temperature` layer, unless that is frozen."""
+    steps = {step.name: step for step in source.spec.wiring.steps}
+    scoring, validation = targets.scoring, targets.dataset.splits.get("validation")
+    buffer = None
+    for layer in model.network.summary(targets.rows):
+        step = steps.get(layer.name)
+        if layer.kind != "temperature" or (step and not step.layer.trainable):
+            continue
+        path = step.path if step else ("layers",)
+        if not (scoring and scoring.layer == layer.name and scoring.target_kind != "values"):
+            message = f"layer {layer.name!r} can calibrate only the logits that a classifier's loss"
+            raise source.spec.error(path, f"{message} takes; put it last, or remove it")
+        if validation is None or TARGET not in validation.entries:
+            message = "needs rows to be fitted on; set data.validation or model.ensemble.folds"
+            raise source.spec.error(path, message)
+        buffer = f"{layer.name}.log_temperature"
+    return buffer
 
 
 def _phase(optimizer: Optimizer, step: Graph, steps: int | None) -> plan.Phase:

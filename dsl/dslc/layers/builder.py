@@ -13,7 +13,7 @@ from dslc.ir import Node, ops
 from dslc.ir.primitives.repeat import Copies, CopyConstant, CopyInput
 from dslc.ir.types import DType
 from dslc.layers.initializers import Initializer
-from dslc.nn.network import LayerSummary, Mode, Parameter
+from dslc.nn.network import LayerSummary, Measurement, Mode, Parameter
 from dslc.options import OptionError
 from dslc.sizes import fits
 from dslc_runtime.problems import JsonPath
@@ -38,6 +38,7 @@ class Builder:
     aliases: dict[str, str] = field(default_factory=dict)
     values: dict[str, Node] = field(default_factory=dict)
     updates: dict[str, Node] = field(default_factory=dict)
+    measurements: dict[str, Measurement] = field(default_factory=dict)
     summary: list[LayerSummary] = field(default_factory=list)
     paths: dict[str, JsonPath] = field(default_factory=dict)
     outermost: dict[str, str] = field(default_factory=dict)  # the layer that holds an inner one

@@ -57,6 +57,13 @@ def with_zero_row(start: Initializer, row: int) -> Initializer:
     return draw
 
 
+def for_each_member(start: Initializer) -> Initializer:
+    """For a parameter whose first axis counts an ensemble's members."""
+    if isinstance(start, Draw):
+        return replace(start, stacked=True)
+    return lambda random, shape: np.stack([start(random, shape[1:]) for _ in range(shape[0])])
+
+
 def is_random(start: Initializer, shape: Shape) -> bool:
     """Whether the seed has a say in it. A plug-in's initializer may be any function."""
     if isinstance(start, Draw):

@@ -12,7 +12,7 @@ from dslc.layers.initializers import ones, zeros
 from dslc.layers.scope import Scope
 from dslc.nn import normalization
 from dslc.nn.linear import per_channel
-from dslc.options import NonNegative, OptionError, Probability
+from dslc.options import NonNegative, OptionError, Positive, Probability
 from dslc.sizes import at_most
 
 
@@ -136,3 +136,34 @@ class BatchNorm(Layer):
         scope.update("running_var", unless_single(blend(variance, unbiased), variance))
         scope.update("num_batches_tracked", unless_single(batches + 1, batches))
         return unless_single(batch.values, by_running_statistics())
+
+
+class Scale(Layer):
+    """`x * (1 + rate * weight)`: a learnt gain for each feature, which starts at 1.
+
+    Before a network's first layer, it learns which features matter (Holzmüller et al. 2024).
+    """
+
+    manual = Manual("`[…, width]` → the same", "`weight` `[width]`")
+
+    kind: Literal["scale"]
+    rate: Positive = Field(1.0, description="How many times faster than other weights it learns.")
+
+    def build(self, scope: Scope, x: Node) -> Node:
+        expect_at_least(x, 1)
+        return x * (1 + self.rate * scope.parameter("weight", x.shape[-1:], zeros))
+
+
+class Temperature(Layer):
+    """`x / temperature`, which calibrates logits. In a training step it is just `x`.
+
+    The temperature is fitted to the validation rows after each epoch (Guo et al. 2017).
+    """
+
+    manual = Manual("logits → the same", "buffer `log_temperature` `[]`")
+
+    kind: Literal["temperature"]
+
+    def build(self, scope: Scope, x: Node) -> Node:
+        log_temperature = scope.fitted("log_temperature", ())
+        return x if scope.mode.training else x * ops.exp(-log_temperature)

@@ -20,6 +20,7 @@ FAMILIES = (
     "formula",
     "blocks",
     "normalization",
+    "binning",
     "convolution",
     "pooling",
     "recurrent",

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from dslc.ir import Node, Shape, ops
+from dslc.ir import Graph, Node, Shape, ops
 from dslc.ir.types import DType
 from dslc.layers import initializers
 from dslc.layers.builder import Builder
@@ -16,6 +16,7 @@ from dslc.nn import random
 from dslc.nn.network import Mode, Parameter
 from dslc.options import OptionError
 from dslc_runtime.data.request import BATCH
+from dslc_runtime.engine import Array
 from dslc_runtime.errors import did_you_mean
 from dslc_runtime.plan import FORMS
 from dslc_runtime.problems import SpecError
@@ -106,6 +107,18 @@ class Scope:
         )
         return self.builder.updates.get(f"{self.owner}.{name}", stored)
 
+    def fitted(self, name: str, shape: Shape) -> Node:
+        """A buffer that starts at zero, and that the host sets from the data."""
+        return self._declare(name, shape, self.dtype, initializers.zeros, buffer=True, fitted=True)
+
+    def measured(self, name: str, shape: Shape, x: Node, measure: Callable[[Array], Array]) -> Node:
+        """A fitted buffer: before the first step, it becomes `measure` of `x`'s training rows."""
+        known = self.builder.parameters  # which only the first pass fills
+        if any(each in known and not known[each].fitted for each in Graph({name: x}).inputs):
+            raise OptionError("it measures its input only once, so put it before any weights")
+        self.builder.measurements.setdefault(f"{self.owner}.{name}", (x, measure))
+        return self.fitted(name, shape)
+
     def update(self, name: str, value: Node) -> None:
         """Give a buffer its next value."""
         self.builder.updates[f"{self.owner}.{name}"] = ops.detach(value)
@@ -136,9 +149,17 @@ class Scope:
         return random.dropout(x, rate("value", draw.dtype), rate("inverse_complement"), draw)
 
     def _declare(
-        self, name: str, shape: Shape, dtype: DType, start: Initializer, buffer: bool
+        self,
+        name: str,
+        shape: Shape,
+        dtype: DType,
+        start: Initializer,
+        buffer: bool,
+        fitted: bool = False,
     ) -> Node:
         trainable = self.trainable and not buffer
         shape = tuple(map(int, shape))  # a size that weights depend on is no symbol
-        wanted = Parameter(f"{self.owner}.{name}", shape, dtype, self.layer, trainable, buffer)
+        wanted = Parameter(
+            f"{self.owner}.{name}", shape, dtype, self.layer, trainable, buffer, fitted
+        )
         return self.builder.declare(wanted, start, used_as=f"{self.path}.{name}")

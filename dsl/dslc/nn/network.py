@@ -1,7 +1,7 @@
 """What a front end hands to the rest of the compiler, whether it read JSON or ONNX."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from dslc.ir import Node, ops
 from dslc.nn.hyperparameters import Hyperparameters
 from dslc_runtime.data.request import BATCH
+from dslc_runtime.engine import Array
 from dslc_runtime.plan import IndexLimit
 
 
@@ -43,6 +44,15 @@ class Parameter:
     layer: str
     trainable: bool
     buffer: bool = False  # such as a running mean, which `Forward.updates` changes
+    fitted: bool = False  # a buffer that the host sets from the data, and that members share
+
+    def stacked(self, members: int) -> "Parameter":
+        """As an ensemble holds it."""
+        return self if self.fitted else replace(self, shape=(members, *self.shape))
+
+
+# A node, and what to make of its values on the training rows.
+Measurement = tuple[Node, Callable[[Array], Array]]
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,7 @@ class Mode:
     noiseless: Collection[str] = ()  # layers whose `randn_like` is zero, though there is a key
     hyperparameters: Hyperparameters | None = None  # without them, dropout rates are literals
     loops: bool = False  # whether a repeated block may be held once (see `ir.primitives.repeat`)
+    folds: Node | None = None  # of the rows, if only members that held a row out may answer for it
 
     # Where ranks share a batch: this rank's place in it, and how to add up over all of them.
     first_row: Node | int = 0
@@ -67,6 +78,7 @@ class Forward:
     values: Mapping[str, Node]  # of every input and layer, in order, but for those inside a loop
     updates: Mapping[str, Node] = field(default_factory=dict)  # buffers, and loops' back edges
     index_limits: Sequence[IndexLimit] = ()  # each limit is a `Size`
+    measurements: Mapping[str, Measurement] = field(default_factory=dict)  # by their buffers
 
 
 @dataclass(frozen=True)

@@ -42,8 +42,11 @@ class InputSpec(Options):
     dtype: Literal["float32", "float64", "int32", "int64", "bool"] | None = Field(
         None, description="By default the model's, or int32 with a `vocabulary`."
     )
-    normalize: Literal["standard", "minmax", "none"] | FixedScaling | None = Field(
+    normalize: Literal["standard", "robust", "minmax", "none"] | FixedScaling | None = Field(
         None, description="By default `standard` for a table, and otherwise `none`."
+    )
+    flag_gaps: bool | None = Field(
+        None, description="A column of numbers that has gaps gets a second feature, 1 for a gap."
     )
     vocabulary: Name | None = Field(
         None, description="Number a column's values for an embedding, and bind this size."
@@ -62,6 +65,8 @@ class InputSpec(Options):
         holds_floats = not self.vocabulary and self.dtype in (None, "float32", "float64")
         if self.normalize not in (None, "none") and not holds_floats:
             raise OptionError("only floating-point inputs can be normalized", "normalize")
+        if self.flag_gaps and not holds_floats:
+            raise OptionError("only floating-point inputs can have gaps in numbers", "flag_gaps")
         for key in ("resize", "augment"):
             if getattr(self, key) and not (len(self.shape) == 4 and self.shape[0] == BATCH):
                 raise OptionError('needs images: a shape ["batch", channels, height, width]', key)
@@ -71,7 +76,7 @@ class InputSpec(Options):
         if self.dtype in ("float32", "float64") and self.dtype != model_dtype:
             raise OptionError(f"the model's dtype is {model_dtype}; leave this out", "dtype")
         return Input(
-            **self.model_dump(include={"name", "normalize", "vocabulary", "resize", "augment"}),
+            **self.model_dump(exclude={"shape", "dtype"}),
             shape=[dims.get(size, size) if isinstance(size, str) else size for size in self.shape],
             dtype=self.dtype or ("int32" if self.vocabulary else model_dtype),
         )

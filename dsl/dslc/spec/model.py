@@ -9,7 +9,7 @@ import numpy as np
 from dslc.ir import Graph, Node, ops
 from dslc.ir.primitives.indexing import Gather
 from dslc.layers.builder import Builder, check_size
-from dslc.layers.initializers import Draw, Initializer, is_random, with_zero_row
+from dslc.layers.initializers import Draw, Initializer, for_each_member, is_random, with_zero_row
 from dslc.layers.repeating import Looping
 from dslc.layers.scope import UNKNOWN
 from dslc.layers.walk import Walk
@@ -70,7 +70,10 @@ class Model:
         for each in self.parameters:
             if only is None or each.name in only:
                 start = self._found.initializers[each.name]
-                yield each, with_zero_row(start, 0) if each.name in tables else start
+                start = with_zero_row(start, 0) if each.name in tables else start
+                if self.spec.ensemble and not each.fitted:
+                    each, start = each.stacked(self.spec.ensemble.members), for_each_member(start)
+                yield each, start
 
     def _vocabulary_tables(self) -> set[str]:
         """The parameters whose rows a vocabulary's indices choose."""
@@ -104,7 +107,8 @@ class Model:
             walk.run(builder, inputs, self._needed_for(self.values if wanted is None else wanted))
         values = builder.values
         outputs = {name: values[name] for name in self.spec.outputs if name in values}
-        return Forward(outputs, values, builder.updates, self._index_limits_in(builder))
+        limits = self._index_limits_in(builder)
+        return Forward(outputs, values, builder.updates, limits, builder.measurements)
 
     def summary(self, rows: int) -> list[LayerSummary]:
         """The layers in order. Those inside a block come before the block, which passes one on."""

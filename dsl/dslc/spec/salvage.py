@@ -35,7 +35,7 @@ def salvage(root: dict[str, Any], problems: Sequence[Problem]) -> SpecV1 | None:
     kept: dict[str, Any] = {
         "schema_version": 1,
         "model": {"name": "?", "batch": 1}
-        | sound_keys("model", "batch", "dtype", "dims", "weights"),
+        | sound_keys("model", "batch", "dtype", "dims", "weights", "ensemble"),
         "inputs": [
             each
             if is_sized and sound("inputs", index)

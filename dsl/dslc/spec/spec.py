@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dslc.layers.wiring import Wiring
-from dslc.options import Name, OptionError, Options
+from dslc.options import Count, Name, OptionError, Options
 from dslc.spec.data import DataSpec, InputSpec
 from dslc.spec.document import Document
 from dslc.training import Loss, Optimizer, Training
@@ -22,6 +22,21 @@ class Weights(Options):
 
     file: Name = Field(description="A safetensors or ONNX file, relative to the spec's folder.")
     skip: list[Name] = Field([], description="Layers that are initialised afresh.")
+
+
+class Members(Options):
+    """Copies of the network that train side by side, and whose outputs are averaged."""
+
+    members: Count
+    folds: Annotated[Count, Field(ge=2)] | None = Field(
+        None, description="Each member leaves out one of this many parts of the training rows."
+    )
+
+    @model_validator(mode="after")
+    def _shares_out_the_folds(self) -> Self:
+        if self.folds and self.members % self.folds:
+            raise OptionError(f"must be a multiple of the {self.folds} folds", "members")
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +59,7 @@ class Spec:
     # Its JSON in its own version, with every default, and the settings that are given by path.
     filled_in: Callable[[Mapping[JsonPath, Any]], dict[str, Any]]
     mixed_precision: str | None = None
+    ensemble: Members | None = None
     problems: Sequence[Problem] = ()  # with any, it has stand-ins, and serves only to find more
     data_entries: Collection[str] = ()  # targets that are data, even if a layer has their name
     states_its_weights: bool = False

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from dslc.layers import AnyLayer
 from dslc.options import Count, Name, OneOrMany, OptionError, Options
 from dslc.spec.data import DataSpec, InputSpec
-from dslc.spec.spec import Weights
+from dslc.spec.spec import Members, Weights
 from dslc.training import Loss, Optimizer, Training
 from dslc_runtime.data.request import BATCH
 
@@ -25,6 +25,7 @@ class ModelOptions(Options):
         None, description="Products round their operands to this, and sum in float32."
     )
     weights: Weights | None = None
+    ensemble: Members | None = None
 
     @field_validator("dims")
     @classmethod

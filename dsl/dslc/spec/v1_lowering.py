@@ -68,6 +68,7 @@ def _lower(source: SpecV1, wiring: Wiring, document: Document, problems: Sequenc
         tf32=source.model.tf32,
         mixed_precision=source.model.mixed_precision,
         weights=source.model.weights,
+        ensemble=source.model.ensemble,
         inputs=source.inputs,
         wiring=wiring,
         outputs=outputs,
@@ -149,6 +150,9 @@ def _training_problems(source: SpecV1) -> Iterator[Problem]:
             yield Problem((key,), f"training needs this key; add it, {way_out}")
     if source.optimizer:
         yield from conflicts(source.optimizer, source.training or Training())
+        if source.model.ensemble and any(each.kind == "lbfgs" for each in source.optimizer):
+            message = "lbfgs searches along one line, which members cannot share; use adamw"
+            yield Problem(("model", "ensemble"), message)
 
 
 def _unused(source: SpecV1, wiring: Wiring, outputs: Sequence[str]) -> Iterator[Problem]:

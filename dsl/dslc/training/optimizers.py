@@ -49,10 +49,22 @@ class Phased(Options):
 class FirstOrder(Phased):
     learning_rate: Positive = 1e-3
     weight_decay: NonNegative = 0.0
+    l1_decay: NonNegative = Field(
+        0.0, description="Each step moves every weight toward 0, by this times the learning rate."
+    )
+    ema_decay: Decay = Field(
+        0.0, description="Score and keep a running average of the weights, which decays so."
+    )
 
     def rule(self, rate: Node, numbers: Hyperparameters, scalars: Memory) -> Rule:
         """Do the step's scalar work once, and return what is left for each parameter."""
         raise NotImplementedError
+
+    def sparsified(self, weight: Node, rate: Node, numbers: Hyperparameters) -> Node:
+        if not self.l1_decay:
+            return weight
+        reach = rate * numbers.input("l1_decay", self.l1_decay)
+        return weight - ops.clamp(weight, -reach, reach)
 
     def penalized(self, weight: Node, gradient: Node, numbers: Hyperparameters) -> Node:
         if not self.weight_decay:

@@ -9,21 +9,25 @@ import numpy as np
 
 from dslc.autodiff import gradients
 from dslc.ir import Graph, Node, layer_scope, ops
+from dslc.ir.batching import repeated
 from dslc.ir.origin import Origin, origin_scope, part_scope
 from dslc.ir.primitives.leaves import Fill
 from dslc.ir.primitives.repeat import Carried, Sweep, back_edge, copies_of, output_like
+from dslc.nn.ensemble import Ensemble, member_of
 from dslc.nn.hyperparameters import Hyperparameters
 from dslc.nn.network import Mode, Network, Parameter
 from dslc.options import OptionError
 from dslc.sizes import Size, maximum
+from dslc.training import averaging
 from dslc.training.buckets import sum_over_ranks
 from dslc.training.feeds import Batch, Feed, counter, handed_batch, shuffled_batch, stored_batch
+from dslc.training.members import member_key, without_own_fold
 from dslc.training.noise import drawing_layers, target_noise
 from dslc.training.objective import Objective, Sum, mask_over, target_shape
 from dslc.training.optimizers import FirstOrder, Memory, Optimizer, clipped
 from dslc.training.schedules import Clock
 from dslc_runtime import names
-from dslc_runtime.data.request import SPLITS, TARGET
+from dslc_runtime.data.request import FOLD, SPLITS, TARGET
 
 SEED_SPACING = 0x61C88647  # 2³² over the golden ratio squared: near seeds get far-apart keys
 
@@ -36,6 +40,31 @@ class Backward:
     gradients: dict[Parameter, Node]
     weights: dict[Parameter, Node]
     buffers: Mapping[str, Node]  # and the back edges of loops
+
+    def at_leading_weights(self) -> "Backward":
+        """Where the parameters hold running averages."""
+        found = averaging.at_leading_weights(self._values, {each.name for each in self.weights})
+        return self._with(found, self.weights)
+
+    def stacked(self, ensemble: Ensemble) -> "Backward":
+        """From one member's to all of theirs. Each learns as if alone; the loss is their mean."""
+        alone = self._values
+        stacks = {name: repeated(x, ensemble.size) for name, x in alone.items()}
+        stacks |= ensemble.stacked(alone)
+        with layer_scope("loss"):
+            stacks[names.LOSS] = ops.mean(stacks[names.LOSS])
+        weights = {each.stacked(ensemble.size): ensemble.stacks[each.name] for each in self.weights}
+        return self._with(stacks, weights)
+
+    @property
+    def _values(self) -> dict[str, Node]:
+        by_name = {names.gradient(each.name): x for each, x in self.gradients.items()}
+        return {names.LOSS: self.loss, **self.buffers, **by_name}
+
+    def _with(self, values: Mapping[str, Node], weights: dict[Parameter, Node]) -> "Backward":
+        found = {each: values[names.gradient(each.name)] for each in weights}
+        buffers = {name: values[name] for name in self.buffers}
+        return Backward(values[names.LOSS], found, weights, buffers)
 
 
 @dataclass(frozen=True)
@@ -61,15 +90,25 @@ class Programs:
         """A whole step on a batch of `rows`. Where ranks share a batch, they have a `total`."""
         optimizer, backward = self.optimizers[phase], self.backward(phase, rows, total)
         assert isinstance(optimizer, FirstOrder)
+        if optimizer.ema_decay:
+            backward = backward.at_leading_weights()
         outputs = {**backward.buffers}
         with layer_scope("optimizer"):
             rate, numbers = self._rate(phase), self.hyperparameters.at("optimizer", phase)
-            update = optimizer.rule(rate, numbers, Memory("all", rate, outputs))
+            scalars, share = Memory("all", rate, outputs), None
+            update = optimizer.rule(rate, numbers, scalars)
+            if decay := optimizer.ema_decay:
+                least = numbers.input("ema_decay", decay, "complement")
+                share = averaging.newest_share(least, scalars)
         for parameter, weight in backward.weights.items():
             part = parameter.name.removeprefix(f"{parameter.layer}.")
             with origin_scope(Origin(parameter.layer, part, "update")):
                 memory = Memory(parameter.name, weight, outputs)
-                updated = update(weight, backward.gradients[parameter], memory)
+                own = averaging.leading(weight, parameter.name) if share else weight
+                updated = update(own, backward.gradients[parameter], memory)
+                updated = optimizer.sparsified(updated, rate, numbers)
+                if share:
+                    updated = averaging.followed(weight, updated, share, memory)
                 outputs[parameter.name] = output_like(weight, updated)
         with layer_scope("loss"):
             outputs |= self._bookkeeping(backward.loss, total or rows)
@@ -112,8 +151,18 @@ class Programs:
         self, phase: int, rows: Size, total: Size | None = None, loops: bool = True
     ) -> Backward:
         """With `loops`, one parameter of a repeated block may stand for that of every copy."""
-        start, numbers = counter(names.CURSOR), self.hyperparameters
         key = _random_key(counter(names.STEP))
+        if not isinstance(self.network, Ensemble):
+            return self._backward(phase, rows, total, key, loops)
+        alone = self._backward(phase, rows, total, member_key(key), loops=False)
+        return alone.stacked(self.network)
+
+    def _backward(
+        self, phase: int, rows: Size, total: Size | None, key: Node, loops: bool
+    ) -> Backward:
+        """Of one network, or of one member of an ensemble."""
+        network, objective = member_of(self.network), self.objective
+        start, numbers = counter(names.CURSOR), self.hyperparameters
         mode = Mode(training=True, key=key, hyperparameters=numbers, loops=loops)
         if total is not None:
             first_row = counter(names.FIRST_ROW)
@@ -128,9 +177,12 @@ class Programs:
             batch = shuffled_batch(self.feeds["train"], start, rows)
         else:
             batch = handed_batch("train", self.feeds["train"], rows)
-        values, buffers = self._run(batch, mode, [])
+        values, buffers = self._run(network, batch, mode, [])
+        if isinstance(self.network, Ensemble) and self.network.folds:
+            objective, masks = without_own_fold(self.network, objective, batch.seen | values)
+            values |= masks
 
-        sums = self.objective.sums(values, batch.seen, numbers)
+        sums = objective.sums(values, batch.seen, numbers)
         with layer_scope("loss"):
             first, *others = (
                 numbers.at("loss", n).input("weight", term.weight) * _mean(sums[n], rows, total)
@@ -139,7 +191,7 @@ class Programs:
             loss = sum(others, first)
         forward = Graph({names.LOSS: loss})
         read = forward.inputs
-        trainable = (each for each in self.network.parameters if each.trainable)
+        trainable = (each for each in network.parameters if each.trainable)
         weights = {each: read[each.name] for each in trainable if each.name in read}
         carried = [x for x in forward.nodes if isinstance(x.op, Carried)]
         sources = [*weights.values(), *carried]
@@ -165,23 +217,23 @@ class Programs:
     def _scored(self, split: str, batch: Batch, also: list[str]) -> dict[str, Node]:
         """The layers as they predict, but for noise that is a target: zero would be too easy."""
         key = _random_key(-1 - SPLITS.index(split))  # which no step has
-        mode = Mode(key=key, first_row=counter(names.FIRST_ROW))
-        values, _ = self._run(batch, replace(mode, loops=True), also)
+        folds = batch.seen.get(FOLD) if split == "validation" else None
+        mode = Mode(key=key, first_row=counter(names.FIRST_ROW), folds=folds)
+        run = partial(self._run, self.network, batch)
+        values, _ = run(replace(mode, loops=True), also)
         if drawing_layers(Graph(values).nodes):
-            values, _ = self._run(
-                batch, mode, also
-            )  # a copy's noise may be a target, and no other's
+            values, _ = run(mode, also)  # a copy's noise may be a target, and no other's
             drawing = drawing_layers(Graph(values).nodes)
             weights = {each.name for each in self.network.parameters if each.trainable}
             noiseless = drawing - target_noise(self.objective, values, weights)
-            values, _ = self._run(batch, replace(mode, noiseless=noiseless), also)
+            values, _ = run(replace(mode, noiseless=noiseless), also)
         return values
 
     def _run(
-        self, batch: Batch, mode: Mode, also: list[str]
+        self, network: Network, batch: Batch, mode: Mode, also: list[str]
     ) -> tuple[dict[str, Node], Mapping[str, Node]]:
-        inputs = {port.name: batch.seen[port.name] for port in self.network.inputs}
-        forward = self.network.forward(inputs, mode, batch.raw, [*self.objective.layers, *also])
+        inputs = {port.name: batch.seen[port.name] for port in network.inputs}
+        forward = network.forward(inputs, mode, batch.raw, [*self.objective.layers, *also])
         return dict(forward.values), forward.updates
 
     def _rate(self, phase: int) -> Node:

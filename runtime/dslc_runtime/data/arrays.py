@@ -189,11 +189,13 @@ def _fit_input(declared: Input, train: SplitArrays, rows: Array) -> PreparedInpu
         prepared = replace(prepared, white=white)
     if declared.holds_floats and not train.from_images:
         # Columns that are not scaled one by one reach the network on one scale.
-        ends = value_range(values, chosen, axis if method in ("standard", "minmax") else None)
+        ends = value_range(
+            values, chosen, axis if method in ("standard", "robust", "minmax") else None
+        )
         prepared = replace(prepared, limits=[each.tolist() for each in ends])
     if isinstance(method, Mapping):
         scaling = fixed_scaling(method, values.shape, axis)
-    elif method in ("standard", "minmax"):
+    elif method in ("standard", "robust", "minmax"):
         scaling = fit_scaling(method, values, chosen, axis)
         if train.from_images:
             scaling = Scaling(scaling.mean / WHITE, scaling.scale * WHITE)

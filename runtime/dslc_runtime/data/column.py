@@ -26,6 +26,7 @@ class Column:
     by_series: SeriesStatistics | None = None  # `fill` and `limits` are in the units that it gives
     fixed: Sequence[int] = ()  # a date's features that never varied in training, and stay at `fill`
     ngrams: Mapping[str, Any] | None = None  # the fields of a text's `NGrams`
+    flagged: bool = False  # whether a number has a second feature, which is 1 for a gap
 
     @cached_property
     def places(self) -> Mapping[str, int]:

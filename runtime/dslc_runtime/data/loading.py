@@ -36,6 +36,10 @@ def load(request: Request, fitted: Preprocessing | None = None) -> Dataset:
             findings.add(path, message)
         with findings.within("data"):
             dataset = read(request, sources, Path(settings.root).expanduser(), fitted)
+    if request.folds:
+        from dslc_runtime.data.folds import with_folds
+
+        return with_folds(dataset, request.folds)
     return dataset
 
 
@@ -61,12 +65,14 @@ def _without_effect(
         return  # data from Python stands in for the sources that the settings were written for
 
     for key, subject in inapplicable_settings(settings).items():
-        if not _is_default(settings, key):
+        if not (_is_default(settings, key) or (key == "split_seed" and request.folds)):
             yield ("data", key), f"applies only to {subject}; remove it"
     may_be_folder = is_path(train) and not may_be_table(train) and Path(train).suffix != ".npz"
     for index, each in enumerate(request.inputs):
         if each.vocabulary and not may_be_table(train):
             yield ("inputs", index, "vocabulary"), "applies only to a table's column"
+        if each.flag_gaps and (settings.window or not may_be_table(train)):
+            yield ("inputs", index, "flag_gaps"), "applies only to a table without windows"
         if each.resize and not may_be_folder:
             yield ("inputs", index, "resize"), "applies only to a folder of images"
 

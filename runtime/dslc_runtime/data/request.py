@@ -11,6 +11,7 @@ from dslc_runtime.problems import JsonPath
 BATCH = "batch"
 CLASSES = "classes"
 TARGET = "target"
+FOLD = "@fold"  # the entry that has each training row's fold
 SPLITS = ("train", "validation", "test")
 DEFAULT_MISSING = ("", "NA", "N/A", "NaN", "null")
 WHITE, DEEP_WHITE = 255, 65_535  # in images of 8 and 16 bits
@@ -33,6 +34,7 @@ class Input:
     augment: Mapping[str, Any] | None = None
     any_values: bool = False  # whether new rows may hold NaN, infinities and empty axes
     deep_images: bool = True  # whether image files keep more than 8 bits
+    flag_gaps: bool | None = None
 
     @property
     def batched(self) -> bool:
@@ -105,6 +107,7 @@ class Request:
     needs: Mapping[str, Need] = field(default_factory=dict)
     dtype: str = "float32"
     seed: int = 0
+    folds: int | None = None  # that an ensemble's members hold out
 
     def place_of(self, split: str, entry: str) -> JsonPath:
         """Where the spec names an entry's source: on its own, or as part of its split's."""

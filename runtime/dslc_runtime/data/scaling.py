@@ -13,6 +13,7 @@ from dslc_runtime.errors import DslcError
 
 _FLOAT32_ROUNDING = 2.0**-22
 _FLOAT64_ROUNDING = 1e-13  # spreadsheets save 15 digits
+_MOST_SORTED = 1 << 23  # values
 
 
 def feature_axis(axes: int) -> int | None:
@@ -39,7 +40,7 @@ def differ_by_rounding(low: Array, high: Array, dtype: DTypeLike = np.float64) -
 
 
 def fit_scaling(method: str, values: Array, rows: Array | None, axis: int | None) -> Scaling:
-    """`standard` or `minmax` for each index along `axis`.
+    """`standard`, `robust` or `minmax` for each index along `axis`.
 
     What is constant has a scale of 0: nothing was learnt of it, so no other value may count.
     """
@@ -47,12 +48,27 @@ def fit_scaling(method: str, values: Array, rows: Array | None, axis: int | None
     low, high = value_range(values, rows, axis)
     if method == "minmax":
         centre, spread = low, high - low
+    elif method == "robust":
+        centre, spread = _median_and_spread(values, rows, axis)
+        spread = np.where(spread > 0, spread, (high - low) / 2)
     else:
         others, shape = _other_axes(values.ndim, axis), _feature_shape(values.ndim, axis)
         centre, spread = _mean_and_deviation(values, rows, others, shape)
     constant = differ_by_rounding(low, high, values.dtype)
     scale = 1 / np.where(constant, np.inf, spread)
     return Scaling(np.where(constant, low, centre), np.asarray(scale))
+
+
+def _median_and_spread(values: Array, rows: Array | None, axis: int | None) -> tuple[Array, Array]:
+    """The spread is between the quartiles. Many rows are measured by a sample of them."""
+    rows = np.arange(len(values)) if rows is None else rows
+    most = max(1, _MOST_SORTED // max(1, values[0].size))
+    if len(rows) > most:
+        rows = np.sort(np.random.RandomState(0).choice(rows, most, replace=False))
+    others, shape = _other_axes(values.ndim, axis), _feature_shape(values.ndim, axis)
+    low, median, high = np.quantile(values[rows].astype(np.float64), [0.25, 0.5, 0.75], others)
+    spread = np.where(differ_by_rounding(low, high, values.dtype), 0, high - low)
+    return median.reshape(shape), spread.reshape(shape)
 
 
 def _other_axes(axes: int, axis: int | None) -> tuple[int, ...]:

@@ -80,8 +80,8 @@ NUMBERS = {
     **dict.fromkeys(
         ["eps", "momentum", "clip_grad_norm", "gamma", "delta", "margin", "pos_weight"], _POSITIVE
     ),
-    **dict.fromkeys(["weight_decay", "class_weight"], _NON_NEGATIVE),
-    **dict.fromkeys(["betas", "alpha", "dampening"], _BELOW_ONE),
+    **dict.fromkeys(["weight_decay", "l1_decay", "class_weight"], _NON_NEGATIVE),
+    **dict.fromkeys(["betas", "alpha", "dampening", "ema_decay"], _BELOW_ONE),
     "quantile": _number("a number between 0 and 1", lambda x: 0 < x < 1),
     "label_smoothing": _PROBABILITY,
     "weight": _NUMBER,

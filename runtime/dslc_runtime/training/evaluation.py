@@ -113,4 +113,4 @@ class Evaluator:
     def _new_tally(self, predicted: Array, metrics: Sequence[str]) -> Tally:
         if self._dataset.preprocessing.target_kind == "values":
             return ValueTally()
-        return ClassTally(predicted.shape[1], ranks="roc_auc" in metrics)
+        return ClassTally(predicted.shape[1], "roc_auc" in metrics, bool(self._plan.temperature))

@@ -5,7 +5,7 @@ from __future__ import annotations  # NumPy imports its random module only on fi
 import math
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,8 +24,12 @@ class Draw:
     distribution: str
     arguments: tuple[float, ...] = ()
     zero_rows: tuple[int, ...] = ()
+    stacked: bool = False  # whether the first axis counts an ensemble's members
 
     def __call__(self, random: np.random.Generator, shape: Shape, dtype: str = "float64") -> Array:
+        if self.stacked:
+            alone = replace(self, stacked=False)
+            return np.stack([alone(random, shape[1:], dtype) for _ in range(shape[0])])
         values = np.empty(shape, dtype)
         if self.distribution == "orthogonal":
             values[...] = _orthogonal(random, shape)

@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from dslc_runtime.engine import Array
+from dslc_runtime.training.calibration import Calibration
 
 CLASS_METRICS = ("accuracy", "f1", "macro_f1", "roc_auc", "perplexity")
 LOWER_IS_BETTER = ("loss", "mae", "rmse", "relative_l2", "perplexity")
@@ -44,11 +45,12 @@ class Examples:
 class ClassTally(Examples):
     """Takes logits `[n, classes]` and class indices `[n]`."""
 
-    def __init__(self, classes: int, ranks: bool) -> None:
+    def __init__(self, classes: int, ranks: bool, calibrates: bool = False) -> None:
         super().__init__()
         self.counts = np.zeros((3, classes), np.int64)  # of each class: right, predicted, actual
         self.nll = 0.0  # negative log-likelihood, summed
         self.ranked: list[tuple[Array, Array]] | None = [] if ranks else None  # for roc_auc
+        self.calibration = Calibration() if calibrates else None
 
     def add(self, predicted: Array, actual: Array) -> None:
         shifted = predicted.astype(np.float64) - predicted.max(axis=1, keepdims=True)
@@ -63,6 +65,8 @@ class ClassTally(Examples):
             # Of two classes, the margin keeps apart rows whose probabilities round to 1.
             two = predicted.shape[1] == 2
             self.ranked.append((shifted - shifted[:, ::-1] if two else log_probabilities, actual))
+        if self.calibration:
+            self.calibration.add(shifted, np.exp(log_probabilities), actual)
         self.keep(chosen, actual)
 
     def merge(self, other: Self) -> None:
@@ -70,6 +74,8 @@ class ClassTally(Examples):
         self.nll += other.nll
         if self.ranked is not None:
             self.ranked += other.ranked or []
+        if self.calibration and other.calibration:
+            self.calibration.merge(other.calibration)
         for part in other.parts:
             self.keep(*part)
 

@@ -17,7 +17,7 @@ from dslc_runtime.plan import TrainingPlan
 from dslc_runtime.storage.tensor_writing import Tensors
 from dslc_runtime.training.batches import Batches
 from dslc_runtime.training.evaluation import Evaluator
-from dslc_runtime.training.metrics import LOWER_IS_BETTER
+from dslc_runtime.training.metrics import LOWER_IS_BETTER, ClassTally, Tally
 from dslc_runtime.training.progress import Progress, Record
 from dslc_runtime.training.steppers import CompiledStepper, Stepper
 
@@ -239,7 +239,9 @@ class Trainer:
         progress.epoch_loss_sum = 0.0
         if "validation" in self.dataset.splits:
             metrics = [name for name in (*plan.metrics, plan.monitor) if name != "loss"]
-            scores = self.evaluator.evaluate("validation", metrics).scores
+            evaluation = self.evaluator.evaluate("validation", metrics)
+            scores = evaluation.scores
+            self._calibrate(evaluation.tally)
             row |= {f"validation_{name}": score for name, score in scores.items()}
 
         if plateau := plan.phases[self._phase].plateau:
@@ -252,6 +254,10 @@ class Trainer:
                 self._best |= {name: x.copy() for name, x in self.weights().items()}
                 progress.best_epoch = epoch
             progress.stopped_early = progress.early_stopping.waited >= plan.patience
+
+    def _calibrate(self, tally: Tally | None) -> None:
+        if (name := self.plan.temperature) and isinstance(tally, ClassTally) and tally.calibration:
+            self._write(name, tally.calibration.improved(float(self.engine.read(name))))
 
     def _write(self, name: str, value: int | float) -> None:
         dtype = np.int64 if isinstance(value, int) else self.plan.dtype

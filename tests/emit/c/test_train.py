@@ -54,6 +54,23 @@ CASES = {
         ),
         classification(61),
     ),
+    "a calibrated ensemble that holds out folds": (
+        mlp(
+            model={"name": "m", "batch": 8, "dtype": "float64"}
+            | {"ensemble": {"members": 4, "folds": 2}},
+            layers=[
+                {"kind": "piecewise_linear", "bins": 11},
+                {"kind": "dropout", "p": 0.2},
+                {"kind": "linear", "out_features": 3},
+                {"kind": "temperature"},
+            ],
+            loss={"kind": "cross_entropy"},
+            optimizer={"kind": "adamw", "learning_rate": 0.1, "ema_decay": 0.7, "l1_decay": 0.1},
+            training={"epochs": 9, "early_stopping": {"patience": 3}},
+            data={"train": "rows.npz", "test": 0.25},
+        ),
+        classification(61),
+    ),
     "many rows of masked values, and a plateau": (
         mlp(
             batch=256,

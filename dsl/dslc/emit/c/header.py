@@ -192,7 +192,9 @@ def _features(columns: Sequence[Column]) -> Iterator[str]:
         values = ", ".join(map(repr, column.values[:MOST_VALUES_LISTED]))
         values += ", and the rest as in predict.c" * (len(column.values) > MOST_VALUES_LISTED)
         meaning = {
-            "number": f"{column.fill[0]:g} for a gap" if column.fill else "",
+            "number": f"{column.fill[0]:g} for a gap{', then 1 for a gap' * column.flagged}"
+            if column.fill
+            else "",
             "date": "days since 1970, then a sine and a cosine each for the day, week and year",
             "category": f"1 for its value among {values}",
             "vocabulary": f"0 for a gap, and from 1 on {values}",

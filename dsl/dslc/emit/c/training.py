@@ -97,6 +97,7 @@ class TrainPrinter:
             "printed": ArrayOf(
                 "int", [*map(members.index, learnt_scalars(self._weights, plan.trained)), -1]
             ),
+            "temperature": members.index(plan.temperature) if plan.temperature else -1,
             "weights_bytes": Code(f"sizeof({interface.named('weights')})"),
             "training_bytes": Code(f"sizeof({interface.named('training')})"),
             "load_weights": Code("load"),

@@ -7,6 +7,7 @@ import numpy as np
 
 from dslc_runtime.data.column import Column
 from dslc_runtime.data.messages import warn
+from dslc_runtime.data.request import Input
 from dslc_runtime.data.scaling import differ_by_rounding
 from dslc_runtime.data.storage import allocate
 from dslc_runtime.data.tables.categories import places_in, values_in
@@ -37,7 +38,7 @@ def fit_column(
     cells: Cells,
     kind: str,
     rows: Array,
-    dtype: str,
+    declared: Input,
     numbers: Array | None = None,
     windowing: Windowing | None = None,
 ) -> tuple[Column, Array]:
@@ -52,7 +53,8 @@ def fit_column(
     values, date_format = (
         read_dates(cells) if kind == "date" else (only_numbers(cells, numbers), None)
     )
-    rows = rows[~np.isnan(values[rows])]
+    is_gap = np.isnan(values[rows])
+    rows = rows[~is_gap]
     if len(rows) == 0:
         raise DslcError(
             f"{cells.table.title}, column {cells.name!r} has no values in the training rows; "
@@ -64,7 +66,10 @@ def fit_column(
     known = _features(column, _by_series(column, values, windowing)[rows])
     # A mean of equal values can round to another value, and the column would stop being constant.
     fill = known.mean(0).clip(known.min(0), known.max(0)).tolist()
-    if _is_constant(values[rows]):
+    if declared.flag_gaps and kind == "number" and is_gap.any() and not windowing:
+        limits, wide = [float(known.min()), float(known.max())], _needs_float64(known[:, 0])
+        column = replace(column, fill=[*fill, 1.0], limits=limits, wide=wide, flagged=True)
+    elif _is_constant(values[rows]):
         column = replace(column, fill=fill, constant=fill, wide=_needs_float64(known[:1, 0]))
     else:
         low, high = float(known[:, 0].min()), float(known[:, 0].max())
@@ -72,7 +77,7 @@ def fit_column(
         # Daily rows show nothing of the day's cycle, nor weekly ones of the week's.
         still = np.flatnonzero(np.ptp(known[:, 1:], axis=0) < _CYCLE_ROUNDING) + 1
         column = replace(column, fixed=still.tolist())
-    return column, _stored_numbers(cells, column, values, dtype, windowing)
+    return column, _stored_numbers(cells, column, values, declared.dtype, windowing)
 
 
 def encode_column(
@@ -147,6 +152,8 @@ def _needs_float64(known: Array) -> bool:
 
 
 def _features(column: Column, values: Array) -> Array:
+    if column.flagged:
+        return np.stack([values, np.where(np.isnan(values), np.nan, 0)], 1)
     return date_features(values) if column.kind == "date" else values[:, None]
 
 

@@ -69,6 +69,8 @@ def _matrix(
         if values is None:
             return None
         stored.append(values)
+        if column.flagged:
+            stored.append([cell is None or cell != cell for cell in given])
     if not stored or prepared.dtype not in ("float32", "float64", "int32", "int64"):
         return None
     return np.ascontiguousarray(np.array(stored, prepared.dtype).T)

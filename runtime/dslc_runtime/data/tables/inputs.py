@@ -127,7 +127,7 @@ def _fit_columns(
                     if guess.reason:
                         raise DslcError(refusal(guess))
                     kind, numbers = guess.look, guess.numbers
-                column, block = fit_column(cells, kind, rows, declared.dtype, numbers, windowing)
+                column, block = fit_column(cells, kind, rows, declared, numbers, windowing)
                 columns.append(column)
                 blocks.append(block)
     matrix = side_by_side(blocks, columns, declared.dtype)
@@ -137,7 +137,7 @@ def _fit_columns(
 
 
 def is_measured(declared: Input) -> bool:
-    return declared.normalize in (None, "standard", "minmax")
+    return declared.normalize in (None, "standard", "robust", "minmax")
 
 
 def _with_scaling(prepared: PreparedInput, matrix: Array, rows: Array) -> PreparedInput:

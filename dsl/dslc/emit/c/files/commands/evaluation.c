@@ -78,14 +78,16 @@ int evaluate(Run *run, Dataset *dataset, int count, double *scores) {
     double *sums = memset(reserve(&room, bytes), 0, bytes); /* each term's total and count */
     bool keeps_ranks = false;
     if (!dataset->split->has_prediction) count = 1;
+    bool calibrates = trainer->temperature >= 0 && dataset->split->has_prediction;
     for (int each = 1; each < count; each++) keeps_ranks |= !strcmp(trainer->scores[each], "roc_auc");
 
     for (int64_t start = 0; start < dataset->count; start += rows_from(trainer, dataset, start)) {
         const Tensor *outputs = evaluate_batch(run, dataset, start);
         for (int each = 0; each < 2 * trainer->term_count; each++)
             sums[each] += element(&outputs[each], 0);
-        if (count > 1) tally_batch(trainer, dataset, outputs, start, keeps_ranks, &tally);
+        if (count > 1 || calibrates) tally_batch(trainer, dataset, outputs, start, keeps_ranks, &tally);
     }
+    if (calibrates) run->calibrating_factor = calibrating_factor(&tally);
     scores[0] = 0;
     for (int term = 0; term < trainer->term_count; term++, sums += 2)
         if (sums[1] > 0) scores[0] += sums[0] / sums[1] * trainer->term_weights[term];

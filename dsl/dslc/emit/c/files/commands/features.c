@@ -111,7 +111,8 @@ void store_features(const Table *table, const Conventions *conventions, const Co
                 describe_cell(table, far_row, place));
 }
 
-static void as_it_is(double value, double *features) { features[0] = value; }
+/* The second feature, which only some columns have, flags a gap. */
+static void as_it_is(double value, double *features) { features[0] = value, features[1] = 0; }
 
 void encode_numbers(const Table *table, const Conventions *conventions, const Column *column,
                     Tensor *matrix, int64_t first) {

@@ -23,6 +23,24 @@ void start_values(Tally *tally, int64_t columns) {
     tally->columns = columns;
 }
 
+static void add_derivatives(Tally *tally, const double *logits, int64_t actual, double log_sum) {
+    double expected = 0;
+    for (int64_t each = 0; each < tally->classes; each++)
+        expected += exp(logits[each] - log_sum) * logits[each];
+    for (int64_t each = 0; each < tally->classes; each++) {
+        tally->curvature += exp(logits[each] - log_sum) * pow(logits[each] - expected, 2);
+        tally->margin += (logits[actual] - logits[each]) / (double)tally->classes;
+    }
+    tally->slope += expected - logits[actual];
+}
+
+/* One more row of a random class keeps a model with no mistakes from growing sure without end. */
+double calibrating_factor(const Tally *tally) {
+    double slope = tally->slope + tally->margin / (double)(tally->count + 1);
+    if (!(tally->curvature > 0 && isfinite(slope + tally->curvature))) return 1;
+    return fmin(fmax(1 - slope / tally->curvature, 0.7), 1.4);
+}
+
 void add_class(Tally *tally, const double *logits, int64_t actual) {
     int64_t classes = tally->classes, chosen = 0;
     double sum = 0;
@@ -33,6 +51,7 @@ void add_class(Tally *tally, const double *logits, int64_t actual) {
     tally->predicted[chosen]++;
     tally->actual[actual]++;
     tally->negative_log_likelihood -= logits[actual] - logits[chosen] - log(sum);
+    add_derivatives(tally, logits, actual, logits[chosen] + log(sum));
     if (tally->keeps_ranks) {
         int64_t first = tally->count * (classes + 1);
         double *ranked = reserve(&tally->ranked, (size_t)(first + classes + 1) * sizeof(double));

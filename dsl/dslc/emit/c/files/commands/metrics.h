@@ -9,6 +9,8 @@ typedef struct {
 
     int64_t classes, *right, *predicted, *actual; /* the last three by class */
     double negative_log_likelihood;
+    /* Of that, by a factor on the logits; and of the right class's logit over the mean one. */
+    double slope, curvature, margin;
     bool keeps_ranks;
     Buffer ranked; /* for roc_auc: of each answer, its label and then its score for each class */
 
@@ -25,6 +27,9 @@ void start_values(Tally *tally, int64_t columns);
 void add_class(Tally *tally, const double *logits, int64_t actual);
 /* In the target's own units, a row after another. */
 void add_value(Tally *tally, double predicted, double actual);
+
+/* One step of Newton's method toward the factor on the logits that has the least log-loss. */
+double calibrating_factor(const Tally *tally);
 
 /* NaN where the metric is undefined. */
 double metric_of(const Tally *tally, const char *name);

@@ -7,7 +7,7 @@
 
 #include "random.h"
 
-enum { SHUFFLE_STREAM = 0x0DE5, QUIET_HISTORY_ROWS = 40 };
+enum { SHUFFLE_STREAM = 0x0DE5, QUIET_HISTORY_ROWS = 40, MOST_LOG_TEMPERATURE = 2 };
 
 static const char USAGE[] =
     "usage: %s [options]\n\n"
@@ -173,6 +173,13 @@ static int64_t rows_before(const Progress *progress, int64_t step) {
            step % progress->per_epoch * progress->batch;
 }
 
+static void calibrate(Run *run) {
+    const Member *member = &run->trainer->members[run->trainer->temperature];
+    char *place = (char *)run->call.weights + member->offset;
+    double moved = value_at(member->dtype, place, 0) - log(run->calibrating_factor);
+    set_value(member->dtype, place, 0, fmin(fmax(moved, -MOST_LOG_TEMPERATURE), MOST_LOG_TEMPERATURE));
+}
+
 static void end_epoch(Progress *progress, HistoryRow *row) {
     Run *run = &progress->run;
     const Trainer *trainer = run->trainer;
@@ -183,6 +190,7 @@ static void end_epoch(Progress *progress, HistoryRow *row) {
         row->validation_count =
             evaluate(run, progress->validation, trainer->score_count, row->validation);
         loss = row->validation[0];
+        if (trainer->temperature >= 0) calibrate(run);
     }
     if (run->phase->plateau) watch_plateau(progress, run->phase->plateau, loss);
     if (!trainer->patience) return;

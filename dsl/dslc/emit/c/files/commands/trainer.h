@@ -63,6 +63,7 @@ typedef struct {
     int useful_threads;
     const Member *members; /* of the weights */
     const int *trained, *printed; /* places among those; each list ends with -1 */
+    int temperature;              /* the place of the buffer that calibrates the logits, or -1 */
     size_t weights_bytes, training_bytes;
     LoadWeights *load_weights;
     void (*start_training)(void *training);
@@ -75,6 +76,7 @@ struct Run {
     Arguments call;
     int64_t step, phase_start;
     bool batches_are_alike;
+    double calibrating_factor; /* for the logits of the split that was last evaluated */
 };
 
 /* One of the floats in the model's struct for training. */
