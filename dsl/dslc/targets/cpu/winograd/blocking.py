@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from dslc.ir.types import FLOAT32
 from dslc.kernels.kernel import Kernel
 from dslc.kernels.product import Product
-from dslc.sizes import Size, ceil_div, estimate, lowest_estimate
+from dslc.sizes import ceil_div, estimate, lowest_estimate
 from dslc.targets.cpu.machine import Machine
 from dslc.targets.cpu.tiling import FMA_PORTS, register_tile
 from dslc.targets.cpu.winograd.correlation import Correlation, find_correlation
 from dslc.targets.cpu.winograd.transforms import POINTS
 
-HELD_BYTES = 2_500_000  # of the transformed taps or sums that a thread keeps
+HELD_BYTES = 2_500_000  # of the transformed image, taps or sums that a thread keeps
 LARGEST_SCRATCH = 16_000_000
 STRIPS = 4  # that use a panel of transformed weights while it is in the first-level cache
-GRADIENT_TILES = 32  # the depth of each product in a weight's gradient
+MANY_CHANNELS = 192  # the weights are then transformed a slice at a time, and the image is held
+SLICE = 64  # channels
+FEW_TASKS = 6  # threads then share the columns as well
+THREADS = 2  # that typically transform the same weights
 CYCLES_PER_POINT = 4  # to transform one vector
 WORTHWHILE = 0.8  # of a plain product's time
 
@@ -28,7 +31,7 @@ class Blocking:
     rows: int  # of the sums in registers
     width: int
     tiles: int  # in a block
-    channels: int
+    channels: int  # fewer than all, in a convolution, make a slice of the sum
     columns: int
     cycles: float
 
@@ -62,33 +65,36 @@ def _blocking(kernel: Kernel, found: Correlation, side: int, machine: Machine) -
 
     height = channels if found.is_gradient else tiles
     rows, width, step_cycles = register_tile(height, columns, lanes, machine.vector_registers)
+    held = HELD_BYTES // point_bytes
     if found.is_gradient:
-        tile_block = GRADIENT_TILES
-        channel_block = _even_block(channels, math.isqrt(HELD_BYTES // point_bytes), lanes)
-        tasks = batch * ceil_div(channels, channel_block)
+        tile_block, channel_block = SLICE // 2, _even_block(channels, math.isqrt(held), lanes)
+        are_few = lowest_estimate(batch * ceil_div(channels, channel_block)) < 2
+        column_block = _even_block(columns, held // channel_block, width, are_few)
+        of_image, of_weights = ceil_div(columns, column_block), 1
+    elif channels < MANY_CHANNELS:
+        tile_block, channel_block = _tile_block(tiles, STRIPS * rows, rows), channels
+        are_few = lowest_estimate(batch * ceil_div(count, tile_block)) < FEW_TASKS
+        column_block = _even_block(columns, held // channels, width, are_few)
+        of_image, of_weights = ceil_div(columns, column_block), THREADS
     else:
-        tile_block, channel_block = _even_block(tiles, (STRIPS + 2) * rows, rows), channels
-        tile_block = min(tile_block, STRIPS * rows) if tile_block < tiles else tile_block
-        tasks = batch * ceil_div(count, tile_block)
-    if (tile_block + width) * channel_block * point_bytes > LARGEST_SCRATCH:
-        return None
-    most_columns = HELD_BYTES // (channel_block * point_bytes)
-    column_block = _even_block(columns, most_columns, width, _are_few(tasks, found))
+        tile_block = _tile_block(tiles, min(held // channels, SLICE), rows)
+        channel_block, column_block = SLICE, _even_block(columns, SLICE // 2, width)
+        of_image, of_weights = 1, ceil_div(tiles, tile_block)
+        if tile_block * channels * point_bytes > LARGEST_SCRATCH:
+            return None
 
-    channel_vectors, column_vectors = ceil_div(channels, lanes), ceil_div(columns, lanes)
-    of_image = tiles * channel_vectors * ceil_div(columns, column_block)
-    of_tiles = tiles * column_vectors * ceil_div(channels, channel_block)
-    of_weights = channels * column_vectors * (1 if found.is_gradient else 2)
+    of_tiles = ceil_div(channels, channel_block) if found.is_gradient else 1
+    vectors = tiles * ceil_div(channels, lanes) * of_image
+    vectors += (tiles * of_tiles + channels * of_weights) * ceil_div(columns, lanes)
     multiplying = step_cycles * (tiles if found.is_gradient else channels)
-    per_point = multiplying + CYCLES_PER_POINT * (of_image + of_tiles + of_weights)
-    cycles = estimate(batch) * side * side * per_point
+    cycles = estimate(batch) * side * side * (multiplying + CYCLES_PER_POINT * vectors)
     blocks = tile_block, channel_block, column_block
     return Blocking(found, side, steps, rows, width, *blocks, cycles)
 
 
-def _are_few(tasks: Size, found: Correlation) -> bool:
-    """Whether threads do better to share the columns as well."""
-    return lowest_estimate(tasks) < (2 if found.is_gradient else 6)
+def _tile_block(tiles: int, usual: int, rows: int) -> int:
+    """Whole strips. A few more than usual are not worth a second block."""
+    return ceil_div(tiles, rows) * rows if tiles <= 1.5 * usual else max(1, usual // rows) * rows
 
 
 def _even_block(size: int, most: int, unit: int, splits: bool = False) -> int:

@@ -12,49 +12,49 @@ from dslc.targets.cpu import loops as ir
 from dslc.targets.cpu.indices import Index
 from dslc.targets.cpu.vectorising import register_lanes
 from dslc.targets.cpu.winograd import transforms
-from dslc.targets.cpu.winograd.blocks import Blocks, up_to
+from dslc.targets.cpu.winograd.workspace import Workspace, up_to
 
 
-def write_tiles(blocks: Blocks) -> None:
-    writer, shape = blocks.writer, blocks.blocking.steps
-    results = writer.allocate("results", FLOAT32, math.prod(shape) * blocks.vector)
-    with blocks.each_tile() as member:
-        corner = [writer.counters[loop] for loop in blocks.longs]
-        with blocks.each_column() as column:
-            _transform_back(blocks, member, column, shape, results, 0)
-            _store_tile(blocks, results, blocks.longs, corner, shape)
+def write_tiles(work: Workspace) -> None:
+    writer, shape = work.writer, work.blocking.steps
+    results = writer.allocate("results", FLOAT32, math.prod(shape) * work.vector)
+    with work.each_tile() as member:
+        corner = [writer.counters[loop] for loop in work.longs]
+        with work.each_column() as column:
+            _transform_back(work, member, column, shape, results, 0)
+            _store_tile(work, results, work.longs, corner, shape)
 
 
-def write_gradient(blocks: Blocks) -> None:
-    writer, found, kernel = blocks.writer, blocks.found, blocks.kernel
-    shape = [kernel.sizes[loop] for loop in blocks.shorts]
+def write_gradient(work: Workspace) -> None:
+    writer, found, kernel = work.writer, work.found, work.kernel
+    shape = [kernel.sizes[loop] for loop in work.shorts]
     taps = math.prod(shape)
-    if not _has_filters_whole(blocks):
-        results = writer.allocate("results", FLOAT32, taps * blocks.vector)
-        with blocks.each_channel() as channel, blocks.each_column() as column:
-            _transform_back(blocks, channel, column, shape, results, 0)
-            _store_tile(blocks, results, blocks.shorts, [0, 0], shape)
+    if not _has_filters_whole(work):
+        results = writer.allocate("results", FLOAT32, taps * work.vector)
+        with work.each_channel() as channel, work.each_column() as column:
+            _transform_back(work, channel, column, shape, results, 0)
+            _store_tile(work, results, work.shorts, [0, 0], shape)
         return
 
     # The last loop runs on past its end, through all the taps of the block's channels.
-    results = writer.allocate("results", FLOAT32, blocks.blocking.channels * taps * blocks.vector)
-    with blocks.each_column() as column:
-        with blocks.each_channel() as channel:
-            _transform_back(blocks, channel, column, shape, results, channel * taps)
+    results = writer.allocate("results", FLOAT32, work.blocking.channels * taps * work.vector)
+    with work.each_column() as column:
+        with work.each_channel() as channel:
+            _transform_back(work, channel, column, shape, results, channel * taps)
         first = writer.counters[found.column]
-        with writer.loop("line", up_to(blocks.vector, first, blocks.columns), found.column) as lane:
-            loops = [found.column, found.channel, *blocks.shorts]
-            blocks.enter(loops, [first + lane, 0, 0, blocks.first_channel * taps])
-            count = blocks.channel_count() * taps
-            size = blocks.channels * taps
-            with _result_vectors(blocks, loops[-1], count, size, *loops) as at:
-                start = at * blocks.vector + lane
-                _store(blocks, ir.Access(results, start, writer.lanes, blocks.vector))
+        with writer.loop("line", up_to(work.vector, first, work.columns), found.column) as lane:
+            loops = [found.column, found.channel, *work.shorts]
+            work.enter(loops, [first + lane, 0, 0, work.first_channel * taps])
+            count = work.channel_count() * taps
+            size = work.channels * taps
+            with _result_vectors(work, loops[-1], count, size, *loops) as at:
+                start = at * work.vector + lane
+                _store(work, ir.Access(results, start, writer.lanes, work.vector))
 
 
-def _has_filters_whole(blocks: Blocks) -> bool:
+def _has_filters_whole(work: Workspace) -> bool:
     """Whether the epilogue's tensors lie as weights do, with each filter in one run."""
-    kernel, found, (down, across) = blocks.kernel, blocks.found, blocks.shorts
+    kernel, found, (down, across) = work.kernel, work.found, work.shorts
     indices = [x.offset for x in kernel.addresses if x not in (found.image, found.taps)]
     indices += [value.index for value in kernel.values if isinstance(value, Position)]
     return kernel.stores[0].address.offset.coefficient(across) == 1 and all(
@@ -65,7 +65,7 @@ def _has_filters_whole(blocks: Blocks) -> bool:
 
 
 def _transform_back(
-    blocks: Blocks,
+    work: Workspace,
     row: Index,
     column: Index,
     shape: Sequence[int],
@@ -73,44 +73,44 @@ def _transform_back(
     first: Index,
 ) -> None:
     """Leaves a tile of vectors in `results`, from vector number `first`."""
-    total = partial(blocks.at_point, blocks.totals, blocks.in_panels(blocks.height, row, column))
-    along = [partial(transforms.evaluate_transposed, count=n, name=blocks.name) for n in shape]
+    total = partial(work.at_point, work.totals, work.in_panels(work.height, row, column))
+    along = [partial(transforms.evaluate_transposed, count=n, name=work.name) for n in shape]
 
     def result(down: Index, across: Index) -> ir.Access:
-        return ir.Access(results, (first + down * shape[1] + across) * blocks.vector, blocks.whole)
+        return ir.Access(results, (first + down * shape[1] + across) * work.vector, work.whole)
 
-    blocks.transform([blocks.side] * 2, lambda *at: ir.Read(total(*at)), along, result)
+    work.transform([work.side] * 2, lambda *at: ir.Read(total(*at)), along, result)
 
 
 def _store_tile(
-    blocks: Blocks,
+    work: Workspace,
     results: ir.Buffer,
     loops: Sequence[int],
     corner: Sequence[Index],
     shape: Sequence[int],
 ) -> None:
-    writer, column = blocks.writer, blocks.found.column
-    counts = map(up_to, shape, corner, (blocks.kernel.sizes[loop] for loop in loops))
-    known = set(blocks.kernel.outer) - set(loops)
-    lanes = up_to(blocks.vector, writer.counters[column], blocks.columns)
+    writer, column = work.writer, work.found.column
+    counts = map(up_to, shape, corner, (work.kernel.sizes[loop] for loop in loops))
+    known = set(work.kernel.outer) - set(loops)
+    lanes = up_to(work.vector, writer.counters[column], work.columns)
     with (
-        _result_vectors(blocks, column, lanes, blocks.columns, *known) as lane,
+        _result_vectors(work, column, lanes, work.columns, *known) as lane,
         writer.loop("line", next(counts), loops[0]) as down,
         writer.loop("place", next(counts), loops[1]) as across,
     ):
         for loop, first, distance in zip(loops, corner, (down, across), strict=True):
             writer.counters[loop] = first + distance
-        start = (down * shape[1] + across) * blocks.vector + lane
-        _store(blocks, ir.Access(results, start, writer.lanes))
+        start = (down * shape[1] + across) * work.vector + lane
+        _store(work, ir.Access(results, start, writer.lanes))
 
 
 @contextmanager
 def _result_vectors(
-    blocks: Blocks, loop: int, count: Index, size: Size, *known: int
+    work: Workspace, loop: int, count: Index, size: Size, *known: int
 ) -> Iterator[Index]:
     """`count` elements from where `loop` is, in vectors that suit the epilogue's values."""
-    writer, start = blocks.writer, blocks.writer.counters[loop]
-    width = min(blocks.vector, register_lanes(blocks.kernel, loop, blocks.machine))
+    writer, start = work.writer, work.writer.counters[loop]
+    width = min(work.vector, register_lanes(work.kernel, loop, work.machine))
     writer.vector_loop, writer.lanes = loop, writer.lanes_along(size, width, "result_lanes")
     with writer.loop("left", count, *known, step=width) as lane:
         writer.counters[loop] = start + lane
@@ -118,6 +118,6 @@ def _result_vectors(
         yield lane
 
 
-def _store(blocks: Blocks, result: ir.Access) -> None:
-    blocks.writer.define(blocks.product.value, ir.Read(result))
-    blocks.writer.stores(blocks.kernel.stores)
+def _store(work: Workspace, result: ir.Access) -> None:
+    work.writer.define(work.product.value, ir.Read(result))
+    work.writer.stores(work.kernel.stores)

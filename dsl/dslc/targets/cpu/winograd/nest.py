@@ -1,8 +1,9 @@
 """The loops of a Winograd kernel.
 
 Each thread transforms a block of the image and a block of the taps into its own scratch, multiplies
-them at each point, and transforms the sums back. A convolution holds each of the two blocks until
-it needs another. A weight's gradient holds its sums while blocks of tiles pass.
+them at each point, and transforms the sums back. A convolution holds its block of weights
+while blocks of tiles pass or, with many channels, its block of tiles while slices of the weights
+pass. A weight's gradient holds its sums while blocks of tiles pass.
 """
 
 import math
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
+from dslc.ir.affine import Affine
 from dslc.ir.types import BOOL, FLOAT32, INT32
 from dslc.kernels.kernel import Address
 from dslc.kernels.product import Product
@@ -21,101 +23,129 @@ from dslc.targets.cpu.machine import Machine
 from dslc.targets.cpu.sharing import Work, unravel
 from dslc.targets.cpu.winograd import epilogues, transforms
 from dslc.targets.cpu.winograd.blocking import Blocking
-from dslc.targets.cpu.winograd.blocks import Blocks
+from dslc.targets.cpu.winograd.workspace import Workspace
 from dslc.targets.cpu.writer import Writer
+
+AHEAD = 4  # channels
 
 
 def write_winograd(writer: Writer, product: Product, blocking: Blocking, machine: Machine) -> Work:
-    blocks, found = Blocks(writer, product, blocking, machine), blocking.correlation
-    tiles = math.prod(blocks.tile_counts)
+    work, found = Workspace(writer, product, blocking, machine), blocking.correlation
     row_blocks = (
-        ceil_div(blocks.channels, blocking.channels)
+        ceil_div(work.channels, blocking.channels)
         if found.is_gradient
-        else ceil_div(tiles, blocking.tiles)
+        else ceil_div(math.prod(work.tile_counts), blocking.tiles)
     )
-    counts = [blocks.kernel.sizes[loop] for loop in found.batch]
-    counts += [ceil_div(blocks.columns, blocking.columns), row_blocks]
-    for held in () if found.is_gradient else ("held_taps", "held_image"):
-        writer.line(ir.SetCounter(Counter(held), -1))
+    # Neighbouring tasks share the block that is held.
+    order = -1 if work.slices > 1 else 1
+    blocks = [ceil_div(work.columns, blocking.columns), row_blocks][::order]
+    counts = [*(work.kernel.sizes[loop] for loop in found.batch), *blocks]
+    if not found.is_gradient:
+        writer.line(ir.SetCounter(Counter("held"), -1))
     with writer.tasks("task", math.prod(counts), *found.batch) as task:
-        *batch, column_block, row_block = unravel(task, counts)
-        blocks.enter(found.batch, batch)
-        blocks.first_column = writer.set_counter("first_column", column_block * blocking.columns)
+        positions = unravel(task, counts)
+        work.enter(found.batch, positions[:-2])
+        column_block, row_block = positions[-2:][::order]
+        work.first_column = writer.set_counter("first_column", column_block * blocking.columns)
         if found.is_gradient:
-            first = row_block * blocking.channels
-            blocks.first_channel = writer.set_counter("first_channel", first)
-            _sum_over_tiles(blocks)
-            epilogues.write_gradient(blocks)
+            work.first_channel = writer.set_counter("first_channel", row_block * blocking.channels)
+            _sum_over_tiles(work)
+            epilogues.write_gradient(work)
         else:
-            with _unless_held(blocks, "held_taps", task // row_blocks):
-                _transform_taps(blocks)
-            blocks.enter_tiles(writer.set_counter("first_tile", row_block * blocking.tiles), tiles)
-            with _unless_held(blocks, "held_image", task - column_block * row_blocks):
-                _transform_image(blocks)
-            _multiply(blocks, accumulates=False)
-            epilogues.write_tiles(blocks)
-    typical = estimated(blocks.kernel)
+            first = writer.set_counter("first_tile", row_block * blocking.tiles)
+            work.enter_tiles(first, math.prod(work.tile_counts))
+            _sum_over_channels(work, task // counts[-1])
+            epilogues.write_tiles(work)
+    typical = estimated(work.kernel)
     epilogue = typical.cost - 2 * math.prod(typical.sizes)
-    return Work(math.prod(counts), blocking.cycles + epilogue / blocks.vector)
+    return Work(math.prod(counts), blocking.cycles + epilogue / work.vector)
+
+
+def _sum_over_channels(work: Workspace, held: Index) -> None:
+    if work.slices == 1:
+        with _unless_held(work, held):
+            _transform_taps(work)
+        _transform_image(work)
+        _multiply(work, first=0)
+        return
+    with _unless_held(work, held), work.each_slice() as start:
+        _transform_image(work, start)
+    with work.each_slice() as start:
+        _transform_taps(work)
+        _multiply(work, work.first_channel, start)
 
 
 @contextmanager
-def _unless_held(blocks: Blocks, held: str, block: Index) -> Iterator[None]:
-    with blocks.writer.scope() as body:
-        blocks.writer.line(ir.SetCounter(Counter(held), block))
+def _unless_held(work: Workspace, block: Index) -> Iterator[None]:
+    with work.writer.scope() as body:
+        work.writer.line(ir.SetCounter(Counter("held"), block))
         yield
-    blocks.writer.line(ir.If(Arithmetic("!=", Counter(held), block), body))
+    work.writer.line(ir.If(Arithmetic("!=", Counter("held"), block), body))
 
 
-def _sum_over_tiles(blocks: Blocks) -> None:
-    writer, step, ragged = blocks.writer, blocks.blocking.tiles, blocks.product.ragged
-    images, *others = blocks.tile_counts
+def _sum_over_tiles(work: Workspace) -> None:
+    writer, step, ragged = work.writer, work.blocking.tiles, work.product.ragged
+    images, *others = work.tile_counts
     count = Arithmetic("min", images, writer.position(ragged.limit)) if ragged else images
     tiles = count * math.prod(others)
     with writer.loop("first_tile", tiles, step=step) as first:
-        blocks.enter_tiles(first, tiles)
-        _transform_image(blocks)
-        _transform_taps(blocks)
-        _multiply(blocks, accumulates=first != 0)
+        work.enter_tiles(first, tiles)
+        _transform_image(work)
+        _transform_taps(work)
+        _multiply(work, first)
 
 
-def _transform_image(blocks: Blocks) -> None:
-    found = blocks.found
-    transform = partial(transforms.interpolate_transposed, side=blocks.side, name=blocks.name)
-    with blocks.each_tile() as member, blocks.each_channel(blocks.channel_lanes) as channel:
-        blocks.enter(blocks.shorts, [0, 0])
-        reach = [blocks.kernel.sizes[loop] - 1 for loop in blocks.shorts]
-        read = _reader(
-            blocks, found.image, blocks.longs, found.channel, blocks.channel_lanes, reach
-        )
-        write = partial(blocks.at_point, blocks.squares, member * blocks.tile_stride + channel)
-        blocks.transform([blocks.side] * 2, read, [transform] * 2, write)
+def _transform_image(work: Workspace, start: Index = 0) -> None:
+    found = work.found
+    transform = partial(transforms.interpolate_transposed, side=work.side, name=work.name)
+    with work.each_tile() as member, work.each_channel(work.channel_lanes) as channel:
+        work.enter(work.shorts, [0, 0])
+        reach = [work.kernel.sizes[loop] - 1 for loop in work.shorts]
+        read = _reader(work, found.image, work.longs, found.channel, work.channel_lanes, reach)
+        write = partial(work.at_point, work.squares, start + member * work.tile_stride + channel)
+        work.transform([work.side] * 2, read, [transform] * 2, write)
 
 
-def _transform_taps(blocks: Blocks) -> None:
-    found = blocks.found
-    transform = partial(transforms.evaluate, side=blocks.side, name=blocks.name)
+def _transform_taps(work: Workspace) -> None:
+    found = work.found
+    transform = partial(transforms.evaluate, side=work.side, name=work.name)
     with ExitStack() as stack:
         if found.is_gradient:
-            loops, shape = blocks.longs, list(blocks.blocking.steps)
-            depth, column = map(stack.enter_context, [blocks.each_tile(), blocks.each_column()])
+            loops, shape = work.longs, list(work.blocking.steps)
+            depth, column = map(stack.enter_context, [work.each_tile(), work.each_column()])
         else:
-            loops, shape = blocks.shorts, [blocks.kernel.sizes[loop] for loop in blocks.shorts]
-            blocks.enter(loops, [0, 0])
+            loops, shape = work.shorts, [work.kernel.sizes[loop] for loop in work.shorts]
+            work.enter(loops, [0, 0])
             step = found.taps.offset.map_sizes(estimate).coefficient
-            nests = {found.channel: blocks.each_channel(), found.column: blocks.each_column()}
+            nests = {found.channel: work.each_channel(), found.column: work.each_column()}
             in_order = sorted(nests, key=lambda loop: -abs(step(loop)))
             entered = {loop: stack.enter_context(nests[loop]) for loop in in_order}
             depth, column = entered[found.channel], entered[found.column]
-        read = _reader(blocks, found.taps, loops, found.column, blocks.column_lanes)
-        write = partial(
-            blocks.at_point, blocks.panels, blocks.in_panels(blocks.depth, depth, column)
-        )
-        blocks.transform(shape, read, [transform] * 2, write)
+            _prefetch_taps(work)
+        read = _reader(work, found.taps, loops, found.column, work.column_lanes)
+        write = partial(work.at_point, work.panels, work.in_panels(work.depth, depth, column))
+        work.transform(shape, read, [transform] * 2, write)
+
+
+def _prefetch_taps(work: Workspace) -> None:
+    """A channel's weights for a few columns lie too far from the next for the processor to guess."""
+    writer, found = work.writer, work.found
+    step = found.taps.offset.coefficient
+    if abs(estimate(step(found.channel))) <= abs(estimate(step(found.column))):
+        return
+    low, high = Affine.dot(map(Affine.along, work.shorts), map(step, work.shorts)).bounds(
+        work.kernel.sizes
+    )
+    ahead = writer.position(found.taps.offset + AHEAD * step(found.channel) + low)
+    taps = work.kernel.extent(work.shorts)
+    stride = work.vector if step(found.column) != 1 else (high - low) // (taps - 1)
+    writer.line(
+        ir.Prefetch(ir.Access(writer.buffers[found.taps.buffer], ahead, work.whole), taps, stride)
+    )
 
 
 def _reader(
-    blocks: Blocks,
+    work: Workspace,
     address: Address,
     loops: Sequence[int],
     along: int,
@@ -123,15 +153,15 @@ def _reader(
     reach: Sequence[int] = (0, 0),
 ) -> Callable[[Index, Index], ir.Value]:
     """Reads from the corner where the two `loops` are. Beyond their `reach` it finds 0."""
-    writer, step = blocks.writer, address.offset.coefficient
+    writer, step = work.writer, address.offset.coefficient
     corner = writer.set_counter("first", writer.position(address.offset))
-    tiles = dict(zip(blocks.longs, blocks.blocking.steps, strict=True))
+    tiles = dict(zip(work.longs, work.blocking.steps, strict=True))
 
     def read(*position: Index) -> ir.Value:
         offset: Index = corner
         inside = None
         for loop, distance, more in zip(loops, position, reach, strict=True):
-            size, offset = blocks.kernel.sizes[loop], offset + distance * step(loop)
+            size, offset = work.kernel.sizes[loop], offset + distance * step(loop)
             is_safe = not isinstance(distance, Expression) and distance <= more
             if loop in tiles and divide_exactly(size, tiles[loop]) is None and not is_safe:
                 test = _less(writer.counters[loop] + distance, size + more)
@@ -142,33 +172,31 @@ def _reader(
     return read
 
 
-def _multiply(blocks: Blocks, accumulates: bool) -> None:
-    """A strip that sticks out multiplies whatever the scratch holds, and is not read."""
-    writer, blocking, scratch = blocks.writer, blocks.blocking, blocks.scratch
-    depth: Index
-    height, depth, steps = blocks.tile_count, blocks.channels, (1, blocks.tile_stride)
-    if blocks.found.is_gradient:
-        height = blocks.channel_count()
-        depth, steps = blocks.tile_count, steps[::-1]
+def _multiply(work: Workspace, first: Index, start: Index = 0) -> None:
+    """Adds to the totals, unless the depth's `first` is 0.
+
+    A strip that sticks out multiplies whatever the scratch holds, and is not read.
+    """
+    writer, blocking, scratch = work.writer, work.blocking, work.scratch
+    height, depth, steps = work.tile_count, work.channel_count(), (1, work.tile_stride)
+    if work.found.is_gradient:
+        height, depth, steps = depth, height, steps[::-1]
     with (
-        writer.loop("point", blocks.side**2) as point,
-        writer.loop("left", blocks.column_count(), step=blocking.width) as left,
+        writer.loop("point", work.side**2) as point,
+        writer.loop("left", work.column_count(), step=blocking.width) as left,
         writer.loop("top", height, step=blocking.rows) as top,
     ):
-        squares = ir.Operand(scratch, blocks.squares.at(point, top * steps[1]), *steps)
-        panels = ir.Operand(scratch, blocks.panels.at(point, left * blocks.depth), blocking.width)
-        writer.line(tile := ir.Tile(FLOAT32, blocking.rows, blocks.panel_lanes))
+        squares = ir.Operand(scratch, work.squares.at(point, start + top * steps[1]), *steps)
+        panels = ir.Operand(scratch, work.panels.at(point, left * work.depth), blocking.width)
+        place = work.totals.at(point, left * work.height + top * blocking.width)
+        totals = ir.Operand(scratch, writer.set_counter("place", place), blocking.width)
+        writer.line(tile := ir.Tile(FLOAT32, blocking.rows, work.panel_lanes))
         writer.line(ir.Multiply(tile, squares, panels, depth, blocking.rows))
-        writer.line(ir.Spill(tile, done := ir.Buffer("done", FLOAT32)))
-        size, step = blocking.rows * blocking.width, blocks.spilled_lanes.width
-        with writer.loop("place", size, step=step, unrolled=True) as place:
-            start = blocks.totals.at(point, left * blocks.height + top * blocking.width)
-            total = ir.Access(scratch, start + place, blocks.spilled_lanes)
-            value: ir.Value = ir.Read(ir.Access(done, place, blocks.spilled_lanes))
-            if accumulates:
-                earlier = ir.Read(total, _less(0, blocks.first_tile))
-                value = ir.Call("add", (earlier, value), FLOAT32)
-            writer.line(ir.Write(total, value))
+        if first == 0:
+            writer.line(ir.Unload(tile, totals, adds=False))
+            return
+        for test, adds in (("==", False), ("!=", True)):
+            writer.line(ir.If(Arithmetic(test, first, 0), [ir.Unload(tile, totals, adds)]))
 
 
 def _less(a: Index, b: Index) -> ir.Value:

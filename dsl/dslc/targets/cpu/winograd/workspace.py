@@ -1,6 +1,6 @@
 """A thread's blocks in a Winograd kernel: their scratch, and the loops that go through them.
 
-    squares[point, tile, channel]                       the image, transformed
+    squares[point, slice, tile, channel]                the image, transformed
     panels[point, panel, depth, column in the panel]    the taps, transformed
     totals[point, panel, row, column in the panel]      the sums of their products
 
@@ -25,9 +25,9 @@ from dslc.targets.writer import counter_names
 from dslc_runtime.execution.state import ALIGNMENT
 
 NAMES = frozenset(
-    {"transformed", "halfway", "results", "point", "line", "member", "place"}
+    {"transformed", "halfway", "results", "point", "part", "line", "member", "place"}
     | {"first_tile", "first_channel", "first_column", "tile_count", "channel", "result_lanes"}
-    | {"first_place", "spilled_lanes", "held_taps", "held_image"}
+    | {"first_place", "held"}
     | {"whole", "channel_lanes", "column_lanes", "panel_lanes", "even0", "even1", "odd0", "odd1"}
     | {f"term{n}" for n in range(max(transforms.POINTS))}
 )
@@ -46,7 +46,7 @@ class Region:
         return point * self.stride + offset + self.start
 
 
-class Blocks:
+class Workspace:
     def __init__(
         self, writer: Writer, product: Product, blocking: Blocking, machine: Machine
     ) -> None:
@@ -70,14 +70,13 @@ class Blocks:
         self.channel_lanes = writer.lanes_along(self.channels, self.vector, "channel_lanes")
         self.column_lanes = writer.lanes_along(self.columns, self.vector, "column_lanes")
         self.panel_lanes = writer.lanes_along(blocking.width, blocking.width, "panel_lanes")
-        spilled = blocking.rows * blocking.width if machine.splits_vectors else self.vector
-        self.spilled_lanes = writer.lanes_along(spilled, spilled, "spilled_lanes")
 
         height = blocking.channels if found.is_gradient else blocking.tiles
         self.height = height = ceil_div(height, blocking.rows) * blocking.rows
         self.depth = blocking.tiles if found.is_gradient else blocking.channels
         self.tile_stride = _spaced(max(blocking.channels, height * found.is_gradient))
-        self.squares = Region(0, _spaced(blocking.tiles * self.tile_stride))
+        self.slices = 1 if found.is_gradient else ceil_div(self.channels, blocking.channels)
+        self.squares = Region(0, _spaced(self.slices * blocking.tiles * self.tile_stride))
         self.panels = self._after(self.squares, self.depth * blocking.columns)
         self.totals = self._after(self.panels, height * blocking.columns)
         # One allocation: glibc would give several of this size back to the system after each call.
@@ -129,6 +128,14 @@ class Blocks:
             writer.counters[loop] = self.first_column + column
             writer.span(self.column_lanes, writer.counters[loop], self.columns)
             yield column
+
+    @contextmanager
+    def each_slice(self) -> Iterator[Index]:
+        """Of a convolution's channels. Gives where its squares start."""
+        with self.writer.loop("part", self.slices) as part:
+            first = part * self.blocking.channels
+            self.first_channel = self.writer.set_counter("first_channel", first)
+            yield part * (self.blocking.tiles * self.tile_stride)
 
     def channel_count(self) -> Index:
         return up_to(self.blocking.channels, self.first_channel, self.channels)
