@@ -15,7 +15,7 @@ from dslc.kernels.product import find_product
 from dslc.targets.cpu.winograd import blocking
 from tests.targets.cpu.test_run_time_sizes import compare
 from tests.targets.languages import each_language
-from tests.targets.running import run
+from tests.targets.running import assert_matches_interpreter, run
 
 slow = pytest.mark.slow
 language = each_language("gcc")
@@ -32,6 +32,8 @@ def small_blocks(monkeypatch):
     """Winograd's tiles wherever they are possible, in several blocks of each kind."""
     monkeypatch.setattr(blocking, "WORTHWHILE", math.inf)
     monkeypatch.setattr(blocking, "HELD_BYTES", 50_000)
+    monkeypatch.setattr(blocking, "MANY_CHANNELS", 20)
+    monkeypatch.setattr(blocking, "SLICE", 16)
 
 
 def step(x, w, stride=(1, 1), padding=(1, 1), dilation=(1, 1), groups=1, transposed=False):
@@ -73,7 +75,8 @@ def assert_matches_torch(x, w, transposed=False, **options):
 def winograd_kernels(graph):
     target = pipeline.CPU
     found = (
-        (x.kernel, find_product(x.kernel)) for x in pipeline.compile_graph(graph, target).launches
+        (x.kernel, find_product(x.kernel))
+        for x in target.adapt(pipeline.compile_graph(graph, target)).launches
     )
     return [y for x, p in found if p and (y := blocking.choose_blocking(x, p, target.machine))]
 
@@ -84,6 +87,15 @@ def test_all_three_products_take_tiles_and_threads_agree(language):
     assert kinds == ([] if "scalar" in language else [False, False, True])
     for name, alone in run(graph, drawn(graph), threads=1).items():
         np.testing.assert_array_equal(alone, found[name])
+
+
+def test_constant_weights_of_many_channels_pass_in_packed_slices(language):
+    weight = np.random.default_rng(0).standard_normal((128, 200, 3, 3), np.float32)
+    image = ops.moveaxis(ops.input("x", (3, 14, 11, 200), "float32"), -1, 1)
+    graph = Graph({"y": ops.convolve(image, ops.constant(weight), None, [(1, 1)] * 2)})
+    assert_matches_interpreter(graph, drawn(graph), TOLERANCE, threads=2)
+    packed = [each.correlation.filters for each in winograd_kernels(graph)]
+    assert "scalar" in language or [len(filters) for filters in packed] == [1]
 
 
 def test_a_product_with_few_channels_stays_plain():

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dslc.kernels.kernel import Kernel
-from dslc.kernels.product import find_product
-from dslc.kernels.program import Instruction, Launch, Program
+from dslc.kernels.program import Program
 from dslc.passes.long_sums import SumCosts
 from dslc.targets.cpu.machine import Machine, host_machine
 from dslc.targets.cpu.prepacking import prepack
 from dslc.targets.cpu.python import python_function
 from dslc.targets.cpu.scheduling import schedule
-from dslc.targets.cpu.winograd import choose_blocking
 from dslc.targets.cpu.writer import LOCAL_NAMES
 from dslc.targets.identifiers import Identifiers
 from dslc.targets.source import import_lines
@@ -46,18 +44,7 @@ class CpuTarget:
         return self.cross_machine or host_machine(self.splits_vectors)
 
     def adapt(self, program: Program) -> Program:
-        return replace(program, steps=tuple(map(self._prepacked, program.steps)))
-
-    def _prepacked(self, step: Instruction) -> Instruction:
-        """Winograd's transform of the weights takes the place of packing them."""
-        product = isinstance(step, Launch) and find_product(step.kernel)
-        if (
-            isinstance(step, Launch)
-            and product
-            and choose_blocking(step.kernel, product, self.machine)
-        ):
-            return step
-        return prepack(step, self.machine)
+        return replace(program, steps=tuple(prepack(x, self.machine) for x in program.steps))
 
     def kernel_source(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> str:
         function = schedule(kernel, buffers, self.machine, Identifiers(self.reserved))

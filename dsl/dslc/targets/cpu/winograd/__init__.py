@@ -9,7 +9,7 @@ the sum runs over tiles of the output's gradient.
 """
 
 from dslc.targets.cpu.winograd.blocking import choose_blocking
-from dslc.targets.cpu.winograd.workspace import NAMES
 from dslc.targets.cpu.winograd.nest import write_winograd
+from dslc.targets.cpu.winograd.workspace import NAMES
 
 __all__ = ["NAMES", "choose_blocking", "write_winograd"]

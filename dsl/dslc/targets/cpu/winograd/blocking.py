@@ -57,7 +57,8 @@ def _blocking(kernel: Kernel, found: Correlation, side: int, machine: Machine) -
         return None
     lengths = [kernel.sizes[found.long(slide)] for slide in found.slides]
     count = kernel.extent(found.images) * math.prod(map(ceil_div, lengths, steps))
-    tiles, batch = estimate(count), kernel.extent(found.batch)
+    tiles, filters = estimate(count), kernel.extent(found.filters)
+    batch = kernel.extent(found.batch) * filters
     channels, columns = kernel.sizes[found.channel], kernel.sizes[found.column]
     lanes, point_bytes = machine.lanes(FLOAT32.itemsize), side * side * FLOAT32.itemsize
     if min(channels, columns) <= lanes // 2:
@@ -66,6 +67,7 @@ def _blocking(kernel: Kernel, found: Correlation, side: int, machine: Machine) -
     height = channels if found.is_gradient else tiles
     rows, width, step_cycles = register_tile(height, columns, lanes, machine.vector_registers)
     held = HELD_BYTES // point_bytes
+    of_image: float  # how many times it is transformed
     if found.is_gradient:
         tile_block, channel_block = SLICE // 2, _even_block(channels, math.isqrt(held), lanes)
         are_few = lowest_estimate(batch * ceil_div(channels, channel_block)) < 2
@@ -79,7 +81,7 @@ def _blocking(kernel: Kernel, found: Correlation, side: int, machine: Machine) -
     else:
         tile_block = _tile_block(tiles, min(held // channels, SLICE), rows)
         channel_block, column_block = SLICE, _even_block(columns, SLICE // 2, width)
-        of_image, of_weights = 1, ceil_div(tiles, tile_block)
+        of_image, of_weights = 1 / estimate(filters), ceil_div(tiles, tile_block)
         if tile_block * channels * point_bytes > LARGEST_SCRATCH:
             return None
 

@@ -30,7 +30,8 @@ class Correlation:
     channel: int  # the loop along which the image is contiguous
     images: tuple[int, ...]  # the image's other loops, which are on the side of the long ones
     column: int  # an outer loop of the taps alone
-    batch: tuple[int, ...]  # all the rest, which are outer
+    filters: tuple[int, ...]  # the others of those
+    batch: tuple[int, ...]
 
     def short(self, slide: Slide) -> int:
         return slide.outer if self.is_gradient else slide.inner
@@ -57,10 +58,10 @@ def find_correlation(kernel: Kernel, product: Product) -> Correlation | None:
         short, long = (rows, kernel.inner) if is_gradient else (kernel.inner, rows)
         images = tuple(loop for loop in long if loop not in sliding)
         column = min(columns, key=lambda loop: abs(estimate(taps.offset.coefficient(loop))))
-        batch = (*product.batch, *(loop for loop in columns if loop != column))
+        filters = tuple(loop for loop in columns if loop != column)
         is_fixed = not any(isinstance(kernel.sizes[loop], Symbolic) for loop in (*short, column))
         may_stop = images[:1] if is_gradient else ()
         if len(short) == 3 and is_fixed and (not product.ragged or product.ragged.loop in may_stop):
-            slid = first, second
-            return Correlation(image, taps, slid, is_gradient, channel, images, column, batch)
+            loops = channel, images, column, filters, product.batch
+            return Correlation(image, taps, (first, second), is_gradient, *loops)
     return None

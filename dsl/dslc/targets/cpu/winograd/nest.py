@@ -16,7 +16,7 @@ from dslc.ir.types import BOOL, FLOAT32, INT32
 from dslc.kernels.kernel import Address
 from dslc.kernels.product import Product
 from dslc.kernels.sizing import estimated
-from dslc.sizes import ceil_div, divide_exactly, estimate
+from dslc.sizes import Size, ceil_div, divide_exactly, estimate
 from dslc.targets.cpu import loops as ir
 from dslc.targets.cpu.indices import Arithmetic, Counter, Expression, Index
 from dslc.targets.cpu.machine import Machine
@@ -36,29 +36,33 @@ def write_winograd(writer: Writer, product: Product, blocking: Blocking, machine
         if found.is_gradient
         else ceil_div(math.prod(work.tile_counts), blocking.tiles)
     )
+    counts: dict[int | str, Size] = {loop: work.kernel.sizes[loop] for loop in found.batch}
+    of_taps: dict[int | str, Size] = {loop: work.kernel.sizes[loop] for loop in found.filters}
+    of_taps["columns"] = ceil_div(work.columns, blocking.columns)
     # Neighbouring tasks share the block that is held.
-    order = -1 if work.slices > 1 else 1
-    blocks = [ceil_div(work.columns, blocking.columns), row_blocks][::order]
-    counts = [*(work.kernel.sizes[loop] for loop in found.batch), *blocks]
+    of_image: dict[int | str, Size] = {"rows": row_blocks}
+    held, passing = (of_image, of_taps) if work.slices > 1 else (of_taps, of_image)
+    counts |= held | passing
+    tasks = math.prod(counts.values())
     if not found.is_gradient:
         writer.line(ir.SetCounter(Counter("held"), -1))
-    with writer.tasks("task", math.prod(counts), *found.batch) as task:
-        positions = unravel(task, counts)
-        work.enter(found.batch, positions[:-2])
-        column_block, row_block = positions[-2:][::order]
-        work.first_column = writer.set_counter("first_column", column_block * blocking.columns)
+    loops = [*found.batch, *found.filters]
+    with writer.tasks("task", tasks, *loops) as task:
+        at = dict(zip(counts, unravel(task, [*counts.values()]), strict=True))
+        work.enter(loops, [at[loop] for loop in loops])
+        work.first_column = writer.set_counter("first_column", at["columns"] * blocking.columns)
         if found.is_gradient:
-            work.first_channel = writer.set_counter("first_channel", row_block * blocking.channels)
+            work.first_channel = writer.set_counter("first_channel", at["rows"] * blocking.channels)
             _sum_over_tiles(work)
             epilogues.write_gradient(work)
         else:
-            first = writer.set_counter("first_tile", row_block * blocking.tiles)
+            first = writer.set_counter("first_tile", at["rows"] * blocking.tiles)
             work.enter_tiles(first, math.prod(work.tile_counts))
-            _sum_over_channels(work, task // counts[-1])
+            _sum_over_channels(work, task // math.prod(passing.values()))
             epilogues.write_tiles(work)
     typical = estimated(work.kernel)
     epilogue = typical.cost - 2 * math.prod(typical.sizes)
-    return Work(math.prod(counts), blocking.cycles + epilogue / work.vector)
+    return Work(tasks, blocking.cycles + epilogue / work.vector)
 
 
 def _sum_over_channels(work: Workspace, held: Index) -> None:
@@ -128,7 +132,7 @@ def _transform_taps(work: Workspace) -> None:
 
 
 def _prefetch_taps(work: Workspace) -> None:
-    """A channel's weights for a few columns lie too far from the next for the processor to guess."""
+    """A channel's weights may lie too far from the last one's for the processor to guess."""
     writer, found = work.writer, work.found
     step = found.taps.offset.coefficient
     if abs(estimate(step(found.channel))) <= abs(estimate(step(found.column))):
