@@ -33,6 +33,7 @@ from dslc.passes.shape_inference import infer_shapes
 from dslc.passes.sparse_gradients import compact_sparse_gradients
 from dslc.sizes import Variant, Variants, remembered, specialize
 from dslc.targets.cpu import CpuTarget
+from dslc.targets.cpu.packing import PackingCosts
 from dslc.targets.target import Target
 from dslc_runtime.engine import Call, Engine, as_call
 from dslc_runtime.errors import DslcError
@@ -70,7 +71,7 @@ def _compact(target: Target, graph: Graph) -> Graph:
 def _pack(target: Target, graph: Graph) -> Graph:
     if not isinstance(target, CpuTarget):
         return graph
-    return pack_products(graph, lambda: target.machine.dots)
+    return pack_products(graph, PackingCosts(target))
 
 
 @cache

@@ -11,6 +11,7 @@ from dslc.driver import precision
 from dslc.ir.interpreter import evaluate
 from dslc.ir.repeats import unroll
 from dslc.passes.mixed_precision import round_products
+from dslc_runtime.errors import DslcError
 from tests.emit.c import building
 from tests.layers.cases import BY_NAME, CASES
 from tests.layers.parity import assert_same, graph_of, state_of
@@ -97,6 +98,11 @@ def test_it_says_once_that_it_brings_no_speed(caplog):
     model.predict(regression(8)["x"])
     assert caplog.text.count("brings no speed") == 1
     assert get_backend("cuda").why_bfloat16_is_slow()
+
+
+def test_openvino_is_refused():
+    with pytest.raises(DslcError, match="does not round"):
+        load(mixed(), backend="openvino").predict(regression(8)["x"])
 
 
 def test_float64_is_refused(tmp_path):

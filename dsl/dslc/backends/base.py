@@ -30,6 +30,7 @@ class Backend(ABC):
     takes_sizes: ClassVar[bool] = False  # whether its engine runs a new size at no cost
     takes_device: ClassVar[bool] = False
     takes_vector_bytes: ClassVar[bool] = False
+    keeps_rounding: ClassVar[bool] = True  # or else it may skip a cast to bfloat16 and back
     uses_host_memory: ClassVar[bool] = True  # or else its engine finds out what fits
 
     def __post_init__(self) -> None:

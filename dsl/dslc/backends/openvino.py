@@ -21,7 +21,7 @@ from dslc_runtime.execution.state import HostState
 
 class OpenVinoBackend(Backend):
     name = "openvino"
-    trains = False
+    trains = keeps_rounding = False
     takes_device = True
 
     def engine(self, build: Callable[[str], Graph], tf32: bool = False) -> "OpenVinoEngine":

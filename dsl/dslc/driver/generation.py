@@ -9,7 +9,7 @@ import numpy as np
 from dslc.backends import Backend
 from dslc.driver.causality import LOGITS, decodes_with_caches, logits_graph
 from dslc.driver.inference import SHORT_LENGTH, TYPICAL_LENGTH, holding
-from dslc.driver.precision import in_precision, warn_if_no_faster
+from dslc.driver.precision import check_precision, in_precision
 from dslc.driver.source import Source
 from dslc.ir import Graph, Node, ops
 from dslc.ir.rewrite import rebuild
@@ -64,7 +64,7 @@ class Generator:
     def __init__(self, source: Source, backend: Backend, capacity: int) -> None:
         self._source, self._backend, self.capacity = source, backend, capacity
         self.model = source.bind(example=capacity)
-        warn_if_no_faster(backend, self.model.mixed_precision)
+        check_precision(backend, self.model.mixed_precision)
         weights = self.model.read_weights()
         self._weights = {name: _narrowest(values) for name, values in weights.items()}
         self._is_fixed = not (backend.takes_sizes and self.model.open_axes)

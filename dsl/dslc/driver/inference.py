@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from dslc.backends import Backend
 from dslc.driver.memory import checked_build
-from dslc.driver.precision import in_precision, warn_if_no_faster
+from dslc.driver.precision import check_precision, in_precision
 from dslc.ir import Graph
 from dslc.nn.network import Mode, Network, Port, placeholders
 from dslc.sizes import Size, Variant, named, specialize
@@ -196,7 +196,7 @@ class Inference:
 
     def engine(self, backend: Backend) -> Engine:
         """An engine that holds the weights."""
-        warn_if_no_faster(backend, self.mixed_precision)
+        check_precision(backend, self.mixed_precision)
         build = checked_build(self.build, backend, "a batch of predictions")
         return holding(backend.engine(build, self.tf32), self.read_weights())
 

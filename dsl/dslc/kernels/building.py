@@ -143,10 +143,18 @@ class Builder:
             return self._at(x, index, guard)
         inside = self._all(tests)
         value = self._at(x, index, inside if guard is None else self._all([guard, inside]))
-        if isinstance(list(self.values)[value], Load) and op.fill == 0:
+        if op.fill == 0 and self._is_loaded(value):
             return value
         fill = self.add(Literal(node.dtype, op.fill))
         return self.add(Apply(node.dtype, "where", (inside, value, fill)))
+
+    def _is_loaded(self, value: ValueId) -> bool:
+        """Then it is 0 where its guard is false."""
+        match list(self.values)[value]:
+            case Apply(_, "cast", (operand,)):
+                return self._is_loaded(operand)
+            case other:
+                return isinstance(other, Load)
 
     def _less(self, a: Value, b: Value) -> ValueId:
         return self.add(Apply(BOOL, "less", (self.add(a), self.add(b))))

@@ -8,6 +8,7 @@ beneath the operand's views, so a convolution's windows stay views.
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -29,25 +30,46 @@ from dslc.ir.primitives.scan import Scan
 from dslc.ir.primitives.view import Reshape, View
 from dslc.ir.rewrite import rebuild, rewrite
 from dslc.ir.types import FLOAT32, INT32, DType
-from dslc.passes.views import VIEW_RULES, as_view, strides
+from dslc.passes.views import VIEW_RULES, as_view, is_padded, strides
 from dslc.sizes import Symbolic, ceil_div, divide_exactly, estimate
 
 UINT32 = np.dtype("uint32")
 BYTES = ("int8", "uint8")
 
-NativeDots = Callable[[], Container[str]]  # those that the processor has, which is slow to ask
+
+class Processor(Protocol):
+    """It is slow to ask, so a graph with no narrow product does not."""
+
+    @property
+    def dots(self) -> Container[str]:
+        """Those that it has instructions for."""
+
+    def is_faster_widened(self, product: Node) -> bool: ...
 
 
-def pack_products(graph: Graph, native: NativeDots) -> Graph:
-    integer_product = partial(_integer_product, native=native)
-    return rewrite(graph, [_bfloat16_product, integer_product, _pack_outside_scan, *VIEW_RULES])
+def pack_products(graph: Graph, processor: Processor) -> Graph:
+    rules = [partial(rule, processor=processor) for rule in (_bfloat16_product, _integer_product)]
+    return rewrite(graph, [*rules, _pack_outside_scan, *VIEW_RULES])
 
 
-def _bfloat16_product(node: Node) -> Node | None:
+def _bfloat16_product(node: Node, processor: Processor) -> Node | None:
     if type(node.op) is not Contract or node.dtype != FLOAT32:
         return None
     a, b = (_before_widening(x, ["bfloat16"]) for x in node.operands)
-    return a and b and _packed(node.op, "dot_bfloat16", a, b, FLOAT32)
+    if a is None or b is None:
+        return None
+    if not processor.is_faster_widened(node):
+        return _packed(node.op, "dot_bfloat16", a, b, FLOAT32)
+    operands = tuple(map(_padded_before_widening, node.operands, (a, b)))
+    return None if operands == node.operands else node.with_operands(operands)
+
+
+def _padded_before_widening(x: Node, narrow: Node) -> Node:
+    """So that an image's padded copy is narrow."""
+    base = as_view(x)[0]
+    if is_padded(base) and estimate(x.size) > estimate(base.size):
+        return _beneath_views(narrow, partial(ops.cast, dtype=x.dtype))
+    return x
 
 
 def _before_widening(x: Node, dtypes: Container[str]) -> Node | None:
@@ -85,14 +107,14 @@ class _Integers:
         return _Integers(shifted, self.zero + shift)
 
 
-def _integer_product(node: Node, native: NativeDots) -> Node | None:
+def _integer_product(node: Node, processor: Processor) -> Node | None:
     """Zero points leave the sum: Σ (a - p)(b - q) = Σ ab - p Σ (b - q) - q Σ a."""
     if type(op := node.op) is not Contract or node.dtype != INT32:
         return None
     a, b = map(partial(_as_integers, op), (op.left, op.right), node.operands)
     if a is None or b is None:
         return None
-    first, second = _integer_types(a, b, native())
+    first, second = _integer_types(a, b, processor.dots)
     a, b = a.held_as(dtype_of(first).name), b.held_as(dtype_of(second).name)
     if (total := _packed(op, dot_of(first, second), a.values, b.values, INT32)) is None:
         return None

@@ -13,6 +13,7 @@ from dslc.ir.primitives.packed import PackedContract
 from dslc.ir.primitives.scan import Scan
 from dslc.onnx.operators.quantization import matmul_integer
 from dslc.passes.mixed_precision import round_products
+from tests.targets.cpu.test_convolutions import winograd_kernels
 from tests.targets.cpu.test_run_time_sizes import compare
 from tests.targets.languages import each_language
 from tests.targets.running import assert_matches_interpreter, run
@@ -76,6 +77,20 @@ def test_bfloat16_forward_and_backward(function, x, w):
     graph = with_gradients(function, x=x, w=w)
     assert set(dots_in(graph)) == {"dot_bfloat16"} and len(dots_in(graph)) >= 3
     assert_matches_interpreter(graph, drawn(graph), 1e-5, threads=2)
+
+
+@pytest.mark.parametrize("dots", [(), pytest.param(("dot_bfloat16",), marks=slow)])
+def test_a_wide_convolution_keeps_winograds_tiles(dots, monkeypatch, language):
+    machine = replace(pipeline.CPU.machine, dots=dots)
+    monkeypatch.setattr(pipeline, "CPU", replace(pipeline.CPU, cross_machine=machine))
+
+    def channels_last(x, w):
+        y = ops.convolve(ops.moveaxis(x, -1, 1), w, margins=[(1, 1)] * 2)
+        return ops.moveaxis(y, 1, -1)
+
+    graph = with_gradients(channels_last, x=(3, 19, 23, 61), w=(62, 61, 3, 3))
+    assert len(winograd_kernels(graph)) == 3 * ("scalar" not in language)
+    assert_matches_interpreter(graph, drawn(graph), 5e-5, threads=2)
 
 
 def test_bfloat16_at_any_size():

@@ -38,8 +38,7 @@ class Blocking:
 
 def choose_blocking(kernel: Kernel, product: Product, machine: Machine) -> Blocking | None:
     """None where the product is no correlation, or is faster as it stands."""
-    dtypes = {kernel.buffers[address.buffer] for address in (product.left, product.right)}
-    if dtypes != {FLOAT32} or kernel.values[product.value].dtype != FLOAT32 or product.dot:
+    if kernel.values[product.value].dtype != FLOAT32 or product.dot:
         return None
     if not machine.vector_bytes or not (found := find_correlation(kernel, product)):
         return None

@@ -171,7 +171,8 @@ def _reader(
                 test = _less(writer.counters[loop] + distance, size + more)
                 inside = ir.Call("logical_and", (inside, test), BOOL) if inside else test
         access = ir.Access(writer.buffers[address.buffer], offset, lanes, step(along))
-        return ir.Read(access, inside)
+        value = ir.Read(access, inside)
+        return value if value.dtype == FLOAT32 else ir.Call("cast", (value,), FLOAT32)
 
     return read
 
