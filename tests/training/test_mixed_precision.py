@@ -9,14 +9,20 @@ from dslc import pipeline
 from dslc.backends import get_backend
 from dslc.driver import precision
 from dslc.ir.interpreter import evaluate
+from dslc.ir.primitives.contract import Contract
+from dslc.ir.primitives.packed import PackedContract
+from dslc.ir.primitives.scan import Scan
 from dslc.ir.repeats import unroll
+from dslc.passes import row_blocks
 from dslc.passes.mixed_precision import round_products
 from dslc_runtime.errors import DslcError
 from tests.emit.c import building
 from tests.layers.cases import BY_NAME, CASES
 from tests.layers.parity import assert_same, graph_of, state_of
 from tests.layers.test_parity import compiled
+from tests.passes.test_row_blocks import head
 from tests.training.support import REFERENCE, command, load, mlp, process, regression, save
+from tests.training.test_repeats import outcome, step_of
 
 torch = pytest.importorskip("torch")
 slow = pytest.mark.slow
@@ -89,6 +95,19 @@ def test_packing_changes_no_layer(name, is_compiled):
     packed = unroll(pipeline.optimize(graph, "layout"))
     found = compiled(graph, state) if is_compiled else evaluate(packed, state)
     assert_same(found, evaluate(graph, state), 5e-3)
+
+
+@slow
+def test_a_last_layer_in_blocks_of_rows_is_packed_too(monkeypatch):
+    monkeypatch.setattr(row_blocks, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(row_blocks, "FEWEST_ROWS", 15)
+    spec = head([101, 2])
+    spec["model"] |= {"dtype": "float32", "mixed_precision": "bfloat16"}
+    nodes = pipeline.optimize(step_of(spec), "layout").nodes
+    (loop,) = (x.op for x in nodes if isinstance(x.op, Scan))
+    products = [type(x.op) for x in loop.body.nodes if isinstance(x.op, Contract)]
+    assert products == [PackedContract] * 3
+    assert_same(outcome(spec, "cpu"), outcome(spec, "reference"), 1e-3)
 
 
 def test_it_says_once_that_it_brings_no_speed(caplog):

@@ -49,6 +49,7 @@ class Processor(Protocol):
 
 def pack_products(graph: Graph, processor: Processor) -> Graph:
     rules = [partial(rule, processor=processor) for rule in (_bfloat16_product, _integer_product)]
+    graph = rewrite(graph, [_widen_inside_scan])
     return rewrite(graph, [*rules, _pack_outside_scan, *VIEW_RULES])
 
 
@@ -79,6 +80,9 @@ def _before_widening(x: Node, dtypes: Container[str]) -> Node | None:
             return x.operands[0]
         case View(fill=0) | Reshape() if inner := _before_widening(x.operands[0], dtypes):
             return x.op(inner)
+        case Elementwise("where") if x.operands[2].op == Fill(0, x.shape, x.dtype):
+            kept = _before_widening(x.operands[1], dtypes)
+            return kept and ops.cast(x, kept.dtype)
     return None
 
 
@@ -274,6 +278,27 @@ def _packed(op: Contract, dot: str, a: Node, b: Node, dtype: DType) -> Node | No
 
     packed = PackedContract(op.left, op.right, op.result, dot)
     return packed(*(each.words(dtype) for each in min(choices, key=cost)))
+
+
+def _widen_inside_scan(node: Node) -> Node | None:
+    """A loop that a pass has made takes its operands as the products did, already widened."""
+    if not isinstance(op := node.op, Scan):
+        return None
+    operands = dict(zip(op.names, node.operands, strict=True))
+    narrow = {
+        name: found
+        for name, x in operands.items()
+        if name not in op.carries and (found := _before_widening(x, ["bfloat16"]))
+    }
+
+    def widened(old: Node, new: Node) -> Node:
+        if not isinstance(old.op, Input) or old.op.name not in narrow:
+            return new
+        return ops.cast(replace(old.op, dtype=narrow[old.op.name].dtype)(), old.dtype)
+
+    if not narrow:
+        return None
+    return replace(op, body=rebuild(op.body, widened))(*(operands | narrow).values())
 
 
 def _pack_outside_scan(node: Node) -> Node | None:
