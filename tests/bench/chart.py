@@ -1,6 +1,6 @@
 """Draw the figures of `tests.bench.step --json FILE` as the README's chart.
 
-python -m tests.bench.chart FILE [--out help/speed.svg]
+python -m tests.bench.chart FILE [FILE ...] [--out help/speed.svg]
 """
 
 import argparse
@@ -70,11 +70,12 @@ def chart(figures):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("figures", type=Path)
+    parser.add_argument("figures", type=Path, nargs="+", help="all from one machine")
     parser.add_argument("--variant", choices=VARIANTS, default="standard")
     parser.add_argument("--out", type=Path, default=ROOT / "help" / "speed.svg")
     options = parser.parse_args()
-    figures = json.loads(options.figures.read_text())[options.variant]
+    figures, *others = (json.loads(path.read_text())[options.variant] for path in options.figures)
+    figures["specs"] += [result for each in others for result in each["specs"]]
     options.out.write_text(chart(figures), encoding="utf-8")
 
 

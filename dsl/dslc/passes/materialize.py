@@ -30,7 +30,7 @@ def is_memory(node: Node) -> bool:
 
 def find_roots(graph: Graph, sweeps: Sweeps) -> tuple[set[Node], set[Node]]:
     """The nodes that are computed once, and those among them that must be stored."""
-    stored = set(graph.outputs.values()).union(*map(_read_from_memory, graph.nodes))
+    stored = set(graph.outputs.values()).union(*(_read_from_memory(x, graph) for x in graph.nodes))
     stored = {node for node in stored if not is_memory(node)}
     roots = stored | {x for x in graph.nodes if isinstance(x.op, Reduce | Contract | Scatter)}
 
@@ -67,21 +67,23 @@ def _spares_an_activation(node: Node, graph: Graph, optional: Container[Node]) -
     return [user for user in graph.users[x] if user.origin.stage != "forward"] == [node]
 
 
-def _read_from_memory(node: Node) -> list[Node]:
+def _read_from_memory(node: Node, graph: Graph) -> list[Node]:
     match node.op:
         case Contract():
             bases = (_widened(as_view(_unpartitioned(x))[0]) for x in node.operands)
             stored = [x for x in bases if not isinstance(x.op, Bitcast)]
-            return [x.operands[0] if _is_padded_in_place(x, node) else x for x in stored]
+            return [x.operands[0] if _is_padded_in_place(x, node, graph) else x for x in stored]
         case Gather() | Scatter() | Bitcast():
             return [node.operands[0]]
     return list(node.operands) if is_memory(node) else []
 
 
-def _is_padded_in_place(x: Node, product: Node) -> bool:
+def _is_padded_in_place(x: Node, product: Node, graph: Graph) -> bool:
     """A depthwise convolution tests its bounds, if padding would only copy a product's result."""
     if not interior(x) or not is_depthwise(product):
         return False
+    if len(graph.users[x]) > 1 or len(graph.users[graph.users[x][0]]) > 1:
+        return False  # as in training, where the weight's gradient needs the copy
     source = x.operands[0]
     while isinstance(source.op, Elementwise | View):
         source = max(source.operands, key=lambda y: estimate(as_view(y)[0].size))

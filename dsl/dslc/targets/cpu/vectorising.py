@@ -3,7 +3,7 @@
 import math
 
 from dslc.kernels.kernel import Address, Kernel, Reduction
-from dslc.kernels.phases import is_scatter, reductions_of
+from dslc.kernels.phases import is_scatter, outer_stores, reductions_of
 from dslc.targets.cpu.machine import Machine
 
 BYTES_PER_CYCLE = 32
@@ -37,7 +37,11 @@ def choose_width(kernel: Kernel, loop: int | None, machine: Machine) -> int:
         return 1
     lanes, size = register_lanes(kernel, loop, machine), kernel.sizes[loop]
     is_light_sum = kernel.inner and kernel.cost <= LIGHT * math.prod(kernel.sizes)
-    is_single = _strided(kernel, loop) or not machine.splits_vectors
+    strided = _strided(kernel, loop)
+    only_stores_sum = (
+        is_light_sum and strided == [store.address for store in outer_stores(kernel)][:1]
+    )
+    is_single = (strided and not only_stores_sum) or not machine.splits_vectors
     width = lanes * (1 if is_single else 4 if is_light_sum else 2)
     while width >= 2 * size or (width > lanes and -size % width >= lanes and size < 4 * width):
         width //= 2
