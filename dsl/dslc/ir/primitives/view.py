@@ -88,6 +88,8 @@ def _add_back(x: Node, index: list[Affine], shape: Shape) -> Node:
             if x.shape[inner] > room:  # windows overlap: add up pieces that do not
                 pieces = math.ceil(x.shape[inner] / room)
                 cuts_inner = isinstance(x.shape[outer], Symbolic) or pieces <= x.shape[outer]
+                if cuts_inner and not remainder and estimate(outer_step * inner_step) > 0:
+                    return _add_back(_overlap_add(x, outer, inner, room), index, shape)
                 axis, length = (inner, room) if cuts_inner else (outer, 1)
                 return _add_back_in_pieces(x, index, shape, axis, length)
 
@@ -113,6 +115,19 @@ def _add_back(x: Node, index: list[Affine], shape: Shape) -> Node:
 
 def _largest_first(term: tuple[int, int]) -> int:
     return -abs(estimate(term[1]))
+
+
+def _overlap_add(x: Node, places: int, taps: int, stride: int) -> Node:
+    """Moves each window's taps beyond the first `stride` into the windows that follow it."""
+    pieces = math.ceil(x.shape[taps] / stride)
+    shape = list(x.shape)
+    shape[places], shape[taps] = x.shape[places] + pieces - 1, stride
+
+    def piece(number: int) -> Node:
+        shifts = {places: -number, taps: number * stride}
+        return view(x, shape, [Affine.along(a) + shifts.get(a, 0) for a in range(x.ndim)])
+
+    return sum(map(piece, range(1, pieces)), piece(0))
 
 
 def _add_back_in_pieces(x: Node, index: list[Affine], shape: Shape, axis: int, length: int) -> Node:
