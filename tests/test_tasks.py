@@ -21,7 +21,7 @@ def trained(name, backend, *overrides):
 
 
 @each_backend
-@pytest.mark.parametrize("written_by_init", [False, True])
+@pytest.mark.parametrize("written_by_init", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_penguins_are_named_from_a_moved_run_with_the_data_gone(tmp_path, written_by_init, backend):
     home, options = tmp_path / "home", ("--backend", backend, "--threads", 1)
     home.mkdir()
@@ -31,7 +31,7 @@ def test_penguins_are_named_from_a_moved_run_with_the_data_gone(tmp_path, writte
     else:
         shutil.copy(TESTDATA / "penguins.json", spec)
     result = command("--run", spec, "--out", home / "run", "--json", *options).json()
-    assert result["metrics"]["test"]["accuracy"] >= 0.95
+    assert result["metrics"]["validation" if written_by_init else "test"]["accuracy"] >= 0.95
 
     moved = shutil.move(home / "run", tmp_path / "moved")
     shutil.rmtree(home)

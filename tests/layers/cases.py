@@ -173,7 +173,7 @@ CASES = [
     one("rms_norm", "rms_norm", SERIES, True),
     one("scale", "scale", SERIES, True, rate=3.0),
     one("temperature", "temperature", TABLE, True),
-    one("piecewise_linear", "piecewise_linear", TABLE, bins=7),
+    one("piecewise_linear", "piecewise_linear", TABLE, bins=7, height=0.3, centered=True),
     one("batch_norm", "batch_norm", SIGNAL, True, momentum=0.3),
     one("batch_norm_images", "batch_norm", IMAGE, affine=False),
     one("batch_norm_frozen", "batch_norm", TABLE, trainable=False),

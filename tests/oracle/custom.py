@@ -248,10 +248,12 @@ class Temperature(nn.Module):
 
 
 class PiecewiseLinear(nn.Module):
-    def __init__(self, bins):
+    def __init__(self, bins, height=1.0, centered=False):
         super().__init__()
-        self.register_buffer("bins", torch.zeros(3, bins))
+        self.height, self.centered = height, centered
+        self.register_buffer("bins", torch.zeros(4, bins))
 
     def forward(self, x):
-        features, lows, slopes = self.bins
-        return ((x[:, features.long()] - lows) * slopes).clamp(0, 1)
+        features, lows, slopes, means = self.bins
+        shares = ((x[:, features.long()] - lows) * slopes).clamp(0, 1)
+        return self.height * (shares - self.centered * means)

@@ -55,7 +55,7 @@ def test_hostile_names_stay_text_from_the_table_to_the_report_and_the_prediction
     with table.open("w", newline="") as file:
         csv.writer(file).writerows([("a", "b"), *((n % 3, HOSTILE[n % 3]) for n in range(60))])
     command("--init", table, "--target", "b", "--out", spec).succeeded()
-    changes = ["training.epochs=30", f"model.name={HOSTILE[0]}", f"layers.0.name={HOSTILE[2]}"]
+    changes = ["training.epochs=12", f"model.name={HOSTILE[0]}", f"layers.3.name={HOSTILE[2]}"]
     settings = [word for change in changes for word in ("--set", change)]
     command("--run", spec, "--out", run, *settings, *REFERENCE).succeeded()
 
@@ -63,7 +63,7 @@ def test_hostile_names_stay_text_from_the_table_to_the_report_and_the_prediction
     assert page.title() == page.inner_text("h1") == HOSTILE[0]
     assert page.locator("script, [onerror]").count() == 0
     assert [row[0] for row in cells(page, "confusion")] == sorted(HOSTILE)
-    assert cells(page, "layers")[0][0] == HOSTILE[2]
+    assert cells(page, "layers")[3][0] == HOSTILE[2]
     assert page.locator("#curves figure").first.locator("polyline").count() == 2
 
     printed = command("--predict", run, "--input", table, *REFERENCE).succeeded().out

@@ -142,6 +142,10 @@ def _gaps_filled(x: Node, columns: Sequence[Column]) -> Node:
         return x
     is_read = [each for column in columns for each in column.has_effect]
     is_known = ops.equal(x, x)
+    is_flag = [x.flagged and place == 1 for x in columns for place in range(x.features)]
+    if any(is_flag):  # a gap in the number before it sets a flag
+        before = ops.pad(x, [(1, -1)])
+        is_known &= ops.equal(before, before) | ~ops.constant(is_flag, np.bool_)
     if not all(is_read):
         is_known &= ops.constant(is_read, np.bool_)
     return ops.where(is_known, x, ops.constant(fills, x.dtype))

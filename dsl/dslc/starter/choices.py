@@ -8,8 +8,17 @@ from dataclasses import dataclass, field
 from dslc_runtime.data.tables.numbers import AmbiguousError
 
 
+@dataclass(frozen=True)
+class Feature:
+    """A column of numbers, dates or categories."""
+
+    kind: str
+    distinct: int
+
+
 @dataclass
 class Choices:
+    features: dict[str, Feature] = field(default_factory=dict)
     column_types: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     is_complete: bool = True  # false if the user must settle something before a run

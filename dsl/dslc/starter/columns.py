@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dslc.starter.choices import Choices, leave_open
+from dslc.starter.choices import Choices, Feature, leave_open
 from dslc.starter.texts import is_free_text
 from dslc_runtime.data import Settings
 from dslc_runtime.data.request import DEFAULT_MISSING, Source
@@ -27,6 +27,7 @@ from dslc_runtime.errors import DslcError, listed
 
 _MOST_NUMBERED_CLASSES = 10
 _MOST_CODES = 50
+_MOST_EMBEDDED = 20_000  # values of a category
 _MOST_RARE_CLASSES = 1000  # of texts, which are often labelled just a few times each
 _CLASS_NAME = re.compile(r"(label|class|category|intent|topic)([ _]?id)?", re.IGNORECASE)
 
@@ -116,8 +117,13 @@ def _most_classes(target: Cells) -> int:
 
 
 def choose_type(cells: Cells, choices: Choices) -> None:
-    if cells.name in choices.column_types:
-        return
+    kind = choices.column_types.get(cells.name) or _guessed_type(cells, choices)
+    if kind in ("number", "date", "category"):
+        choices.features[cells.name] = Feature(kind, cells.count_distinct())
+
+
+def _guessed_type(cells: Cells, choices: Choices) -> str:
+    kind = "number"  # if they are numbers that leave a doubt
     try:
         guess = guess_type(cells, may_count_rows=len(cells.table.columns) > 2)
         kind, why = _settle(cells, guess)
@@ -128,6 +134,7 @@ def choose_type(cells: Cells, choices: Choices) -> None:
             read_dates(cells)
     except AmbiguousError as doubt:
         leave_open(doubt, choices)
+    return kind
 
 
 def _settle(cells: Cells, guess: Guess) -> tuple[str, str]:
@@ -139,7 +146,7 @@ def _settle(cells: Cells, guess: Guess) -> tuple[str, str]:
     if guess.look == "index":
         return "ignore", ", as it is the index that was saved with a data frame"
     if guess.look == "date":
-        return "date", " (set data.time_column to test on the latest rows)"
+        return "date", " (to test on the latest rows, set data.time_column and data.validation)"
     if guess.look == "empty":
         return "ignore", ", as it is empty"
     if guess.numbers is not None:  # numbers with some text
@@ -149,6 +156,8 @@ def _settle(cells: Cells, guess: Guess) -> tuple[str, str]:
     distinct = cells.count_distinct()
     if distinct <= min(FEW_VALUES, cells.table.rows // 3):
         return "category", f", as it has only {distinct} values"
+    if guess.look != "quantity" and distinct <= min(_MOST_EMBEDDED, cells.table.rows // 3):
+        return "category", f", as its {distinct:,} values repeat"
     if (
         len(cells.table.columns) == 2
         and guess.look in ("id", "text")

@@ -35,7 +35,7 @@ def _formatted(spec: dict[str, Any]) -> str:
     for key in ("inputs", "layers"):
         if len(spec[key]) > 1:
             parts[key] = "[\n" + ",\n".join(f"    {line(each)}" for each in spec[key]) + "\n  ]"
-    for key in ("training", "data"):
+    for key in ("optimizer", "training", "data"):
         settings = ",\n".join(f"    {line(name)}: {line(each)}" for name, each in spec[key].items())
         parts[key] = f"{{\n{settings}\n  }}"
     return "{\n" + ",\n".join(f"  {line(key)}: {text}" for key, text in parts.items()) + "\n}\n"

@@ -7,7 +7,7 @@ from typing import Any
 from dslc.spec.data import InputSpec
 from dslc.starter.choices import Choices, each_warning_once
 from dslc.starter.columns import choose_task, choose_type, learn_gaps, open_for
-from dslc.starter.recipe import table_spec
+from dslc.starter.recipe import calibrated, table_spec
 from dslc.starter.spec_file import refuse_existing, seen_from, write_spec
 from dslc.starter.texts import MOST_COLUMNS_BESIDE, text_spec, with_texts
 from dslc_runtime.data import Need, Request, Settings, load
@@ -43,15 +43,9 @@ def starter_spec(table: Source, name: str, target: str, choices: Choices) -> dic
         for cells in opened.columns:
             if cells is not target_cells:
                 choose_type(cells, choices)
-        features = len(opened.columns) - 1
         rows, missing = opened.rows, list(opened.settings.missing)
 
-    held_out = 0.2 if rows < 20_000 else 0.1
-    data: dict[str, Any] = {
-        "validation": held_out,
-        "test": held_out,
-        "columns": {"target": target_cells.name},
-    }
+    data: dict[str, Any] = {"columns": {"target": target_cells.name}}
     if opened.settings.header is False:
         data["header"] = False
     if units := {name: unit for name, unit in units.items() if name not in choices.column_types}:
@@ -62,13 +56,13 @@ def starter_spec(table: Source, name: str, target: str, choices: Choices) -> dic
         data["missing"] = missing
 
     texts = [name for name, kind in choices.column_types.items() if kind == "text"]
-    others = features - sum(kind in ("text", "ignore") for kind in choices.column_types.values())
+    others = len(choices.features)
     if texts and others <= MOST_COLUMNS_BESIDE:
         spec = text_spec(name, rows, class_sizes, data, texts, others)
         choices.notes.append("all rows train; to score the model, run it with --folds 5")
     else:
-        spec = table_spec(name, rows, class_sizes, data)
-        spec = with_texts(spec, texts) if texts else spec
+        spec = table_spec(name, rows, class_sizes, data, choices)
+        spec = calibrated(with_texts(spec, texts) if texts else spec)
     if choices.is_complete:
         _try_loading(spec, table, texts, class_sizes)
     return spec

@@ -48,7 +48,6 @@ def text_spec(
     """
     classes = 1 if class_sizes is None else len(class_sizes)
     width = 1 if class_sizes is None else "classes"
-    data = {key: value for key, value in data.items() if key not in ("validation", "test")}
     most = max(1 << 14, _MOST_WEIGHTS // classes)
     options = {"max_features": most} if most < NGrams.max_features else {}
     inputs, layers, data = _bags(texts, width, data, options)

@@ -157,8 +157,13 @@ def edited(
     }
     if spec["schema_version"] == 0:
         settings["train"] = version_0.draw(spec).batch
+    if request.folds and (settings["validation"] is None) != (request.settings.validation is None):
+        raise DslcError(
+            "plan.py: with model.ensemble.folds, data.validation cannot be added or removed; "
+            "change the spec, and emit again"
+        )
     request = replace(request, settings=Settings(**settings), seed=plan.seed)
-    _require_consistent(plan, request.settings)
+    _require_consistent(plan, request)
     return plan, request
 
 
@@ -228,14 +233,15 @@ def _require_allowed(compiled: Spec, spec: Spec, rules: Mapping[JsonPath, Rule])
     return changed
 
 
-def _require_consistent(plan: TrainingPlan, data: Settings) -> None:
+def _require_consistent(plan: TrainingPlan, request: Request) -> None:
+    data = request.settings
     own = [each.get("steps") for each in _with_lists(plan.spec)["optimizer"]]
     shared = [x for x in (plan.epochs, plan.spec["training"].get("steps")) if x]
     if not ((all(own) and not shared) or (own == [None] and len(shared) == 1)):
         raise DslcError(
             "plan.py: set just one of training.epochs, training.steps, or steps in every phase"
         )
-    if plan.patience is not None and data.validation is None:
+    if plan.patience is not None and data.validation is None and not request.folds:
         raise DslcError("plan.py: training.early_stopping needs data.validation")
     if sum(part for part in (data.validation, data.test) if isinstance(part, float)) >= 1:
         raise DslcError("plan.py: data.validation and data.test leave no training rows")

@@ -85,7 +85,9 @@ def trained(path):
     spec = json.loads(spec_path.read_text("utf-8"))
     types = spec["data"].get("column_types", {}) | {"day": "ignore"}
     spec["data"] |= {"root": str(path.parent), "time_column": "day", "column_types": types}
-    spec["model"] |= {"batch": "all", "dtype": "float64"}
+    spec["data"] |= {"validation": 0.2, "test": 0.2}
+    spec["inputs"] = [{"name": "x", "shape": ["batch", "features"]}]
+    spec["model"] = {"name": "m", "batch": "all", "dtype": "float64"}
     spec["layers"] = [{"kind": "linear", "out_features": 1}]
     spec["optimizer"] = {"kind": "lbfgs"}
     spec["training"] = {"steps": 40}
