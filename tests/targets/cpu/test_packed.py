@@ -79,7 +79,8 @@ def test_bfloat16_forward_and_backward(function, x, w):
     assert_matches_interpreter(graph, drawn(graph), 1e-5, threads=2)
 
 
-@pytest.mark.parametrize("dots", [(), pytest.param(("dot_bfloat16",), marks=slow)])
+@slow
+@pytest.mark.parametrize("dots", [(), ("dot_bfloat16",)])
 def test_a_wide_convolution_keeps_winograds_tiles(dots, monkeypatch, language):
     machine = replace(pipeline.CPU.machine, dots=dots)
     monkeypatch.setattr(pipeline, "CPU", replace(pipeline.CPU, cross_machine=machine))
