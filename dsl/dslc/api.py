@@ -18,6 +18,7 @@ from dslc.spec.document import Document
 from dslc.spec.loading import spec_of
 from dslc_runtime import data, predictor, run_folder
 from dslc_runtime.cluster import world
+from dslc_runtime.commands.forecasting import check_forecast, forecast
 from dslc_runtime.console import Console
 from dslc_runtime.data.predictions import predicted_labels, predicted_values
 from dslc_runtime.engine import Array, Engine
@@ -31,6 +32,7 @@ from dslc_runtime.training.run import Run
 
 __all__ = ["Model", "Result", "load"]
 
+_Engines = dict[object, list[tuple[Inference, Engine]]]  # by static inputs
 PathLike = str | os.PathLike[str]
 Rows = Any
 """An array, a data frame or a file's path; or a dict that has one of those for each entry.
@@ -64,7 +66,7 @@ class Model:
         self._source, self._backend = source, backend
         self._run: Run | None = None
         self._generator: Generator | None = None
-        self._engines: dict[object, list[tuple[Inference, Engine]]] = {}  # by static inputs
+        self._engines: _Engines = {}
         # An engine serves one call at a time. Training has its own, so predictions go on meanwhile.
         self._fitting, self._serving = Lock(), Lock()
 
@@ -120,6 +122,14 @@ class Model:
         """Every output by name, as the network gives it."""
         return self._predict(inputs)[0]
 
+    def forecast(self, history: Rows) -> dict[str, Array]:
+        """What follows each series of a table: the columns that `--forecast` writes."""
+        with self._serving.held():
+            source, engines = self._source, self._engines
+        check_forecast(source.preprocessing)
+        given = source.read(data.sources_of(history, source.preprocessing), keep=())
+        return forecast(given, source.preprocessing, lambda x: self._run_on(source, engines, x)[0])
+
     def _first_output(self, inputs: Rows) -> tuple[Array, data.Preprocessing, data.Split]:
         outputs, model, given = self._predict(inputs)
         return outputs[model.outputs[0]], model.preprocessing, given
@@ -129,6 +139,11 @@ class Model:
             source, engines = self._source, self._engines
         sources = data.sources_of(inputs, source.preprocessing)
         given = source.read(sources, keep=())
+        return *self._run_on(source, engines, given), given
+
+    def _run_on(
+        self, source: Source, engines: _Engines, given: data.Split
+    ) -> tuple[dict[str, Array], Inference]:
         static = (given.stored(name) for name in source.static_inputs)
         key = tuple((values.shape, values.tobytes()) for values in static)
         with self._serving.held():
@@ -137,7 +152,7 @@ class Model:
                 model = source.bind(given)
                 bound.append(found := (model, model.engine(self._backend)))
             model, engine = found
-            return predictor.predict(engine, model.plan, given), model, given
+            return predictor.predict(engine, model.plan, given), model
 
     def generate(
         self, prompt: Sequence[int], count: int, *, temperature: float = 0, seed: int | None = None

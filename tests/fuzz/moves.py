@@ -201,6 +201,18 @@ def wavelet(draft, kind):
     draft.add(kind, wavelet=f"db{draft.chance.randint(1, max(1, min(shortest // 2, 8)))}")
 
 
+def series(draft, kind):
+    (length,) = draft.with_axes(1)
+    if length < 4:
+        raise Unfit
+    options = {
+        "mean_change": {"lags": [1, [1, 2], draft.chance.randint(1, length - 1)]},
+        "seasonal_pattern": {"period": draft.size(), **draft.some_of(horizon=5, decay=0.6)},
+        "local_trend": {"decays": [draft.choice(0.2, 0.9), 1]},
+    }
+    draft.add(kind, **options[kind], **padding_mask(draft, length))
+
+
 def selective_scan(draft, kind):
     draft.with_axes(2)
     x, others = draft.last, [draft.alike() for _ in range(3)]
@@ -287,6 +299,7 @@ MOVES = {
     **dict.fromkeys(["multihead_attention", "transformer_encoder", "attention"], attention),
     **dict.fromkeys(["spectral_conv1d", "fno1d", "fourier_filter1d"], spectral),
     **dict.fromkeys(["dwt1d", "dwt2d"], wavelet),
+    **dict.fromkeys(["mean_change", "seasonal_pattern", "local_trend"], series),
     **dict.fromkeys(["mamba", "fourier_mamba"], mamba),
     **dict.fromkeys(["lif", "snn_classifier"], spiking),
     **dict.fromkeys(GRAPH_KINDS, on_graph),

@@ -108,6 +108,7 @@ SIGNAL = ["batch", 4, 11]
 IMAGE = ["batch", 4, 7, 9]
 PAIR = {"x": SERIES, "z": SERIES}
 PADDED = {"x": SERIES, "mask": Mask(5)}
+HISTORY = {"x": ["batch", 5], "mask": Mask(5)}
 GRAPH = {"x": [7, 5], "pairs": Indices([2, 13], 6)}  # the last node has no edge
 POINTS = {"x": ["batch", 1], "t": ["batch", 1]}
 
@@ -236,6 +237,12 @@ CASES = [
     one("dwt1d", "dwt1d", SIGNAL, wavelet="db4"),
     one("dwt1d_haar", "dwt1d", SERIES, wavelet="haar"),
     one("dwt2d", "dwt2d", IMAGE, wavelet="db2"),
+
+    one("mean_change", "mean_change", HISTORY, lags=[1, 3, [1, 2]]),
+    one("seasonal_pattern", "seasonal_pattern", HISTORY, period=3, horizon=4, decay=0.7),
+    one("seasonal_pattern_unmasked", "seasonal_pattern", TABLE, period=2),
+    one("local_trend", "local_trend", HISTORY, decays=[0.3, 1], eps=0.5),
+    formula("formula_arange", "x * arange(7) + arange(-2, 5)", TABLE),
 
     one("selective_scan", "selective_scan", dict.fromkeys("xabcd", SERIES), True,
         activation="tanh"),

@@ -75,7 +75,8 @@ MASKED = [case for case in CASES if isinstance(case.inputs.get("mask"), Mask)]
 def test_padding_affects_nothing_else_even_if_it_is_nan(case):
     arrays = case.arrays()
     real = arrays["mask"]
-    spoilt = {**arrays, "x": np.where(real[..., None], arrays["x"], np.float32("nan"))}
+    is_real = real if arrays["x"].ndim == 2 else real[..., None]
+    spoilt = {**arrays, "x": np.where(is_real, arrays["x"], np.float32("nan"))}
     clean, found = run(case.model(), **arrays)["y"], run(case.model(), **spoilt)["y"]
     kept = real if clean.ndim == 3 and clean.shape[:2] == real.shape else ...
     assert np.isfinite(clean).all()

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 IN_TORCH = (
     "abs exp log sqrt sin cos erf minimum maximum clamp where sum mean amax cumsum reshape "
-    "transpose einsum detach sigmoid tanh"
+    "transpose einsum detach sigmoid tanh arange"
 )
 IN_FUNCTIONAL = "relu leaky_relu gelu silu softplus softmax"
 

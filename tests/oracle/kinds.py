@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn.utils import rnn
 
-from tests.oracle import custom
+from tests.oracle import custom, series
 
 ACTIVATIONS = {
     "relu": nn.ReLU,
@@ -158,6 +158,9 @@ KINDS = {
     "spectral_conv1d": sized_by(1, custom.SpectralConv1d),
     "fourier_filter1d": lambda x: custom.FourierFilter1d(*x.shape[1:]),
     "fno1d": sized_by(1, custom.Fno1d),
+    "mean_change": stateless(series.mean_change),
+    "seasonal_pattern": stateless(series.seasonal_pattern),
+    "local_trend": stateless(series.local_trend),
     "dwt1d": stateless(custom.dwt1d),
     "dwt2d": stateless(custom.dwt2d),
     "selective_scan": stateless(custom.selective_scan),

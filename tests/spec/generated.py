@@ -16,6 +16,7 @@ FAMILY_TITLES = {
     "dense": "Dense",
     "shapes": "Shapes and joins",
     "state_space": "State space",
+    "series": "Time series",
     "formula": "Formulas",
 }
 TYPE_NAMES = {"integer": "whole number", "string": "text", "boolean": "true or false"}

@@ -93,10 +93,15 @@ def dump_ir(arguments: Arguments, console: Console) -> None:
 
 
 def init(arguments: Arguments, console: Console) -> None:
-    from dslc.starter import write_starter
+    from dslc.starter import SeriesColumns, write_forecaster, write_starter
 
     assert arguments.target is not None and arguments.out
-    notes = write_starter(arguments.path, arguments.target, arguments.out)
+    if arguments.time is not None and arguments.horizon:
+        ahead = arguments.ahead or ()
+        columns = SeriesColumns(arguments.target, arguments.time, arguments.group, ahead)
+        notes = write_forecaster(arguments.path, columns, arguments.horizon, arguments.out)
+    else:
+        notes = write_starter(arguments.path, arguments.target, arguments.out)
     console.result({"out": str(arguments.out), "notes": notes}, [*notes, f"wrote {arguments.out}"])
 
 

@@ -13,7 +13,8 @@ from dslc_runtime.errors import DslcError
 
 _MODEL = {"set", "weights", "dim"}
 _GENERATING = {"generate", "tokenizer", "prompt", "temperature"}
-_PREDICTING = {"input", "keep"}
+_PREDICTING = {"input", "keep", "forecast"}
+_SERIES = {"time", "group", "horizon", "ahead"}
 _RUNNING = _MODEL | _GENERATING | _PREDICTING | {"backend", "device", "threads", "profile", "trace"}
 
 # The options that each action takes, beside --json and --debug; and those that it needs.
@@ -25,7 +26,7 @@ TAKES = {
     "export": _MODEL | {"out"},
     "graph": _MODEL | {"out", "after", "program"},
     "dump_ir": _MODEL | {"after", "program"},
-    "init": {"target", "out"},
+    "init": _SERIES | {"target", "out"},
     "schema": set(),
     "version": set(),
 }
@@ -64,6 +65,14 @@ class Arguments:
     weights: Annotated[Path | None, _value("FILE", "Start from safetensors or ONNX.")] = None
     resume: Annotated[bool, typer.Option("--resume", help="Go on from a checkpoint.")] = False
     target: Annotated[str | None, _value("COLUMN", "What --init should predict.")] = None
+
+    time: Annotated[str | None, _value("COLUMN", "The dates of a series, for --init.")] = None
+    group: Annotated[str | None, _value("COLUMN", "What tells several series apart.")] = None
+    horizon: Annotated[int | None, _count("How many steps to forecast.")] = None
+    ahead: Annotated[list[str] | None, _value("COLUMN", "It is known for the future.")] = None
+    forecast: Annotated[
+        bool, typer.Option("--forecast", help="Predict what follows each series of --input.")
+    ] = False
 
     set: Annotated[list[str] | None, _value("a.b=VALUE", "Override a setting.")] = None
     dim: Annotated[list[str] | None, _value("NAME=N", "Bind a named size.")] = None
@@ -147,6 +156,10 @@ def _faults(arguments: Arguments) -> Iterator[str]:
         yield f"{_flag(option)} has no effect with {_flag(action)}"
     for option in sorted(NEEDS.get(action, set()) - given):
         yield f"{_flag(action)} needs {_flag(option)}"
+    for option in sorted({"time", "horizon"} - given) if given & _SERIES else ():
+        yield f"a forecast needs {_flag(option)}"
+    if arguments.forecast and (arguments.generate or not arguments.input):
+        yield "--forecast is for the series of --input"
     if "generate" not in given:
         yield from (f"{_flag(option)} needs --generate" for option in sorted(given & _GENERATING))
         if action == "predict" and not arguments.input:

@@ -1,6 +1,7 @@
 """The actions that run a model."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dslc.cli.arguments import Arguments
@@ -12,6 +13,7 @@ from dslc.driver.source import Source
 from dslc.driver.spec_source import SpecSource
 from dslc_runtime import commands, data, predictor
 from dslc_runtime.cluster import world
+from dslc_runtime.commands.forecasting import check_forecast, deliver_forecast, forecast
 from dslc_runtime.commands.profile import profile_fields, profile_lines
 from dslc_runtime.console import Console
 from dslc_runtime.errors import DslcError
@@ -80,12 +82,15 @@ def _predict(source: Source, arguments: Arguments, console: Console) -> None:
         raise DslcError(f"{arguments.path} has no `training`, so it predicts; add --input FILE")
     sources = data.parse_input_arguments(arguments.inputs, source.preprocessing.inputs)
     commands.check_predictions_file(arguments.out, sources.values(), arguments.keep)
+    if arguments.forecast:
+        check_forecast(source.preprocessing, arguments.out)
     given = source.read(sources, arguments.keep)
     model, backend = source.bind(given), backend_of(arguments)
     warn_if_untrained(source, model)
     model = quantized(model) if arguments.quantize else model
     engine = model.engine(backend)
-    outputs = predictor.predict(engine, model.plan, given)
+    run_on = partial(predictor.predict, engine, model.plan)
+    outputs = forecast(given, model.preprocessing, run_on) if arguments.forecast else run_on(given)
 
     fields: dict[str, Any] = {"name": model.plan.name}
     if arguments.quantize:
@@ -101,4 +106,7 @@ def _predict(source: Source, arguments: Arguments, console: Console) -> None:
         fields["profile"] = profile_fields(times)
         show = console.line if arguments.out else console.note  # the CSV keeps standard output
         show("\n".join(profile_lines(times)))
-    commands.deliver(outputs, given, model.preprocessing, arguments.out, console, fields)
+    if arguments.forecast:
+        deliver_forecast(outputs, arguments.out, console, fields)
+    else:
+        commands.deliver(outputs, given, model.preprocessing, arguments.out, console, fields)

@@ -63,12 +63,15 @@ def requirements(
 
 
 def _unused_parts(contents: Contents) -> set[str]:
-    training = contents.project.training
+    training, table = contents.project.training, contents.preprocessing.table
+    has_windows = bool(table and table.window)
     is_used = {
         "data.arrays": training is not None,
+        "data.forecasts": has_windows,
         "data.image_decoding": bool(_ranks_of_image_inputs(contents)),
         "data.tables.loading": any(map(may_be_table, _source_paths(contents))),
-        "data.tables.new_rows": contents.preprocessing.table is not None,
+        "data.tables.new_rows": table is not None,
+        "training.backtest": has_windows,
         "training.searching": training and any(phase.search for phase in training.phases),
     }
     return {f"{RUNTIME}.{part}" for part, used in is_used.items() if not used}

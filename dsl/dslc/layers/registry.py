@@ -27,6 +27,7 @@ FAMILIES = (
     "attention",
     "spectral",
     "wavelets",
+    "series",
     "state_space",
     "spiking",
     "graphs",

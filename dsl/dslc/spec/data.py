@@ -131,6 +131,12 @@ class Window(Options):
 
     length: Count
     horizon: Count = 1
+    season: Count = Field(1, description="The steps after which the report's baseline repeats.")
+    pad: bool = Field(False, description="Let windows reach past the ends of their series.")
+    ahead: list[Name] = Field([], description="Inputs that take the rows of the horizon too.")
+    hold_out_ends: bool = Field(
+        False, description="Cut the last horizon of some series, and not the latest times of all."
+    )
 
 
 class NGrams(Options):

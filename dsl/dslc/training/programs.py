@@ -27,6 +27,7 @@ from dslc.training.objective import Objective, Sum, mask_over, target_shape
 from dslc.training.optimizers import FirstOrder, Memory, Optimizer, clipped
 from dslc.training.schedules import Clock
 from dslc_runtime import names
+from dslc_runtime.data.framing import BOUNDS
 from dslc_runtime.data.request import FOLD, SPLITS, TARGET
 
 SEED_SPACING = 0x61C88647  # 2³² over the golden ratio squared: near seeds get far-apart keys
@@ -145,6 +146,9 @@ class Programs:
                 shape = target_shape(scoring.target_kind, prediction.shape)
                 mask = values.get(scored.mask) or batch.seen[scored.mask]
                 outputs[names.COUNTED] = mask_over(mask, shape[: mask.ndim])
+            for name in (name for name in BOUNDS if name in self.objective.layers):
+                if values[name].shape == prediction.shape:  # the report draws the interval
+                    outputs[names.output(name)] = values[name]
         return Graph(outputs)
 
     def backward(

@@ -8,6 +8,7 @@ import numpy as np
 
 from dslc_runtime.data import array_files, images, text
 from dslc_runtime.data.expansion import Expansion
+from dslc_runtime.data.history import History
 from dslc_runtime.data.messages import warn
 from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
 from dslc_runtime.data.ranges import FAR, FAR_UNDER_LOG1P
@@ -31,6 +32,7 @@ class NewRows:
     labels: dict[str, Array] = field(default_factory=dict)
     expansions: dict[str, Expansion] = field(default_factory=dict)
     series_scaling: Scaling | None = None
+    history: History | None = None
 
 
 def parse_input_arguments(
@@ -65,7 +67,7 @@ def read_inputs(
     kept = keep if keep is not None else (preprocessing.table or Settings()).keep_columns
     origins: dict[str, NewRows] = {}
     labels: dict[str, Array] = {}
-    series_scaling = None
+    series_scaling = history = None
     for name, source in sources.items():
         if name is not None and name not in preprocessing.inputs:
             raise DslcError(f"no input is named {name!r}{did_you_mean(name, preprocessing.inputs)}")
@@ -75,6 +77,7 @@ def read_inputs(
             origins |= dict.fromkeys(served, found)
             labels |= found.labels
             series_scaling = series_scaling or found.series_scaling
+            history = history or found.history
     if absent := [name for name in needed if name not in origins]:
         raise DslcError(f"nothing is given for {listed(absent)}; add --input NAME=FILE")
     if absent := [name for name in kept if name not in labels]:
@@ -88,7 +91,8 @@ def read_inputs(
     if len(set(counts.values())) > 1:
         raise DslcError(f"the inputs must have the same number of rows, and have {counts}")
     _warn_of_far_values(preprocessing, entries)
-    return Split(entries, np.arange(max(counts.values(), default=1)), labels, series_scaling)
+    rows = np.arange(max(counts.values(), default=1))
+    return Split(entries, rows, labels, series_scaling, history)
 
 
 def _entry(prepared: PreparedInput, found: NewRows, sizes: dict[str, int]) -> Entry:

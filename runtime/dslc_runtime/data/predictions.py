@@ -86,6 +86,17 @@ def write_predictions(
                         np.save(member, values)
 
 
+def write_columns(columns: Mapping[str, Array], out: Path | None) -> None:
+    """As CSV, which is printed if there is no `out`."""
+    cells = np.stack([_cells(values) for values in columns.values()], 1)
+    text = _csv_text([list(map(spreadsheet_text, columns)), *cells.tolist()])
+    if out is None:
+        sys.stdout.write(text)
+        return
+    with replacing(out) as file:
+        file.write(text.encode(errors="replace"))
+
+
 def spreadsheet_text(text: str) -> str:
     """An apostrophe in front keeps a spreadsheet from running the text as a formula."""
     is_formula = text.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(text)

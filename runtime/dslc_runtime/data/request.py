@@ -84,7 +84,7 @@ class Settings:
     date_format: str | None = None
     time_column: str | None = None
     group_column: str | None = None
-    window: Mapping[str, int] | None = None
+    window: Mapping[str, Any] | None = None
     scale_by_group: bool | None = None  # None does so where the series differ in size
     keep_columns: Sequence[str] = ()
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dslc_runtime.data.expansion import Expansion
+from dslc_runtime.data.history import History
 from dslc_runtime.engine import Array
 
 _CHUNK_VALUES = 1 << 19
@@ -91,6 +92,7 @@ class Split:
     rows: Array
     labels: Mapping[str, Array] = field(default_factory=dict)
     series_scaling: Scaling | None = None
+    history: History | None = None  # if the rows are windows
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -54,7 +54,7 @@ def line_chart(quantity: str, curves: Mapping[str, Sequence[tuple[int, float]]])
     x, y = _Axis.around(steps, _LEFT, _RIGHT), _Axis.around(values, _BOTTOM, _TOP, logarithmic)
     marks, keys = [], []
     for split, curve in points.items():
-        path = " ".join(f"{x.pixel(step):.1f},{y.pixel(value):.1f}" for step, value in curve)
+        path = _path(curve, x, y)
         marks += [element("polyline", points=path, class_=split), *_dots(curve[-1:], x, y, split)]
         keys.append(element("span", split, class_=f"key {split}"))
     chart = _frame(x, y, "step", quantity, marks, whole_x=True)
@@ -71,6 +71,37 @@ def residual_chart(predicted: Array, actual: Array) -> Markup:
     chart = _frame(x, y, "prediction", "actual − prediction", [zero, *_dots(points, x, y, "dot")])
     shown = "" if len(points) == len(actual) else f", {len(points):,} of {len(actual):,}"
     return element("figure", element("figcaption", f"residuals{shown}"), chart, id="residuals")
+
+
+def forecast_chart(
+    caption: str, past: Array, actual: Array, predicted: Array, interval: Sequence[Array]
+) -> Markup:
+    """The forecast and its interval set out from the last value of the past."""
+
+    def curve(values: Array, first_step: int) -> Array:
+        return _drawable(np.stack([np.arange(len(values)) + first_step, values], 1))
+
+    history = curve(past, 1 - len(past))
+    truth, forecast, *bounds = (
+        np.concatenate([history[-1:], curve(each, 1)]) for each in (actual, predicted, *interval)
+    )
+    steps, values = np.concatenate([history, truth, forecast, *bounds]).T
+    if len(values) == 0:
+        return Markup()
+    x, y = _Axis.around(steps, _LEFT, _RIGHT), _Axis.around(values, _BOTTOM, _TOP)
+    marks, keys = [], []
+    if bounds:
+        outline = np.concatenate([bounds[0], bounds[1][::-1]])
+        marks.append(element("polygon", points=_path(outline, x, y), class_="forecast"))
+    for name, points in (("history", history), ("actual", truth), ("forecast", forecast)):
+        marks.append(element("polyline", points=_path(points, x, y), class_=name))
+        keys.append(element("span", name, class_=f"key {name}"))
+    chart = _frame(x, y, "steps ahead", "value", marks, whole_x=True)
+    return element("figure", element("figcaption", caption, *keys), chart)
+
+
+def _path(points: Array, x: _Axis, y: _Axis) -> str:
+    return " ".join(f"{x.pixel(a):.1f},{y.pixel(b):.1f}" for a, b in points)
 
 
 def _drawable(points: Array) -> Array:

@@ -26,6 +26,20 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
+class Backtest:
+    """Forecasts from one split's windows, each `[windows, horizon, columns]`."""
+
+    split: str
+    season: int
+    actual: Array  # NaN where it does not count
+    predicted: Array
+    interval: Sequence[Array]  # its two ends, if the model gives them
+    naive: Array
+    scales: Array  # [windows, columns]: what MASE divides by
+    drawn: Sequence[tuple[int, str, Array]]  # a window, its caption, and its history
+
+
+@dataclass(frozen=True)
 class Report:
     """A curve of `history` is called "<split> <quantity>". Curves of one quantity share a chart."""
 
@@ -36,3 +50,4 @@ class Report:
     evaluation: Evaluation | None = None
     model_svg: str | None = None
     notes: Sequence[str] = ()  # on the metrics
+    backtest: Backtest | None = None  # in place of the evaluation

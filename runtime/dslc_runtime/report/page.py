@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from dslc_runtime.report.charts import line_chart
 from dslc_runtime.report.content import Report
+from dslc_runtime.report.forecasts import backtest_section
 from dslc_runtime.report.markup import Markup, element, number, table
 from dslc_runtime.report.scores import evaluation_section
 
@@ -39,12 +40,13 @@ figcaption { font-weight: 600; }
 .key { font-weight: 400; margin-left: 1rem; }
 .key::before { content: ""; display: inline-block; width: 1rem; margin: 0 .3rem .25rem 0;
   border-top: 2px solid var(--colour); }
-.train, .dot { --colour: rgb(var(--blue)); }
-.validation { --colour: rgb(var(--orange)); }
+.train, .dot, .forecast { --colour: rgb(var(--blue)); }
+.validation, .actual { --colour: rgb(var(--orange)); }
 figure { --colour: var(--soft); }
 line { stroke: var(--rule); }
 line.zero { stroke: var(--soft); }
 polyline { fill: none; stroke: var(--colour); stroke-width: 1.8; stroke-linejoin: round; }
+polygon { fill: var(--colour); opacity: .2; }
 circle { fill: var(--colour); }
 circle.dot { opacity: .5; }
 text { fill: var(--soft); font-size: 11px; text-anchor: middle; }
@@ -68,7 +70,7 @@ def render(report: Report) -> str:
         element("h1", report.name),
         element("p", f"Trained by dslc. {parameters:,} parameters."),
         *_metrics(report),
-        *(evaluation_section(report.evaluation) if report.evaluation else ()),
+        *_predictions(report),
         *_curves(report),
         *_layers(report),
     )
@@ -83,6 +85,12 @@ def _metrics(report: Report) -> list[Markup]:
     ]
     notes = [element("p", note) for note in report.notes]
     return [element("h2", "Metrics"), table(["", *names], rows, "metrics"), *notes] if names else []
+
+
+def _predictions(report: Report) -> list[Markup]:
+    if report.backtest:
+        return backtest_section(report.backtest)
+    return evaluation_section(report.evaluation) if report.evaluation else []
 
 
 def _curves(report: Report) -> list[Markup]:

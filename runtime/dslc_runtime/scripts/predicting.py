@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from dslc_runtime import commands, data, names, predictor
+from dslc_runtime.commands.forecasting import check_forecast, deliver_forecast, forecast
 from dslc_runtime.console import Console, run_command
 from dslc_runtime.data import Preprocessing, Split
 from dslc_runtime.data.predictions import predicted_labels, predicted_values
@@ -50,6 +51,11 @@ class Model:
     def outputs(self, inputs: Any) -> dict[str, Array]:
         """Every output by name, as the network gives it."""
         return self.run_on(self._read(inputs))
+
+    def forecast(self, history: Any) -> dict[str, Array]:
+        """The columns that `--forecast` writes."""
+        check_forecast(self.preprocessing)
+        return forecast(self._read(history), self.preprocessing, self.run_on)
 
     def run_on(self, given: Split) -> dict[str, Array]:
         self._folder.project.require_entries(names.GIVEN, given)
@@ -101,6 +107,7 @@ def main(path: Path) -> NoReturn:
     parser.add_argument("--out", type=Path, metavar="FILE", help=".csv, .npy or .npz")
     parser.add_argument("--run", type=Path, metavar="DIR", help="use the model in this run folder")
     parser.add_argument("--keep", action="append", metavar="COLUMN", help="copy it from the input")
+    parser.add_argument("--forecast", action="store_true", help="predict what follows each series")
     arguments = parser.parse_args()
 
     def command(console: Console) -> None:
@@ -108,9 +115,14 @@ def main(path: Path) -> NoReturn:
         preprocessing = model.preprocessing
         sources = data.parse_input_arguments(arguments.input, preprocessing.inputs)
         commands.check_predictions_file(arguments.out, sources.values(), arguments.keep)
+        if arguments.forecast:
+            check_forecast(preprocessing, arguments.out)
         with folder.explaining_imports():
             given = data.read_inputs(preprocessing, sources, plan.inputs, arguments.keep)
-        outputs, fields = model.run_on(given), {"name": plan.name}
-        commands.deliver(outputs, given, preprocessing, arguments.out, console, fields)
+        out, fields = arguments.out, {"name": plan.name}
+        if arguments.forecast:
+            deliver_forecast(forecast(given, preprocessing, model.run_on), out, console, fields)
+        else:
+            commands.deliver(model.run_on(given), given, preprocessing, out, console, fields)
 
     run_command(command, arguments.json, arguments.debug)

@@ -28,6 +28,7 @@ def report_html(
     evaluations: Mapping[str, Evaluation],
     class_names: list[str] | None,
     picture: str | None,
+    backtest: report.Backtest | None = None,
 ) -> str:
     curves: dict[str, list[tuple[int, float]]] = {}
     for row in result.history:
@@ -45,5 +46,5 @@ def report_html(
     layers = [report.LayerRow(*layer) for layer in plan.layers]
     notes = score_notes(plan, evaluations, class_names)
     return report.render(
-        report.Report(result.name, curves, result.metrics, layers, shown, picture, notes)
+        report.Report(result.name, curves, result.metrics, layers, shown, picture, notes, backtest)
     )

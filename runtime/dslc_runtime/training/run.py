@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,6 +31,9 @@ from dslc_runtime.training.progress import Progress
 from dslc_runtime.training.result import Result
 from dslc_runtime.training.resuming import require_same_run
 from dslc_runtime.training.trainer import DivergedError, Trainer, next_multiple
+
+if TYPE_CHECKING:
+    from dslc_runtime.report import Backtest
 
 CHECKPOINT_SECONDS = 60.0  # where the spec sets no `checkpoint_every`
 LAYER_PARTS = (".weight", ".bias")
@@ -239,13 +242,21 @@ class Run:
         )
         folder.write(run_folder.SPEC, json_text(self._plan.spec))
 
+    def _backtest(self) -> "Backtest | None":
+        if self._dataset.splits["train"].history is None:
+            return None
+        from dslc_runtime.training.backtest import backtest  # only series need it
+
+        return backtest(self.trainer.evaluator, self._dataset)
+
     def _write_outcome(self, folder: RunFolder) -> None:
         from dslc_runtime.training.reporting import history_csv, report_html
 
         result, class_names = self._result, self._dataset.preprocessing.class_names
         folder.write_weights(as_state_dict(self._weights, self._plan.aliases))
         folder.write(run_folder.HISTORY, history_csv(result.history))
-        report = report_html(result, self._plan, self._evaluations, class_names, self._draw())
+        picture, backtest = self._draw(), self._backtest()
+        report = report_html(result, self._plan, self._evaluations, class_names, picture, backtest)
         folder.write(run_folder.REPORT, report)
         kept = ("steps", "final_loss", "best_epoch", "metrics", "parameters")
         self._describe(folder, **{key: getattr(result, key) for key in kept})

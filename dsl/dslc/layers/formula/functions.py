@@ -85,6 +85,13 @@ def cumsum(scope: Scope, /, input: Value, dim: Value) -> Node:
     return ops.cumsum(x, axis_of(whole(dim), x.ndim))
 
 
+def arange(scope: Scope, start: Value, end: Value = None, /) -> Node:
+    first, stop = (0, whole(start)) if end is None else (whole(start), whole(end))
+    if stop <= first:
+        raise OptionError("the range is empty")
+    return ops.cast(ops.iota(stop - first), scope.dtype) + first
+
+
 def reshape(scope: Scope, /, input: Value, shape: Value) -> Node:
     return shapes.reshape(_tensor(scope, input), wholes(shape))
 
@@ -150,6 +157,7 @@ FUNCTIONS: dict[str, Function] = {
     "mean": _reduction(ops.mean, floating=True),
     "amax": _reduction(ops.amax),
     "cumsum": cumsum,
+    "arange": arange,
     "reshape": reshape,
     "transpose": transpose,
     "einsum": einsum,

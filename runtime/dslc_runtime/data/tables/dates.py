@@ -52,9 +52,9 @@ _NUMBERS_THAT_ARE_DATES = {
     "%Y%m": re.compile(rf"{_YEAR}(0[1-9]|1[0-2])"),
     "%Y%m%d": re.compile(rf"{_YEAR}(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"),
 }
-_EPOCH = datetime(1970, 1, 1)
-_SECONDS_A_DAY = 86_400
-_SERIAL_OF_1970 = 25_569
+EPOCH = datetime(1970, 1, 1)
+SECONDS_A_DAY = 86_400
+SERIAL_OF_1970 = 25_569
 _PERIODS = (1.0, 7.0, 365.2425)  # in days
 
 
@@ -176,7 +176,7 @@ def days_of(text: str, date_format: str) -> float:
         moment = parse(text) if parse else _formatted(text, date_format)
         if moment.tzinfo:  # a time without an offset is taken to be in UTC
             moment = moment.astimezone(UTC).replace(tzinfo=None)
-        return (moment - _EPOCH).total_seconds() / _SECONDS_A_DAY
+        return (moment - EPOCH).total_seconds() / SECONDS_A_DAY
     return math.inf
 
 
@@ -257,4 +257,4 @@ def _as_counts(cells: Cells) -> dict[str, Array]:
     def within(low: float, high: float) -> Array:
         return np.where((counts < low) | (counts > high), np.inf, counts)
 
-    return {SERIAL: within(1e4, 1e5) - _SERIAL_OF_1970, UNIX: within(1e8, 1e10) / _SECONDS_A_DAY}
+    return {SERIAL: within(1e4, 1e5) - SERIAL_OF_1970, UNIX: within(1e8, 1e10) / SECONDS_A_DAY}

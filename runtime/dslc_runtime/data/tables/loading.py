@@ -9,27 +9,30 @@ import numpy as np
 from dslc_runtime.data.cutting import cut
 from dslc_runtime.data.dataset import Dataset, seen_dtype
 from dslc_runtime.data.expansion import Expansion, Windows
+from dslc_runtime.data.framing import COUNTED, Framing, is_observed_mask
+from dslc_runtime.data.history import History
 from dslc_runtime.data.masks import counted_values
 from dslc_runtime.data.messages import warn
-from dslc_runtime.data.preprocessing import Preprocessing
+from dslc_runtime.data.preprocessing import PreparedInput, Preprocessing
 from dslc_runtime.data.request import CLASSES, TARGET, Request, Source
 from dslc_runtime.data.sources import is_path
 from dslc_runtime.data.split import Entry, Split
 from dslc_runtime.data.tables.dates import read_times
 from dslc_runtime.data.tables.features import Windowing
 from dslc_runtime.data.tables.guessing import refuse_total_row
-from dslc_runtime.data.tables.inputs import encode_input, fit_inputs, input_entry, is_measured
+from dslc_runtime.data.tables.inputs import fit_inputs, input_entry, is_measured
 from dslc_runtime.data.tables.numbers import read_numbers
+from dslc_runtime.data.tables.observed import encoded, observed_input
 from dslc_runtime.data.tables.roles import Roles, assign_roles
 from dslc_runtime.data.tables.series import Series, read_series
 from dslc_runtime.data.tables.series_scaling import SeriesScaler, target_scaling, with_own_scales
 from dslc_runtime.data.tables.table import Table, open_table
 from dslc_runtime.data.tables.targets import describe_target, read_entry
-from dslc_runtime.data.tables.windows import SplitWindows, split_windows
+from dslc_runtime.data.tables.windows import SplitWindows, ends_as_times, history_of, split_windows
 from dslc_runtime.data.target import Target
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed
-from dslc_runtime.problems import within
+from dslc_runtime.problems import SpecError, within
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,23 @@ class _Rows:
     parts: Mapping[str, Array]
     windows: SplitWindows | None = None
     windowing: Windowing | None = None
+    history: History | None = None
 
 
 def load_tables(
+    request: Request, sources: Mapping[str, Source], root: Path, fitted: Preprocessing | None
+) -> Dataset:
+    framing = Framing.of(request.settings)
+    if framing and (problems := list(framing.problems(request))):
+        raise SpecError(problems)
+    if not (framing and framing.pad):
+        return _load(request, sources, root, fitted)
+    # No column holds this mask: each split makes its own.
+    needs = {name: replace(x, masks=()) for name, x in request.needs.items() if name != COUNTED}
+    return replace(_load(replace(request, needs=needs), sources, root, fitted), request=request)
+
+
+def _load(
     request: Request, sources: Mapping[str, Source], root: Path, fitted: Preprocessing | None
 ) -> Dataset:
     settings = request.settings
@@ -86,7 +103,7 @@ def _fit(
     train, windowing = rows.parts["train"], rows.windowing
     if windowing:
         windowing = replace(windowing, scales_by_series=_scales_by_series(request, target))
-    inputs, matrices = fit_inputs(table, request, roles, train, windowing)
+    inputs, matrices = _fit_inputs(table, request, roles, train, windowing)
     reading = replace(table.found_settings, train=None, validation=None, test=None, root=".")
     step = rows.windows.step if rows.windows else None
     fitted = Preprocessing(inputs, table=reading, time_step=step, table_width=len(table.columns))
@@ -102,6 +119,18 @@ def _fit(
     return replace(fitted, target=target), matrices
 
 
+def _fit_inputs(
+    table: Table, request: Request, roles: Roles, train: Array, windowing: Windowing | None
+) -> tuple[dict[str, PreparedInput], dict[str, Array]]:
+    read = [each for each in request.inputs if not is_observed_mask(each.name, request.settings)]
+    inputs, matrices = fit_inputs(table, replace(request, inputs=read), roles, train, windowing)
+    for index, each in enumerate(request.inputs):
+        if each not in read:
+            inputs[each.name] = observed_input(each, roles.columns[each.name], index)
+            matrices[each.name] = encoded(table, inputs[each.name], windowing)
+    return {each.name: inputs[each.name] for each in request.inputs}, matrices
+
+
 def _scales_by_series(request: Request, target: Target | None) -> bool | None:
     """A class may depend on a series' level, and a spec that sets its own scales keeps them."""
     if request.settings.scale_by_group is not None:
@@ -111,7 +140,7 @@ def _scales_by_series(request: Request, target: Target | None) -> bool | None:
 
 
 def _encoded(table: Table, fitted: Preprocessing, rows: _Rows) -> dict[str, Array]:
-    return {name: encode_input(table, each, rows.windowing) for name, each in fitted.inputs.items()}
+    return {name: encoded(table, each, rows.windowing) for name, each in fitted.inputs.items()}
 
 
 def _describe_target(table: Table, request: Request, roles: Roles) -> Target | None:
@@ -154,7 +183,9 @@ def _read_rows(
         complete &= ~gaps.any(1)
     if not complete.any():
         raise DslcError(f"{table.title}: no row has a target")
-    if left_out := int((~complete).sum()):
+    framing = Framing.of(request.settings)
+    expects_gaps = framing and (framing.pad or framing.ahead)
+    if (left_out := int((~complete).sum())) and not expects_gaps:
         first = table.place(int(complete.argmin()))
         count = "1 row has" if left_out == 1 else f"{left_out} rows have"
         warn(f"{count} no target, and will be left out; the first is at {first}")
@@ -173,6 +204,8 @@ def _masks_among_inputs(table: Table, request: Request, roles: Roles) -> dict[st
 
 
 def _cut(request: Request, kept: Array, labels: Array | None, series: Series) -> dict[str, Array]:
+    if (framing := Framing.of(request.settings)) and framing.hold_out_ends:
+        return cut(kept, request.settings, times=ends_as_times(series, kept, framing.horizon))
     classes = None
     if labels is not None and labels.shape[1] == 1 and request.needs[TARGET].kind != "values":
         classes = np.nan_to_num(labels[kept, 0]).round()
@@ -188,14 +221,16 @@ def _cut(request: Request, kept: Array, labels: Array | None, series: Series) ->
 def _with_windows(
     table: Table, request: Request, rows: _Rows, fitted: Preprocessing | None
 ) -> _Rows:
-    if not request.settings.window:
+    if not (framing := Framing.of(request.settings)):
         return rows
-    windows = split_windows(table, request.settings, rows.series, rows.parts, fitted)
+    windows = split_windows(table, framing, rows.series, rows.parts, fitted)
     measured = windows.timeline.first_window()
     measured[rows.parts.get("train", [])] = True
     scaler = SeriesScaler(windows.timeline, measured)
     windowing = Windowing(scaler, fills_by_series=fitted is None or fitted.version > 1)
-    return replace(rows, windows=windows, windowing=windowing)
+    values = rows.counted_target
+    history = None if values is None else history_of(table, rows.series, windows, values)
+    return replace(rows, windows=windows, windowing=windowing, history=history)
 
 
 def _splits(
@@ -217,25 +252,37 @@ def _splits(
         need = request.needs[name]
         is_one_value = values.shape[1] == 1 and need.kind in ("classes", "weights", "mask")
         values = (values[:, 0] if is_one_value else values).astype(seen_dtype(need, request.dtype))
-        entries[name] = _need_entry(values, request, rows.windows)
+        entries[name] = _need_entry(values, rows.windows)
 
-    parts, windows = rows.parts, None
+    parts = rows.parts
     if found := rows.windows:
-        parts, windows = found.parts, Windows(found.starts, found.timeline.length)
+        parts = found.parts
         rows_of_series = found.timeline.carried(np.arange(len(rows.series.order)))[found.starts]
         by_series = by_series and by_series.of_rows(rows_of_series)
     elif (times := rows.series.times) is not None:
         parts = {name: part[np.argsort(times[part], kind="stable")] for name, part in parts.items()}
     for index, (name, prepared) in enumerate(fitted.inputs.items()):
         with within("inputs", index, "shape"):
+            windows = found.framing.input_windows(name, found.starts) if found else None
             entries[name] = input_entry(prepared, matrices[name], windows, sizes)
-    return {name: Split(entries, part, series_scaling=by_series) for name, part in parts.items()}
+    return {
+        name: Split(entries | _counted(rows, name), part, {}, by_series, rows.history)
+        for name, part in parts.items()
+    }
 
 
-def _need_entry(values: Array, request: Request, found: SplitWindows | None) -> Entry:
+def _counted(rows: _Rows, split: str) -> dict[str, Entry]:
+    """A padded window's targets count if they are the split's own."""
+    if not (rows.windows and rows.windows.framing.pad):
+        return {}
+    is_own = np.isin(np.arange(len(rows.series.order)), rows.parts[split])
+    return {COUNTED: _need_entry(is_own, rows.windows)}
+
+
+def _need_entry(values: Array, found: SplitWindows | None) -> Entry:
     if found is None:
         return Entry(values, values.dtype)
-    horizon = (request.settings.window or {}).get("horizon", 1)
+    horizon = found.framing.horizon
     windows = Windows(found.starts + found.timeline.length, horizon)
     expansion = Expansion((horizon, *values.shape[1:]), values.dtype, windows)
     return Entry(found.timeline.arranged(values, 0), values.dtype, expansion=expansion)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from dslc_runtime.data.framing import Framing, is_observed_mask
 from dslc_runtime.data.request import TARGET, Request
 from dslc_runtime.data.tables.guessing import guess_type
 from dslc_runtime.data.tables.table import Table
@@ -35,6 +36,9 @@ def assign_roles(table: Table, request: Request) -> Roles:
             with findings.within("data", key):
                 if name := getattr(settings, key):
                     series.add(table.column(name).name)
+    for each in request.inputs:
+        if is_observed_mask(each.name, settings):
+            columns.setdefault(each.name, columns[TARGET])
     named = {name for names in columns.values() for name in names}
     unassigned = [each.name for each in request.inputs if each.name not in columns]
     if len(unassigned) > 1:
@@ -91,8 +95,8 @@ def _conflicts(
             yield Problem(path, f"ignores {name!r}, which data.columns uses; remove one of them")
         if kind != "ignore" and name not in used:
             yield Problem(path, f"nothing uses the column {name!r}; remove it")
-    may_leak = TARGET in request.needs and not request.settings.window
-    targets = set(roles.columns[TARGET] if may_leak else ())
+    targets = set(roles.columns[TARGET] if TARGET in request.needs else ())
+    framing = Framing.of(request.settings)
     for index, each in enumerate(request.inputs):
         columns, place = roles.columns[each.name], (*_COLUMNS, each.name)
         if not each.batched:
@@ -100,5 +104,6 @@ def _conflicts(
             yield Problem(("inputs", index, "shape"), message)
         if not columns:
             yield Problem(place, f"{table.title} has no column left for input {each.name!r}")
-        if leaked := [name for name in columns if name in targets]:
+        may_leak = framing is None or each.name in framing.ahead
+        if may_leak and (leaked := [name for name in columns if name in targets]):
             yield Problem(place, f"{listed(leaked)} is both the target and an input")

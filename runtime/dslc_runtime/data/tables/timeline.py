@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dslc_runtime.data.framing import Framing
 from dslc_runtime.data.messages import warn
 from dslc_runtime.data.request import Settings
 from dslc_runtime.data.tables.series import Series
@@ -22,17 +23,25 @@ class Timeline:
     groups: Array  # at each place, in rising order
     names: Sequence[str]  # of the groups
     length: int  # of a window
+    padding: Array  # whether each place lies before or after its series
 
     @classmethod
-    def of(cls, series: Series, length: int, absent: Array | None = None) -> "Timeline":
+    def of(cls, series: Series, framing: Framing, absent: Array | None = None) -> "Timeline":
         """`absent` counts the times without a row after each of `series.order` but the last."""
         groups = np.zeros_like(series.order) if series.groups is None else series.groups
-        # No window reaches across more than its own length, so a longer hole needs no more places.
-        sizes = np.append(np.zeros(len(groups) - 1, int) if absent is None else absent, 0)
-        sizes = np.minimum(sizes, length) + 1
+        groups = groups[series.order]
+        # No window reaches across more than its own size, so a longer hole needs no more places.
+        reach = framing.length + framing.horizon * bool(framing.pad or framing.ahead)
+        holes = np.append(np.zeros(len(groups) - 1, int) if absent is None else absent, 0)
+        holes = np.minimum(holes, reach)
+        before = (np.diff(groups, prepend=-1) != 0) * (framing.length - 1) * framing.pad
+        after = (np.diff(groups, append=-1) != 0) * framing.horizon * framing.pad
+        sizes = before + 1 + holes + after
         rows = np.full(sizes.sum(), ABSENT)
-        rows[np.cumsum(sizes) - sizes] = series.order
-        return cls(rows, np.repeat(groups[series.order], sizes), series.names, length)
+        rows[np.cumsum(sizes) - sizes + before] = series.order
+        runs = np.stack([before, 1 + holes, after], 1).ravel()
+        padding = np.repeat(np.tile([True, False, True], len(groups)), runs)
+        return cls(rows, np.repeat(groups, sizes), series.names, framing.length, padding)
 
     @cached_property
     def places(self) -> Array:
@@ -51,6 +60,12 @@ class Timeline:
         starts = np.searchsorted(self.groups, self.group_of_row)
         return np.asarray(self.places - starts < self.length)
 
+    def members(self, rows: Array) -> Array:
+        """Whether each place holds one of these rows of the table."""
+        is_member = np.zeros(len(self.rows), bool)
+        is_member[self.places[rows]] = True
+        return is_member
+
     def windows(self, size: int) -> Array:
         """Each place at which `size` places of one group start."""
         starts = np.arange(max(0, len(self.rows) - size + 1))
@@ -63,14 +78,17 @@ class Timeline:
         return np.asarray(result)
 
     def carried(self, values: Array) -> Array:
-        """Likewise, with the row before in the place of an absent one."""
-        places = np.where(self.rows == ABSENT, 0, np.arange(len(self.rows)))
-        return np.asarray(values[self.rows[np.maximum.accumulate(places)]])
+        """Likewise, with the row before in the place of an absent one, or else the first."""
+        present = np.flatnonzero(self.rows != ABSENT)
+        before = np.cumsum(self.rows != ABSENT) - 1
+        first = np.searchsorted(self.groups[present], self.groups)
+        return np.asarray(values[self.rows[present[np.maximum(before, first)]]])
 
     def interpolated(self, values: Array) -> Array:
         """Likewise, with absent rows spread evenly between their neighbours."""
         present = np.flatnonzero(self.rows != ABSENT)
-        return np.asarray(np.interp(np.arange(len(self.rows)), present, values[self.rows[present]]))
+        spread = np.interp(np.arange(len(self.rows)), present, values[self.rows[present]])
+        return np.where(self.padding, np.nan, spread)
 
     def filled(self, values: Array) -> Array:
         """Likewise, with each gap at the mean of its series' last `length` values.
@@ -79,7 +97,7 @@ class Timeline:
         """
         values = self.arranged(values, np.nan)
         is_gap = np.isnan(values)
-        gaps, known = np.flatnonzero(is_gap), np.flatnonzero(~is_gap)
+        gaps, known = np.flatnonzero(is_gap & ~self.padding), np.flatnonzero(~is_gap)
         if len(gaps) == 0 or len(known) == 0:
             return values
         groups, known_groups = self.groups[gaps], self.groups[known]
