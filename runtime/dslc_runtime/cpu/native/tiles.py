@@ -124,11 +124,15 @@ def multiply(
                         totals[n] = fma(factor, column, totals[n])
             return [total.value for total in totals]
 
-        if not all(isinstance(x, int) for x in (count, height, depth)):
-            # Unrolling would need a second loop for the rest, and more time to compile.
+        if not (isinstance(count, int) and isinstance(height, int)):  # rare, so it is kept short
             return _loop(builder, (0, depth, 1), first, steps)
-        unroll = next(n for n in range(UNROLL, 0, -1) if depth % n == 0)
-        return _loop(builder, (0, depth, unroll), first, partial(steps, number=unroll))
+        if isinstance(depth, int):
+            unroll = next(n for n in range(UNROLL, 0, -1) if depth % n == 0)
+            return _loop(builder, (0, depth, unroll), first, partial(steps, number=unroll))
+        even = _round_down(builder, depth, UNROLL)
+        totals = _loop(builder, (0, even, UNROLL), first, partial(steps, number=UNROLL))
+        rest = builder.select(builder.icmp_signed("<", depth, I64(0)), I64(0), even)
+        return _loop(builder, (rest, depth, 1), totals, steps)
 
     def with_rows(count: Number) -> Sequence[Any]:
         if isinstance(rows_in_use, int) or not isinstance(count, int):
