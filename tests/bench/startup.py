@@ -4,7 +4,8 @@
     python -m tests.bench.startup --full-size --parts cold warm --no-compile --rounds 1
 
 The first step has been taken when its line of the log arrives. Peak memory is that of a short run
-to its end, with a warm cache. Most of the time goes to torch.compile; `--no-compile` leaves it out.
+to its end, in its largest process. Most of the time goes to torch.compile; `--no-compile` leaves it
+out.
 """
 
 import argparse
@@ -40,7 +41,7 @@ def short_run_in_torch(name, threads, *options):
 def with_empty_cache(command, threads):
     with tempfile.TemporaryDirectory() as cache:
         variables = dict.fromkeys(("DSLC_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), cache)
-        return timed(command, threads, **variables).first_line
+        return timed(command, threads, **variables)
 
 
 def cold(options):
@@ -50,15 +51,20 @@ def cold(options):
         for _ in range(options.rounds)
     )
     print(f"To the first step with an empty cache. Numba and a trivial kernel: {duration(numba)}\n")
-    print_header("Spec", "dslc", "More than Numba", "torch.compile")
+    print_header("Spec", "dslc", "More than Numba", "dslc, MB", "torch.compile")
     figures = {"numba": numba}
     for name in options.specs:
         ours, theirs = with_empty_cache(short_run(name, threads), threads), None
         if name != VERSION_0 and not options.no_compile:
-            theirs = with_empty_cache(short_run_in_torch(name, threads, "--compile"), threads)
-        figures[name] = {"dslc": ours, "compile": theirs}
+            command = short_run_in_torch(name, threads, "--compile")
+            theirs = with_empty_cache(command, threads).first_line
+        figures[name] = {"dslc": ours.first_line, "megabytes": ours.megabytes, "compile": theirs}
         print_row(
-            name, duration(ours), f"{ours - numba:.1f} s", duration(theirs) if theirs else "–"
+            name,
+            duration(ours.first_line),
+            f"{ours.first_line - numba:.1f} s",
+            f"{ours.megabytes:.0f}",
+            duration(theirs) if theirs else "–",
         )
     return figures
 
