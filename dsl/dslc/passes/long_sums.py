@@ -34,6 +34,7 @@ class SumCosts:
     most_parts: int
     # For a part of a convolution's weight gradient, where the target takes the image in tiles.
     correlation_depth: int | None = None
+    many_results: float = math.inf  # a product with so many is left whole, for the target to slice
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,9 @@ def _product_share(total: _Sum, op: Contract, costs: SumCosts) -> float | None:
     depth, results, parts = total.depth, estimate(total.node.size), 4 * costs.most_parts
     rows = math.prod(n for c, n in zip(op.left, a, strict=True) if c not in op.right)
     columns = math.prod(n for c, n in zip(op.right, b, strict=True) if c not in op.left)
-    if depth < 4 * costs.product_depth or (min(rows, columns) < 4 and results > parts):
+    if depth < 4 * costs.product_depth or rows * columns >= costs.many_results:
+        return None
+    if min(rows, columns) < 4 and results > parts:
         return None
     # Each part writes rows × columns results. That should be little beside what it reads.
     wanted = max(costs.product_depth, 4 * rows * columns // (rows + columns), depth // parts)

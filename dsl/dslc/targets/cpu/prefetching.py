@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dslc.kernels.kernel import Address
 from dslc.kernels.sizing import estimated
-from dslc.sizes import Size, Symbolic, estimate
+from dslc.sizes import Size, estimate
 from dslc.targets.cpu import loops as ir
 from dslc.targets.cpu.indices import Arithmetic, Index
 from dslc.targets.cpu.product_loops import ProductLoops
@@ -16,6 +16,7 @@ PREFETCH_BYTES = 400_000  # a kernel that moves less finds its operands in cache
 LARGE_OPERAND = 2_000_000  # bytes; one that is smaller is near enough to be packed with no warning
 BURST, LONGEST_BURST = 8, 32  # lines; a core waits for memory if it asks for many at once
 SHORTEST_CHUNK = 16  # steps of the depth between two bursts
+MANY_STRIPS = 128  # beside which packing a block takes no time to speak of
 MOST_TURNS = 32  # strips that share the prefetching of a panel; a thread may have no more
 FEWEST_TURNS = 3  # for packed weights and any number of rows: it is few rows that wait for memory
 
@@ -61,25 +62,26 @@ class Prefetcher:
         source, distance = loops.right(), self._to_next(loops.product.right)
         lines = self._lines(source, tiling.width)
         strips = min(estimate(loops.strips), MOST_TURNS)
-        if source.step == tiling.width and isinstance(loops.strips, Symbolic):
-            strips = min(strips, FEWEST_TURNS)
-        is_stream = strips == 1 and source.step == tiling.width  # which the processor foresees
-        is_lone = self.is_needed and loops.block_panels == 1 and not tiling.packs_right
-        if (
-            not (is_lone or self._is_large(loops.product.right))
-            or distance == 0
-            or not lines
-            or is_stream
-        ):
+        if distance == 0 or not lines or not self._waits_for_right():
             yield segment
             return
-        ahead = replace(source, offset=source.offset + distance)
-        length = max(SHORTEST_CHUNK, 1 << (self.depth * strips * BURST // lines).bit_length() >> 1)
+        ahead, length = replace(source, offset=source.offset + distance), self.depth
+        if strips < MOST_TURNS:
+            steps = self.depth * strips * BURST // lines
+            length = max(SHORTEST_CHUNK, 1 << steps.bit_length() >> 1)
         chunks = -(-self.depth // length)
         with loops.each_chunk(segment, length if chunks > 1 else None) as depth:
             chunk = self.writer.counters[tiling.depth_loops[-1]] // length
             self._share(ahead, tiling.width, in_group * chunks + chunk, strips * chunks)
             yield depth
+
+    def _waits_for_right(self) -> bool:
+        loops, tiling, strips = self.loops, self.tiling, estimate(self.loops.strips)
+        if tiling.packs_right:
+            is_much_work = strips <= MANY_STRIPS or tiling.slices is not None
+            return is_much_work and self._is_large(loops.product.right)
+        is_stream = strips == 1 and loops.right().step == tiling.width  # the processor foresees it
+        return self.is_needed and loops.block_panels == 1 and not is_stream
 
     def _is_large(self, address: Address) -> bool:
         elements = self.typical.extent(address.offset.axes)
