@@ -38,8 +38,12 @@ ROWS_THAT_HIDE_PACKING = 256  # a product with so many loses little by transposi
 
 def assign_layouts(graph: Graph, costs: SumCosts, pack: Callable[[Graph], Graph]) -> Graph:
     """`pack` gives narrow products the target's form, once their operands' order is known."""
+    if any(isinstance(x.op, Scan) for x in graph.nodes):  # first, or its products would be turned
+        graph = rewrite(graph, [_transpose_scanned_weights])
     graph = pack(_order_axes(_lay_out_carried_values(graph)))
-    graph = rewrite(graph, [_transpose_fixed_operands, _transpose_filters, *VIEW_RULES])
+    graph = rewrite(
+        graph, [_transpose_constants, _transpose_scanned_weights, _transpose_filters, *VIEW_RULES]
+    )
     graph = share_padded_copies(eliminate_common_subexpressions(graph))
     graph = split_long_sums(graph, costs)
     return eliminate_dead_code(eliminate_common_subexpressions(graph))
@@ -192,7 +196,8 @@ def _orient_product(node: Node) -> Node | None:
         multiplying = (
             math.prod(sizes.values()) / sizes[letter] * (vectors + 0.3 * (vectors == 1)) / 2
         )
-        packing = estimate(x.size) * (strides(x)[axis] != 1) / 2
+        is_ready = strides(x)[axis] == 1 or isinstance(as_view(x)[0].op, Constant)
+        packing = 0 if is_ready else estimate(x.size) / 2
         return multiplying + packing
 
     best = min(free, key=cycles)
@@ -263,16 +268,21 @@ def _aligned(x: Node, order: list[int]) -> Node:
     return ops.pad(x, [(0, (lines | 1) * line - x.shape[-1])]) if lines > 4 else x
 
 
-def _transpose_fixed_operands(node: Node) -> Node | None:
-    """Transposes once what a product would transpose each time: constants, and a scan's weights."""
-
-    def copy_constant(base: Node, order: list[int]) -> Node | None:
-        if isinstance(base.op, Constant):
-            return ops.constant(np.array(ops.evaluate_constant(_aligned(base, order)), order="C"))
+def _aligned_constant(x: Node, order: list[int]) -> Node | None:
+    if not isinstance(x.op, Constant):
         return None
+    return ops.constant(np.array(ops.evaluate_constant(_aligned(x, order)), order="C"))
 
+
+def _transpose_constants(node: Node) -> Node | None:
+    """Transposes once what a product would transpose at each run."""
+    return _with_columns_last(node, _aligned_constant)
+
+
+def _transpose_scanned_weights(node: Node) -> Node | None:
+    """Transposes once what a product would transpose at each step."""
     if not isinstance(op := node.op, Scan):
-        return _with_columns_last(node, copy_constant)
+        return None
     operands = dict(zip(op.names, node.operands, strict=True))
     fixed = operands.keys() - {*op.sequences, *op.carries}
 
@@ -280,7 +290,8 @@ def _transpose_fixed_operands(node: Node) -> Node | None:
         if not isinstance(base.op, Input) or base.op.name not in fixed:
             return None
         name = f"{base.op.name}_{''.join(map(str, order))}"
-        operands[name] = _aligned(operands[base.op.name], order)
+        weight = operands[base.op.name]
+        operands[name] = _aligned_constant(weight, order) or _aligned(weight, order)
         return ops.input(name, operands[name].shape, base.dtype)
 
     def transposed(_: Node, x: Node) -> Node:

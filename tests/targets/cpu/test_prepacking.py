@@ -1,8 +1,9 @@
-"""Products whose constant weights are packed when they are compiled."""
+"""Products whose weights are packed ahead: when they are compiled, or before a loop."""
 
 import numpy as np
 import pytest
 
+from dslc.autodiff import gradients
 from dslc.ir import Graph, ops
 from tests.targets.running import assert_matches_interpreter, generated
 
@@ -47,3 +48,44 @@ def test_their_kernels_read_whole_panels_in_order(name):
     assert (
         f", {step}, {step})" in source
     )  # its columns are one span, as wide as a step of the depth
+
+
+def recurrence(rows, steps, weight_of):
+    """A loop for each of `steps`, one inside another."""
+    x = ops.input("x", (*steps, rows, 240), "float32")
+
+    def run(state, sequence):
+        def step(state, slices):
+            if slices[0].ndim > 2:
+                return [run(state[0], slices[0])], []
+            return [
+                ops.tanh(slices[0] + ops.einsum("mk,nk->mn", state[0], weight_of(slices[0])))
+            ], []
+
+        return ops.scan(step, [state], [sequence])[0][0]
+
+    return run(ops.full((rows, 240), 0.1, "float32"), x)
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(5, (4,)), (16, (2, 3))])
+@pytest.mark.parametrize("kind", ["constant", "trained", "varying"])
+def test_a_scan_packs_its_weights_once(kind, rows, steps, monkeypatch):
+    monkeypatch.setenv("DSLC_CHECKED", "1")
+    values = {
+        "x": RANDOM.normal(size=(*steps, rows, 240)),
+        "w": RANDOM.normal(size=(240, 240)) / 16,
+    }
+    values = {name: x.astype(np.float32) for name, x in values.items()}
+    w = (
+        ops.constant(values.pop("w"))
+        if kind == "constant"
+        else ops.input("w", (240, 240), "float32")
+    )
+    y = recurrence(rows, steps, lambda x: w * x[0, 0] if kind == "varying" else w)
+    graph = Graph(
+        {"y": y} | ({"w": w - gradients(ops.sum(y), [w])[0] * 0.001} if kind == "trained" else {})
+    )
+    assert_matches_interpreter(graph, values, 1e-4, threads=2, times=2)
+    files = generated(graph)
+    assert (b"panels" in files["model.py"]) == (kind == "trained")
+    assert kind != "constant" or b"pack(" not in files["kernels.py"]

@@ -37,6 +37,7 @@ class CpuTarget:
         part_elements=8192,
         most_parts=32,
         correlation_depth=2048,
+        many_results=100_000,
     )
 
     @property
@@ -44,7 +45,7 @@ class CpuTarget:
         return self.cross_machine or host_machine(self.splits_vectors)
 
     def adapt(self, program: Program) -> Program:
-        return replace(program, steps=tuple(prepack(x, self.machine) for x in program.steps))
+        return replace(program, steps=prepack(program.steps, self.machine))
 
     def kernel_source(self, kernel: Kernel, name: str, buffers: Sequence[str]) -> str:
         function = schedule(kernel, buffers, self.machine, Identifiers(self.reserved))

@@ -21,7 +21,7 @@ SLICE = 256  # steps of the depth
 DEEPEST, DEEPEST_TO_PACK_LEFT = 1536, 384
 BAND_BYTES = 192  # whole cache lines of a transposed left operand
 PARTIAL_BYTES = 400_000  # of a group's sums, which live on the stack with the panels
-MOST_ROWS = 12  # of a tile; each needs an address
+MOST_ROWS, MOST_VECTORS = 12, 4  # of a tile
 FMA_PORTS = 2
 FMA_LATENCY = 4.4  # with a margin, since a tile that only just hides it never makes up for a stall
 
@@ -113,6 +113,19 @@ def choose_tiling(kernel: Kernel, product: Product, machine: Machine) -> Tiling 
     )
 
 
+def panel_width(kernel: Kernel, product: Product, tiling: Tiling, machine: Machine) -> int:
+    """The best that divides the columns, for panels that are packed ahead; or else the tile's."""
+    height, columns = (estimate(kernel.sizes[x]) for x in (tiling.row_loop, tiling.column_loop))
+    lanes = machine.lanes(kernel.values[product.value].dtype.itemsize)
+    registers = machine.multiplying_by(product.dot).vector_registers
+
+    def cycles(width: int) -> float:
+        return register_tile(height, width, lanes, registers)[2] / width
+
+    widths = [lanes * n for n in range(1, MOST_VECTORS + 1) if columns % (lanes * n) == 0]
+    return min(widths, key=cycles, default=tiling.width)
+
+
 def _is_worth_packing(nbytes: int, step_bytes: int, strips: float) -> bool:
     """Of a right operand whose panels could be read where they lie."""
     if step_bytes < FAR or nbytes <= FIRST_LEVEL_BYTES:
@@ -153,7 +166,7 @@ def register_tile(
 
     shapes = [
         (rows, vectors)
-        for vectors in range(1, min(4, -(-columns // lanes)) + 1)
+        for vectors in range(1, min(MOST_VECTORS, -(-columns // lanes)) + 1)
         for rows in range(1, min(height, most_rows) + 1)
         if (rows + 1) * vectors + 1 <= registers
     ]
