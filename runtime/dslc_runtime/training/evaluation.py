@@ -90,7 +90,7 @@ class Evaluator:
 
         def joined(name: str) -> Array:
             parts = [np.atleast_1d(result[name]) for result in results]
-            return np.concatenate(parts) if target.batched else parts[0]
+            return np.concatenate(parts) if target.batched and len(parts) > 1 else parts[0]
 
         predicted = joined(names.PREDICTION)
         actual = np.atleast_1d(target.take(rows))

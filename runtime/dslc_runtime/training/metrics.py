@@ -12,6 +12,7 @@ from dslc_runtime.training.calibration import Calibration
 CLASS_METRICS = ("accuracy", "f1", "macro_f1", "roc_auc", "perplexity")
 LOWER_IS_BETTER = ("loss", "mae", "rmse", "relative_l2", "perplexity")
 MOST_EXAMPLES = 1 << 20
+LOGITS_AT_ONCE = 1 << 18  # scoring them takes several copies in float64
 F1_GAP = 0.2  # between two classes, above which the score of one says little of the other
 
 
@@ -53,6 +54,11 @@ class ClassTally(Examples):
         self.calibration = Calibration() if calibrates else None
 
     def add(self, predicted: Array, actual: Array) -> None:
+        rows = max(1, LOGITS_AT_ONCE // max(1, predicted.shape[1]))
+        for start in range(0, max(1, len(actual)), rows):
+            self._add(predicted[start : start + rows], actual[start : start + rows])
+
+    def _add(self, predicted: Array, actual: Array) -> None:
         shifted = predicted.astype(np.float64) - predicted.max(axis=1, keepdims=True)
         log_probabilities = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
         chosen = predicted.argmax(axis=1)

@@ -1,6 +1,7 @@
 """Tallies, fed in uneven parts and merged, against the definitions written out."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -69,3 +70,21 @@ def test_undefined_metrics_are_nan():
     one_class = tallied(lambda: ClassTally(2, ranks=True), np.ones((40, 2)), np.ones(40, int))
     assert math.isnan(one_class.score("roc_auc"))
     assert math.isnan(tallied(ValueTally, np.ones((40, 1)), np.ones((40, 1))).score("r2"))
+
+
+def test_many_logits_are_scored_a_few_rows_at_a_time():
+    random = np.random.default_rng(0)
+    logits, actual = (
+        random.normal(size=(701, 5003)).astype(np.float32),
+        random.integers(9, size=701),
+    )
+    logits[::3, :9] += 9
+    tally = ClassTally(logits.shape[1], ranks=False)
+    tracemalloc.start()
+    tally.add(logits, actual)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    losses = np.logaddexp.reduce(logits.astype(float), axis=1) - logits[np.arange(701), actual]
+    assert tally.score("perplexity") == pytest.approx(np.exp(losses.mean()))
+    assert tally.score("accuracy") == np.mean(logits.argmax(axis=1) == actual)
+    assert peak < logits.nbytes
