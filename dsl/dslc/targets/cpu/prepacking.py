@@ -16,6 +16,7 @@ from dslc.kernels.coalescing import coalesce_loops, split_loop
 from dslc.kernels.kernel import Address, Kernel, Load, Store
 from dslc.kernels.product import Product, find_product
 from dslc.kernels.program import Argument, Instruction, Launch, Loop, Repeat, flatten
+from dslc.passes.layout import ROWS_THAT_HIDE_PACKING
 from dslc.passes.memory_planning import Place
 from dslc.sizes import lowest_estimate, symbols_in
 from dslc.targets.cpu.machine import Machine
@@ -97,7 +98,8 @@ def _on_panels(
         return launch
     weights = launch.arguments[product.right.buffer]
     values = None if weights.slices or weights.member else weights.place.values
-    if values is None and weights not in fixed:
+    rows = lowest_estimate(launch.kernel.extent(product.rows))
+    if values is None and (weights not in fixed or rows >= ROWS_THAT_HIDE_PACKING):
         return launch
     if (panels := _panels(launch.kernel, product, machine)) is None:
         return launch

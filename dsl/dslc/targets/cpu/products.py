@@ -64,6 +64,10 @@ class _Product:
             writer.define(loops.product.value, ir.Read(result))
             writer.stores(loops.kernel.stores)
 
+    def _up_to(self, strips: int) -> int:
+        """Scratch has no room for more strips than there are."""
+        return min(strips, self.loops.strips) if isinstance(self.loops.strips, int) else strips
+
     def _packed(self, name: str, count: Size, width: int, number: Index) -> ir.Operand:
         """One of `count` panels in scratch, from where the depth's loops are."""
         sizes = (*self.loops.depth_sizes, width)
@@ -79,7 +83,7 @@ class _Product:
 
     def _packed_left(self, in_band: Index) -> ir.Operand:
         assert self.tiling.band
-        return self._packed("strip_rows", self.tiling.band, self.tiling.rows, in_band)
+        return self._packed("strip_rows", self._up_to(self.tiling.band), self.tiling.rows, in_band)
 
     def _pack_right(self) -> None:
         loops = self.loops
@@ -121,7 +125,9 @@ class _Product:
         writer, tiling, panels = self.writer, self.tiling, self.loops.block_panels
         assert tiling.slices
         size = tiling.rows * tiling.width
-        buffer = writer.allocate("partial", self.dtype, tiling.slices.group * panels * size)
+        buffer = writer.allocate(
+            "partial", self.dtype, self._up_to(tiling.slices.group) * panels * size
+        )
         start = (in_group * panels + writer.counters[self.loops.panel]) * size
         sums = ir.Operand(buffer, writer.set_counter("at", start), tiling.width)
         for test, adds in ((piece.is_first, False), (piece.is_later, True)):

@@ -74,6 +74,8 @@ def choose_tiling(kernel: Kernel, product: Product, machine: Machine) -> Tiling 
     panels, contiguous = -(-columns // width), right.coefficient(column_loop) == 1
     right_bytes, strips = panels * depth * width * itemsize, all_rows / rows
     packs_right = not contiguous or _is_worth_packing(right_bytes, right_step * itemsize, strips)
+    held = kernel.bitcasts.get(product.right.buffer, kernel.buffers[product.right.buffer])
+    packs_right |= held.itemsize < itemsize and strips > FEW_STRIPS  # so it is widened only once
     packs_left = left.coefficient(row_loop) == 1 and left_step * itemsize >= FAR and panels >= 3
 
     length = None
