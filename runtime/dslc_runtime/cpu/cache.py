@@ -45,9 +45,11 @@ class CodeCache:
         if missing:
             from dslc_runtime.cpu.compiling import compile_all  # it imports Numba
 
-            for kernel, compiled in zip(missing, compile_all(missing, workers), strict=True):
+            def take(kernel: Kernel, compiled: bytes) -> None:
                 code[kernel.key] = compiled
                 self._stored.write(kernel.key, compiled)
+
+            compile_all(missing, workers, take)
             self.compiled += len(missing)
         for contents in code.values():
             self._linker.add_object_file(llvm.ObjectFileRef.from_data(contents))
