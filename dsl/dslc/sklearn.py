@@ -58,7 +58,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise ValueError("1 sample is too few to learn from")
         # The caller has chosen these features, so none is dropped for looking like an id.
         numbers = table.select_dtypes("number").dropna(axis=1, how="all")
-        choices = Choices(dict.fromkeys(numbers, "number"), is_classes=is_classes)
+        choices = Choices(column_types=dict.fromkeys(numbers, "number"), is_classes=is_classes)
         table[_TARGET] = target
         with _as_value_errors():
             spec = starter_spec(table, type(self).__name__.lower(), _TARGET, choices)

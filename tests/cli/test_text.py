@@ -93,17 +93,18 @@ def test_an_export_and_a_python_project_predict_alike(run, odd_rows):
     assert_same_text(found.out, expected)
 
 
-@pytest.mark.parametrize("others", [1, 6])
-def test_a_text_and_numbers_both_count(tmp_path, others):
+@pytest.mark.parametrize(("gain", "texts_lead"), [(4, True), (1.5, False)])
+def test_a_text_and_numbers_both_count(tmp_path, gain, texts_lead):
     def priced(rows):
         for row in rows:
-            yield {**row, "topic": 2 * (row["topic"] == "food") + row["n0"]}
+            yield {**row, "topic": gain * (row["topic"] == "food") + row["n0"]}
 
-    spec = started(tmp_path, priced(some_rows(201, 0, others)))
+    spec = started(tmp_path, priced(some_rows(201, 0, others=2)))
+    assert ("ensemble" not in json.loads(spec.read_text())["model"]) == texts_lead
     command("--run", spec, "--out", "run").succeeded()
-    new = list(priced(some_rows(50, 1, others)))
+    new = list(priced(some_rows(50, 1, others=2)))
     found = np.array(predicted("run", write("new.csv", new)), float)
-    assert np.square(found - [row["topic"] for row in new]).mean() < 0.4  # either alone leaves 0.9
+    assert np.square(found - [row["topic"] for row in new]).mean() < 0.25  # half of either's part
 
 
 @pytest.mark.parametrize(("target", "label"), [("topic", "class {}"), ("label", "{}")])

@@ -7,10 +7,11 @@ from typing import Any
 from dslc.spec.data import InputSpec
 from dslc.starter.choices import Choices, each_warning_once
 from dslc.starter.columns import choose_task, choose_type, learn_gaps, open_for
+from dslc.starter.probing import texts_lead
 from dslc.starter.recipe import calibrated, table_spec
 from dslc.starter.spec_file import refuse_existing, seen_from, write_spec
-from dslc.starter.texts import MOST_COLUMNS_BESIDE, text_spec, with_texts
-from dslc_runtime.data import Need, Request, Settings, load
+from dslc.starter.texts import text_spec, with_texts
+from dslc_runtime.data import Dataset, Need, Request, Settings, load
 from dslc_runtime.data.request import DEFAULT_MISSING, Source
 from dslc_runtime.data.tables.guessing import (
     refuse_total_row,
@@ -56,13 +57,15 @@ def starter_spec(table: Source, name: str, target: str, choices: Choices) -> dic
         data["missing"] = missing
 
     texts = [name for name, kind in choices.column_types.items() if kind == "text"]
-    others = len(choices.features)
-    if texts and others <= MOST_COLUMNS_BESIDE:
-        spec = text_spec(name, rows, class_sizes, data, texts, others)
-        choices.notes.append("all rows train; to score the model, run it with --folds 5")
-    else:
-        spec = table_spec(name, rows, class_sizes, data, choices)
-        spec = calibrated(with_texts(spec, texts) if texts else spec)
+    if texts:
+        spec = text_spec(name, rows, class_sizes, data, texts, others=bool(choices.features))
+        loaded = _try_loading(spec, table, texts, class_sizes) if choices.is_complete else None
+        if not choices.features or (loaded and texts_lead(loaded)):
+            choices.notes.append("the text leads, so this is a linear model of its n-grams")
+            choices.notes.append("all rows train; to score the model, run it with --folds 5")
+            return spec
+    spec = table_spec(name, rows, class_sizes, data, choices)
+    spec = calibrated(with_texts(spec, texts) if texts else spec)
     if choices.is_complete:
         _try_loading(spec, table, texts, class_sizes)
     return spec
@@ -70,13 +73,13 @@ def starter_spec(table: Source, name: str, target: str, choices: Choices) -> dic
 
 def _try_loading(
     spec: dict[str, Any], table: Source, texts: list[str], class_sizes: Array | None
-) -> None:
+) -> Dataset:
     """A table that `--run` would refuse is refused now."""
     need = Need("values" if class_sizes is None else "classes")
     inputs = [InputSpec(**each).to_runtime({}, "float32") for each in spec["inputs"]]
-    quickest = {"words": 1, "characters": [], "max_length": 1}
-    data = {**spec["data"], "train": table, "ngrams": dict.fromkeys(texts, quickest)}
+    quick = {"words": 1, "characters": [], "max_length": 256}
+    data = {**spec["data"], "train": table, "ngrams": dict.fromkeys(texts, quick)}
     try:
-        load(Request(inputs, Settings(**data), {"target": need}))
+        return load(Request(inputs, Settings(**data), {"target": need}))
     except SpecError as error:  # its places are in a spec that is not written yet
         raise DslcError("\n".join(problem.message for problem in error.problems)) from error

@@ -13,8 +13,6 @@ from dslc_runtime.engine import Array
 
 Json = dict[str, Any]
 
-MOST_COLUMNS_BESIDE = 4  # with more of other types, the table's recipe leads
-
 _FEWEST_WORDS = 3
 _SAMPLE = 1000
 _MOST_WEIGHTS = 1 << 24  # of a bag; each step updates them all
@@ -40,7 +38,7 @@ def _words_in(text: str) -> float:
 
 
 def text_spec(
-    name: str, rows: int, class_sizes: Array | None, data: Json, texts: Sequence[str], others: int
+    name: str, rows: int, class_sizes: Array | None, data: Json, texts: Sequence[str], others: bool
 ) -> Json:
     """A linear SVM on TF-IDF, or a ridge regression, with a small network for any other columns.
 
@@ -53,13 +51,16 @@ def text_spec(
     inputs, layers, data = _bags(texts, width, data, options)
     terms = [f"{_GAIN} * {layer['name']}" for layer in layers]
     if others:
-        inputs.append({"name": "x", "shape": ["batch", "features"]})
-        hidden = {"kind": "linear", "input": "x", "out_features": 64, "activation": "relu"}
+        shape = ["batch", "features"]
+        inputs.append({"name": "x", "shape": shape, "normalize": "robust", "flag_gaps": True})
+        layers.append({"name": "clipped", "kind": "formula", "formula": "x / sqrt(1 + x**2 / 9)"})
+        hidden = {"kind": "linear", "out_features": 64, "activation": "relu"}
         layers.append({"name": "hidden", **hidden})
         layers.append({"name": "table", "kind": "linear", "out_features": width, "init": "zeros"})
         terms.append("table")
 
     formula = " + ".join([*terms, "bias"])
+    loss: Json
     if class_sizes is None:
         loss, metrics, start = {"kind": "mse"}, ["mae", "rmse", "r2"], 0.0
     else:
