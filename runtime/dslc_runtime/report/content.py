@@ -40,6 +40,13 @@ class Backtest:
 
 
 @dataclass(frozen=True)
+class Importances:
+    split: str
+    rows: int
+    losses: Mapping[str, Mapping[str, float]]  # by column, how much worse each score gets
+
+
+@dataclass(frozen=True)
 class Report:
     """A curve of `history` is called "<split> <quantity>". Curves of one quantity share a chart."""
 
@@ -51,3 +58,4 @@ class Report:
     model_svg: str | None = None
     notes: Sequence[str] = ()  # on the metrics
     backtest: Backtest | None = None  # in place of the evaluation
+    importances: Importances | None = None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dslc_runtime.report.charts import line_chart
 from dslc_runtime.report.content import Report
 from dslc_runtime.report.forecasts import backtest_section
+from dslc_runtime.report.importances import importances_section
 from dslc_runtime.report.markup import Markup, element, number, table
 from dslc_runtime.report.scores import evaluation_section
 
@@ -71,6 +72,7 @@ def render(report: Report) -> str:
         element("p", f"Trained by dslc. {parameters:,} parameters."),
         *_metrics(report),
         *_predictions(report),
+        *(importances_section(report.importances) if report.importances else ()),
         *_curves(report),
         *_layers(report),
     )

@@ -29,6 +29,7 @@ def report_html(
     class_names: list[str] | None,
     picture: str | None,
     backtest: report.Backtest | None = None,
+    importances: report.Importances | None = None,
 ) -> str:
     curves: dict[str, list[tuple[int, float]]] = {}
     for row in result.history:
@@ -46,5 +47,15 @@ def report_html(
     layers = [report.LayerRow(*layer) for layer in plan.layers]
     notes = score_notes(plan, evaluations, class_names)
     return report.render(
-        report.Report(result.name, curves, result.metrics, layers, shown, picture, notes, backtest)
+        report.Report(
+            result.name,
+            curves,
+            result.metrics,
+            layers,
+            shown,
+            picture,
+            notes,
+            backtest,
+            importances,
+        )
     )

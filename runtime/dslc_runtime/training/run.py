@@ -250,13 +250,22 @@ class Run:
         return backtest(self.trainer.evaluator, self._dataset)
 
     def _write_outcome(self, folder: RunFolder) -> None:
+        from dslc_runtime.training.importances import importances
         from dslc_runtime.training.reporting import history_csv, report_html
 
         result, class_names = self._result, self._dataset.preprocessing.class_names
         folder.write_weights(as_state_dict(self._weights, self._plan.aliases))
         folder.write(run_folder.HISTORY, history_csv(result.history))
         picture, backtest = self._draw(), self._backtest()
-        report = report_html(result, self._plan, self._evaluations, class_names, picture, backtest)
+        report = report_html(
+            result,
+            self._plan,
+            self._evaluations,
+            class_names,
+            picture,
+            backtest,
+            importances(self.trainer),
+        )
         folder.write(run_folder.REPORT, report)
         kept = ("steps", "final_loss", "best_epoch", "metrics", "parameters")
         self._describe(folder, **{key: getattr(result, key) for key in kept})
