@@ -95,8 +95,12 @@ def dump_ir(arguments: Arguments, console: Console) -> None:
 def init(arguments: Arguments, console: Console) -> None:
     from dslc.starter import SeriesColumns, write_forecaster, write_starter
 
-    assert arguments.target is not None and arguments.out
-    if arguments.time is not None and arguments.horizon:
+    assert arguments.out
+    if arguments.target is None:
+        from dslc.starter.images import write_image_starter  # only this needs Pillow
+
+        notes = write_image_starter(arguments.path, arguments.out)
+    elif arguments.time is not None and arguments.horizon:
         ahead = arguments.ahead or ()
         columns = SeriesColumns(arguments.target, arguments.time, arguments.group, ahead)
         notes = write_forecaster(arguments.path, columns, arguments.horizon, arguments.out)

@@ -20,7 +20,7 @@ _RUNNING = _MODEL | _GENERATING | _PREDICTING | {"backend", "device", "threads",
 # The options that each action takes, beside --json and --debug; and those that it needs.
 TAKES = {
     "check": _MODEL | {"backend", "summary"},
-    "run": _RUNNING | {"out", "resume", "quantize"},
+    "run": _RUNNING | {"out", "resume", "quantize", "folds", "search", "trials"},
     "predict": _RUNNING | {"out", "quantize"},
     "emit": _MODEL | {"out", "backend", "ranks", "vector_bytes", "quantize", "input"},
     "export": _MODEL | {"out"},
@@ -30,7 +30,7 @@ TAKES = {
     "schema": set(),
     "version": set(),
 }
-NEEDS = {"emit": {"out"}, "export": {"out"}, "init": {"target", "out"}}
+NEEDS = {"emit": {"out"}, "export": {"out"}, "init": {"out"}}
 
 
 def _value(metavar: str, help: str, least: int | None = None) -> Any:
@@ -55,7 +55,7 @@ class Arguments:
     export: Annotated[Path | None, _value("MODEL", "Write an ONNX file.")] = None
     graph: Annotated[Path | None, _value("MODEL", "Draw the model.")] = None
     dump_ir: Annotated[Path | None, _value("MODEL", "Print a program's IR.")] = None
-    init: Annotated[Path | None, _value("TABLE", "Write a first spec for a table.")] = None
+    init: Annotated[Path | None, _value("DATA", "Write a first spec for a table or images.")] = None
     schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema.")] = False
 
     out: Annotated[Path | None, _value("PATH", "The folder or file to write.")] = None
@@ -75,6 +75,9 @@ class Arguments:
     ] = False
 
     set: Annotated[list[str] | None, _value("a.b=VALUE", "Override a setting.")] = None
+    search: Annotated[list[str] | None, _value("a.b=A,B", "Try these, and run the best.")] = None
+    trials: Annotated[int | None, _count("The most that --search makes; by default, 20.")] = None
+    folds: Annotated[int | None, _value("K", "Cross-validate before the run.", least=2)] = None
     dim: Annotated[list[str] | None, _value("NAME=N", "Bind a named size.")] = None
     backend: Annotated[
         str | None,
@@ -160,6 +163,12 @@ def _faults(arguments: Arguments) -> Iterator[str]:
         yield f"a forecast needs {_flag(option)}"
     if arguments.forecast and (arguments.generate or not arguments.input):
         yield "--forecast is for the series of --input"
+    if action == "init":
+        yield from _init_faults(arguments.path, given)
+    if arguments.trials and not arguments.search:
+        yield "--trials needs --search"
+    if arguments.resume and (arguments.folds or arguments.search):
+        yield "--resume goes on with one run; leave out --folds and --search"
     if "generate" not in given:
         yield from (f"{_flag(option)} needs --generate" for option in sorted(given & _GENERATING))
         if action == "predict" and not arguments.input:
@@ -183,6 +192,14 @@ def _faults(arguments: Arguments) -> Iterator[str]:
         name, _, size = text.rpartition("=")
         if not (name and size.isascii() and size.isdigit() and len(size) < 11):
             yield f"--dim takes NAME=N, such as batch=8, and not {text!r}"
+
+
+def _init_faults(data: Path, given: set[str]) -> Iterator[str]:
+    if data.is_dir():
+        for option in sorted(given & TAKES["init"] - {"out"}):
+            yield f"{_flag(option)} has no effect on a folder, whose sub-folders are the classes"
+    elif "target" not in given:
+        yield "--init needs --target, unless it is given a folder of images"
 
 
 def _backend_faults(name: str, given: set[str]) -> Iterator[str]:

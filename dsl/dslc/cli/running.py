@@ -25,12 +25,17 @@ def run(arguments: Arguments, console: Console) -> None:
     in_place = arguments.resume and path.is_dir() and out.resolve() == path.resolve()
     if in_place:
         arguments = replace(arguments, out=out)
+    tuning: dict[str, Any] = {}
+    if arguments.folds or arguments.search:
+        from dslc.cli.tuning import tuned
+
+        arguments, tuning = tuned(arguments, console)
     source = source_of(arguments, resuming=in_place)
     if isinstance(source, SpecSource) and source.spec.training:
         spec, folder = source.spec, None
         if arguments.resume:
             folder = commands.folder_to_resume(arguments.out, spec.name, spec.has_default_folder)
-        _train(job_for(source, arguments.resume, folder), arguments, console)
+        _train(job_for(source, arguments.resume, folder), arguments, console, tuning)
     elif arguments.resume:
         raise DslcError(f"{arguments.path} has no `training`, so there is nothing to --resume")
     else:
@@ -41,7 +46,7 @@ def predict(arguments: Arguments, console: Console) -> None:
     _predict(source_of(arguments), arguments, console)
 
 
-def _train(job: Job, arguments: Arguments, console: Console) -> None:
+def _train(job: Job, arguments: Arguments, console: Console, tuning: dict[str, Any]) -> None:
     if arguments.inputs or arguments.generate:
         raise DslcError("this spec trains on its own `data`; to predict, use --predict")
     if arguments.quantize:
@@ -59,7 +64,7 @@ def _train(job: Job, arguments: Arguments, console: Console) -> None:
             console.note(str(trace.trace_step(job, backend, error.step, arguments.trace)))
         raise
 
-    fields, lines = result.fields(), result.lines()
+    fields, lines = result.fields() | tuning, result.lines()
     if arguments.trace:
         model = replace(job.inference, read_weights=training.trainer.weights)
         batch = trace.training_batch(job, job.dataset.splits["train"].rows[: job.sizes[0]])

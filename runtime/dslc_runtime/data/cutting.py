@@ -1,18 +1,29 @@
 """Cutting validation and test rows from the training rows."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dslc_runtime.data.request import Settings
+from dslc_runtime.data.request import Settings, Source
 from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError
 from dslc_runtime.problems import SpecError
 
 
+@dataclass(frozen=True)
+class Fold:
+    """As `Settings.test`: one of `count` parts of the rows, once the share `unused` is cut off."""
+
+    index: int
+    count: int
+    unused: float = 0.0
+
+
 def fractions(settings: Settings) -> dict[str, float]:
     """The test rows are cut first, so they stay the same whatever validation takes."""
-    parts = {"test": settings.test, "validation": settings.validation}
+    test = 1 / settings.test.count if isinstance(settings.test, Fold) else settings.test
+    parts = {"test": test, "validation": settings.validation}
     return {name: part for name, part in parts.items() if isinstance(part, float)}
 
 
@@ -25,6 +36,8 @@ def cut(
     times: Array | None = None,
 ) -> dict[str, Array]:
     """The rows of each split, in rising order. The keywords give a value for each of `rows`."""
+    if isinstance(settings.test, Fold):
+        return _with_fold(rows, settings, {"classes": classes, "groups": groups, "times": times})
     shares = fractions(settings)
     if not shares:
         return {"train": rows}
@@ -48,6 +61,37 @@ def cut(
                 "add rows (or groups), or change the fractions",
             )
     return splits
+
+
+def _with_fold(rows: Array, settings: Settings, keys: dict[str, Array | None]) -> dict[str, Array]:
+    def cut_of(places: Array, test: float | None, validation: Source) -> dict[str, Array]:
+        stated = replace(settings, test=test, validation=validation)
+        return cut(places, stated, **{name: _at(each, places) for name, each in keys.items()})
+
+    fold: Fold = settings.test
+    used = cut_of(np.arange(len(rows)), fold.unused or None, None)["train"]
+    classes, groups, times = (_at(each, used) for each in keys.values())
+    stream = np.random.RandomState(settings.split_seed)
+    if times is not None:  # a fold is a stretch of time, and only earlier rows train
+        distinct, numbers = np.unique(times, return_inverse=True)
+        folds = numbers * (fold.count + 1) // len(distinct) - 1
+    elif groups is not None:
+        distinct, numbers = np.unique(groups, return_inverse=True)
+        folds = stream.permutation(len(distinct))[numbers] % fold.count
+    else:  # dealt in turn, a class at a time
+        order = stream.permutation(len(used))
+        if classes is not None:
+            order = order[np.argsort(classes[order], kind="stable")]
+        folds = np.argsort(order) % fold.count
+    if len(np.unique(folds[folds >= 0])) < fold.count:
+        raise DslcError(f"there are too few rows, groups or times for {fold.count} folds")
+    others = used[folds != fold.index if times is None else folds < fold.index]
+    parts = {"test": used[folds == fold.index], **cut_of(others, None, settings.validation)}
+    return {name: rows[places] for name, places in parts.items()}
+
+
+def _at(values: Array | None, places: Array) -> Array | None:
+    return None if values is None else values[places]
 
 
 def _by_blocks(blocks: Array, shares: Mapping[str, float]) -> Array:
