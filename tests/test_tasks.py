@@ -93,7 +93,7 @@ def test_fine_tuning_learns_faster_than_starting_afresh(tmp_path, backend):
 def test_the_script_makes_the_data(tmp_path):
     process(sys.executable, TASKS / "make_data.py", tmp_path).succeeded()
     made = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert len(made) == 3 + 60
+    assert len(made) == 4 + 60
     for path in made:
         kept = TASKS / "data" / path.relative_to(tmp_path)
         if path.suffix == ".csv":

@@ -40,6 +40,29 @@ def ratings(random, users=80, films=50, rows=2400):
     }
 
 
+def messages(random, rows=150):
+    """Each has a greeting, a complaint and an ending, and only the complaint tells the team."""
+    complaints = {
+        "accounts": [
+            ["my password", "the login", "my profile", "the sign-in code", "my email address"],
+            ["is locked", "will not reset", "was not recognised", "has expired"],
+        ],
+        "billing": [
+            ["my card", "the invoice", "my refund", "the payment", "my subscription"],
+            ["was charged twice", "shows the wrong amount", "was declined", "costs too much"],
+        ],
+        "delivery": [
+            ["my parcel", "the box", "my order", "the courier", "the package"],
+            ["never arrived", "is a week late", "went to the wrong house", "came in the rain"],
+        ],
+    }
+    greetings = ["Hello,", "Hi there,", "Good morning,", "Sorry, but", "I think"]
+    endings = ["again.", "- please help!", "today. Thanks", "and I do not know why."]
+    teams = random.choice(list(complaints), rows)
+    texts = [" ".join(map(random.choice, [greetings, *complaints[x], endings])) for x in teams]
+    return {"message": texts, "team": teams}
+
+
 def draw_signs(random, folder, each=20):
     """Light figures on a dark ground, saved at three sizes."""
     y, x = np.mgrid[-2:3, -2:3]
@@ -61,7 +84,7 @@ def draw_signs(random, folder, each=20):
 
 def main(folder):
     folder.mkdir(exist_ok=True)
-    for seed, task in enumerate([payments, sales, ratings]):
+    for seed, task in enumerate([payments, sales, ratings, messages]):
         columns = task(np.random.default_rng(seed))
         with (folder / f"{task.__name__}.csv").open("w", newline="") as file:
             rows = zip(*columns.values(), strict=True)
