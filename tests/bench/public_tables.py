@@ -45,6 +45,10 @@ TUNED_ON = [
     Table("Ecdat", "Computers", "price"),
     Table("DAAG", "spam7", "yesno"),
     Table("modeldata", "deliveries", "time_to_delivery"),
+    Table("AER", "Guns", "violent"),
+    Table("modeldata", "biomass", "HHV", ("sample",)),
+    Table("ggplot2", "txhousing", "median", ("volume",)),
+    Table("Ecdat", "Cigar", "sales"),
 ]
 # These had no say in them.
 KEPT_APART = [

@@ -41,7 +41,6 @@ def table_spec(
     for number in (1, 2):
         hidden = {"kind": "linear", "out_features": _WIDTH, "activation": "relu"}
         layers.append({"name": f"hidden{number}", **hidden})
-        layers.append({"name": f"dropout{number}", "kind": "dropout", "p": 0.15})
     outputs = 1 if class_sizes is None else "classes"
     return {
         "schema_version": 1,
