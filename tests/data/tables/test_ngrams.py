@@ -37,8 +37,8 @@ def test_texts_are_as_alike_as_scikit_learn_finds_them(chunk, monkeypatch):
 
 
 def test_case_accents_width_and_spacing_do_not_count():
-    text = "Don’t  STRAßE ｃafé,\nViệt"
-    spellings = [text, unicodedata.normalize("NFD", text), "dont strasse cafe , viet"]
+    text = "Don’t  STRAßE ｃafé,\n“Việt”—"
+    spellings = [text, unicodedata.normalize("NFD", text), 'dont strasse cafe , "viet" -']
     first, *others = matrix(fitted([text, "other"]), spellings)
     assert first.any() and all((each == first).all() for each in others)
 

@@ -20,7 +20,8 @@ OF_CHARACTERS = 1 << 31  # the bit of a hash that sets the two kinds of n-gram a
 
 _FNV_START, _FNV_PRIME = np.uint32(2166136261), np.uint32(16777619)
 _SPACE = ord(" ")
-_APOSTROPHES = "'’ʼ"
+_APOSTROPHES = "'‘’ʼ"
+_QUOTES = "“”„«»"
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA")
 _CHUNK_LETTERS = 1 << 18
 _MOST_MEASURED = 1 << 24  # letters; a sample shows the commonest n-grams of more
@@ -128,6 +129,8 @@ def folded_letter(letter: str) -> str:
         category = unicodedata.category(each)
         if each in _APOSTROPHES or category == "Cf":
             return ""
+        if each in _QUOTES or category == "Pd":  # as a word processor may have changed them
+            return ' " ' if each in _QUOTES else " - "
         if category[0] in "CZ":
             return " "
         is_a_word = category[0] in "PS" or unicodedata.name(each, "").startswith(_UNSPACED_SCRIPTS)
