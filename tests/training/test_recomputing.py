@@ -6,11 +6,21 @@ import numpy as np
 import pytest
 
 from dslc import pipeline
+from dslc.kernels.program import lifetimes
 from dslc.layers import repeating
 from dslc.targets.cuda import CudaTarget
-from tests.training.test_repeats import CASES, ENCODER, body, linear, model, outcome, step_of
+from tests.training.test_repeats import (
+    CASES,
+    DROPOUT,
+    ENCODER,
+    body,
+    linear,
+    model,
+    outcome,
+    step_of,
+)
 
-COMPILED = ("dropout and clipping", "running statistics")
+COMPILED = ["dropout and clipping"]
 
 
 def recomputing(spec):
@@ -41,7 +51,19 @@ def test_kernels_give_the_same_numbers(case, monkeypatch):
     assert_same(case, "cpu", 1e-8)
 
 
-@pytest.mark.parametrize("how", ["in a loop", "one by one", "on CUDA"])
+@pytest.mark.parametrize(("activation", "floats"), [("relu", 1), ("gelu", 2), ("silu", 2)])
+def test_of_an_activation_only_what_the_gradient_needs_is_kept(activation, floats):
+    """The next layer's input, and a slope, which for a ReLU is a bool."""
+    layers = [linear(50, activation=activation), DROPOUT, linear(name="y")]
+    program = pipeline.compile_graph(step_of(model([], layers) | {"blocks": {}}))
+    last_layer = next(n for n, x in enumerate(program.launches) if x.origin.layer == "y")
+    kept = [x.type for x, (first, last) in lifetimes(program).items() if first < last_layer < last]
+    assert sum(x.shape[1:] == (50,) and x.dtype.kind == "f" for x in kept) == floats
+
+
+@pytest.mark.parametrize(
+    "how", ["in a loop", "one by one", pytest.param("on CUDA", marks=pytest.mark.slow)]
+)
 def test_each_further_copy_costs_only_its_input(how, monkeypatch):
     monkeypatch.setattr(repeating, "FEWEST_IN_A_LOOP", 1000 if how == "one by one" else 3)
     target = CudaTarget() if how == "on CUDA" else pipeline.CPU

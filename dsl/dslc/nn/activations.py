@@ -13,13 +13,33 @@ def leaky_relu(x: Node, negative_slope: float = 0.01) -> Node:
 
 
 def gelu(x: Node, approximate: str = "none") -> Node:
-    if approximate == "tanh":
-        return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
+    root, cubic = math.sqrt(2 / math.pi), 0.044715
+
+    def odd(x: Node) -> Node:
+        if approximate == "tanh":
+            return ops.tanh(root * (x + cubic * x**3))
+        return ops.erf(x * math.sqrt(0.5))
+
+    def slope(x: Node) -> Node:
+        if approximate == "tanh":
+            steepness = (1 - odd(x) ** 2) * (1 + 3 * cubic * x**2)
+        else:
+            steepness = ops.exp(-0.5 * x**2)
+        return 0.5 * (1 + odd(x)) + 0.5 * root * x * steepness
+
+    return _with_slope(0.5 * x * (1 + odd(x)), x, slope)
 
 
 def silu(x: Node) -> Node:
-    return x * ops.sigmoid(x)
+    def slope(x: Node) -> Node:
+        return ops.sigmoid(x) * (1 + x * (1 - ops.sigmoid(x)))
+
+    return _with_slope(x * ops.sigmoid(x), x, slope)
+
+
+def _with_slope(y: Node, x: Node, slope: Callable[[Node], Node]) -> Node:
+    """The backward pass then needs one tensor, and not each factor of `y`."""
+    return ops.custom_gradient(y, [x], lambda cotangent, _, x: [cotangent * slope(x)])
 
 
 def softplus(x: Node, beta: float = 1.0, threshold: float = 20.0) -> Node:

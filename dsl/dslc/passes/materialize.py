@@ -3,6 +3,7 @@
 from collections.abc import Container
 
 from dslc.ir import Graph, Node
+from dslc.ir.graph import postorder
 from dslc.ir.primitives.call import Call, Result
 from dslc.ir.primitives.collective import Collective
 from dslc.ir.primitives.contract import Contract
@@ -14,7 +15,6 @@ from dslc.ir.primitives.reduce import Reduce
 from dslc.ir.primitives.repeat import OverCopies
 from dslc.ir.primitives.view import Partition, Reshape, View
 from dslc.ir.repeats import Sweeps
-from dslc.ir.types import BOOL
 from dslc.passes.padding import interior
 from dslc.passes.views import as_view
 from dslc.passes.windows import is_depthwise
@@ -45,8 +45,7 @@ def find_roots(graph: Graph, sweeps: Sweeps) -> tuple[set[Node], set[Node]]:
         )
         if repeats[node] > 1 and not _is_free(node, graph, roots):
             roots.add(node)
-    optional = roots - stored
-    roots.update(x for x in graph.nodes if _spares_an_activation(x, graph, optional))
+    roots.update(_cheaper_to_keep(graph, roots, stored))
 
     lengths: dict[Node, int] = {}
     for node in graph.nodes:
@@ -57,14 +56,33 @@ def find_roots(graph: Graph, sweeps: Sweeps) -> tuple[set[Node], set[Node]]:
     return roots, stored
 
 
-def _spares_an_activation(node: Node, graph: Graph, optional: Container[Node]) -> bool:
-    """Whether it is a test that is all the backward pass needs of a value, as of a ReLU's."""
-    if node.dtype != BOOL or not isinstance(node.op, Elementwise):
-        return False
-    x, *others = [x for x in node.operands if not isinstance(x.op, Fill)] or [node]
-    if others or x not in optional or x.dtype == BOOL or x.origin.stage != "forward":
-        return False
-    return [user for user in graph.users[x] if user.origin.stage != "forward"] == [node]
+def _cheaper_to_keep(graph: Graph, roots: Container[Node], stored: Container[Node]) -> list[Node]:
+    """Parts of the backward pass that need no cotangent, and are smaller than what they read.
+
+    A ReLU's sign is one, and so is the slope of a GELU. As roots, they join the forward kernel.
+    """
+
+    def is_forward(x: Node) -> bool:
+        return x.origin.stage == "forward"
+
+    early: set[Node] = set()
+    for node in graph.nodes:
+        is_ready = all(x in early or is_forward(x) or isinstance(x.op, Fill) for x in node.operands)
+        if is_ready and isinstance(node.op, Elementwise) and node.origin.stage == "backward":
+            early.add(node)
+    others = {x for x in graph.nodes if x in roots or not isinstance(x.op, Elementwise)} - early
+
+    def spares(node: Node) -> bool:
+        inside = set(postorder([node], known=others))
+        read = {x for user in inside for x in user.operands if x in roots and is_forward(x)}
+        freed = [
+            x
+            for x in read
+            if x not in stored and all(is_forward(y) or y in inside for y in graph.users[x])
+        ]
+        return sum(x.dtype.itemsize for x in freed) > node.dtype.itemsize
+
+    return [x for x in early if not early.issuperset(graph.users[x]) and spares(x)]
 
 
 def _read_from_memory(node: Node, graph: Graph) -> list[Node]:

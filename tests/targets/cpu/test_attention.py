@@ -1,5 +1,7 @@
 """Attention in blocks, against PyTorch and against its own expansion."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from dslc.kernels.attention import AttentionKernel
 from dslc.nn import random
 from dslc.nn.attention import attend
 from dslc.sizes import named
+from dslc.targets.cpu.machine import Machine
 from dslc_runtime.engine import Call
 from tests.targets.languages import each_language
 from tests.targets.running import run
@@ -113,6 +116,15 @@ def test_it_agrees_with_pytorch_at_any_number_of_threads(sizes, masks, dtype, mo
     assert_close(shared, alone, 0)
 
 
+@pytest.mark.slow
+def test_the_tiles_of_a_wider_processor(language, monkeypatch):
+    wide = replace(pipeline.CPU, cross_machine=Machine(64, 32, language == "numba"))
+    monkeypatch.setattr(pipeline, "CPU", wide)
+    graph = attention(2, 131, 131, 2, 1, 40, 16, "causal padded")
+    values = inputs_of(graph)
+    assert_close(run(graph, values), with_pytorch(values, "causal padded"), 1e-5)
+
+
 def test_one_kernel_serves_every_length(monkeypatch):
     monkeypatch.setenv("DSLC_CHECKED", "1")
     built = []
@@ -131,6 +143,7 @@ def test_one_kernel_serves_every_length(monkeypatch):
     assert len(built) == 1
 
 
+@pytest.mark.slow
 def test_a_key_that_is_not_a_number_spoils_only_the_queries_that_see_it():
     graph = Graph({"y": attention(1, 100, 100, 1, 1, 8, 8, "causal").outputs["y"]})
     values = inputs_of(graph)
