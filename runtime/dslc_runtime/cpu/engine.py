@@ -161,15 +161,14 @@ class CpuEngine(HostState):
         recording = self._recording(program)
         native = [x for x in recording.segments if isinstance(x, Table)]
         tables = [Table(table.launches, self.threads, timed=True) for table in native]
-        used = recording.state_names - self.bound
-        saved = {name: self.read(name) for name in used}
-        rounds, deadline = 0, time.perf_counter() + PROFILE_SECONDS
-        while rounds < 3 or time.perf_counter() < deadline:
-            rounds += 1
-            for table in tables:
-                table.run()
-            for name, values in saved.items():
-                self.write(name, values)
+        rounds = 0
+        with self.saved(recording.state_names - self.bound) as restore:
+            deadline = time.perf_counter() + PROFILE_SECONDS
+            while rounds < 3 or time.perf_counter() < deadline:
+                rounds += 1
+                for table in tables:
+                    table.run()
+                restore()
         return kernel_times(
             timed for x in tables for timed in zip(x.launches, x.seconds / rounds, strict=True)
         )

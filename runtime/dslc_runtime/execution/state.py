@@ -1,6 +1,10 @@
 """The named arrays that a model's programs share, in the host's memory."""
 
+import io
 import math
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +14,7 @@ from dslc_runtime.engine import Array
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 PAGE = 4096
+MOST_SAVED_IN_MEMORY = 1 << 26  # bytes
 SKEW_LINES = 5  # tensors a whole number of pages apart would compete for the same few cache sets
 
 
@@ -55,6 +60,21 @@ class HostState:
 
     def view(self, name: str) -> Array:
         return self.arrays[name]
+
+    @contextmanager
+    def saved(self, names: Iterable[str]) -> Iterator[Callable[[], None]]:
+        """Gives a function that puts these arrays back. If they are large, they wait in a file."""
+        parts = [self.arrays[name].reshape(-1).view(np.uint8).data for name in names]
+        is_large = sum(map(len, parts)) > MOST_SAVED_IN_MEMORY
+        with tempfile.TemporaryFile() if is_large else io.BytesIO() as file:
+            file.writelines(parts)
+
+            def restore() -> None:
+                file.seek(0)
+                for part in parts:
+                    file.readinto(part)
+
+            yield restore
 
     def claim(
         self, name: str, shape: tuple[int, ...], dtype: DTypeLike, any_rows: bool = False

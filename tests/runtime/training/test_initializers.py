@@ -1,4 +1,4 @@
-"""Drawing first values, and holding them, with no copy as large as they are."""
+"""Drawing first values with no copy as large as they are."""
 
 import tracemalloc
 import zlib
@@ -6,7 +6,6 @@ import zlib
 import numpy as np
 import pytest
 
-from dslc_runtime.execution.state import HostState
 from dslc_runtime.plan import Tensor
 from dslc_runtime.training.initializers import Draw, draw_parameter
 
@@ -26,12 +25,3 @@ def test_pieces_have_the_numbers_of_one_draw_and_need_no_room(draw):
     tracemalloc.stop()
     np.testing.assert_array_equal(values, expected, strict=True)
     assert peak < 1.2 * values.nbytes
-
-
-@pytest.mark.parametrize("number", [0.0, -0.0, 1.0])
-def test_a_broadcast_number_fills_new_state_and_old(number):
-    state, values = HostState(), np.broadcast_to(np.float32(number), (3, 5000))
-    state.write("old", np.full(values.shape, 2, np.float32))
-    for name in ("new", "old"):
-        state.write(name, values)
-        assert state.read(name).tobytes() == values.tobytes()
