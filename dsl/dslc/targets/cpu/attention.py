@@ -14,10 +14,10 @@ import numpy as np
 
 from dslc.ir.types import BOOL, INT32
 from dslc.kernels.attention import AttentionKernel
-from dslc.sizes import Size, Symbolic, at_most, ceil_div, divide_exactly, estimate
+from dslc.sizes import Size, Symbolic, ceil_div, divide_exactly, estimate
 from dslc.targets.cpu import loops as ir
 from dslc.targets.cpu.blocks import Block, Blocks, round_up
-from dslc.targets.cpu.indices import Arithmetic, Counter, Expression, Index
+from dslc.targets.cpu.indices import Counter, Expression, Index, least
 from dslc.targets.cpu.machine import Machine
 from dslc.targets.cpu.sharing import Work, unravel
 from dslc.targets.cpu.writer import Writer
@@ -26,6 +26,8 @@ from dslc.targets.writer import counter_names
 
 # Enough queries to pay for copying the keys, and few enough that the scores stay near the core.
 BLOCK_LENGTH = 96
+SCALAR_BLOCK_LENGTH = 18  # a processor with no vectors has little memory
+BLOCK_BYTES = 96 << 10  # the backward kernel has nine blocks of rows, on the stack
 SOFTMAX_FLOPS = 40  # what a score's exponential and its bookkeeping are worth
 
 
@@ -38,11 +40,11 @@ def write_attention(
     return Work(tasks, estimate(flops) / (4 * blocks.register))
 
 
-def _block_length(size: Size, step: int) -> int:
+def _block_length(size: Size, longest: int, step: int) -> int:
     """A multiple of `step` that cuts an axis evenly."""
     if isinstance(size, Symbolic):
-        return round_up(BLOCK_LENGTH, step)
-    return round_up(ceil_div(size, ceil_div(size, BLOCK_LENGTH)), step)
+        return round_up(longest, step)
+    return round_up(ceil_div(size, ceil_div(size, longest)), step)
 
 
 class _Attention:
@@ -60,9 +62,12 @@ class _Attention:
             "keys": (self.key, feature),
             "values": (self.key, mixed),
         }
+        row_bytes = max(self.features, self.mixed) * blocks.dtype.itemsize
+        longest = min(BLOCK_LENGTH, BLOCK_BYTES // row_bytes)
+        longest = longest if blocks.register > 1 else SCALAR_BLOCK_LENGTH
         self.length = {
-            self.query: _block_length(kernel.sizes[self.query], blocks.width),
-            self.key: _block_length(kernel.sizes[self.key], blocks.rows),
+            self.query: _block_length(kernel.sizes[self.query], longest, blocks.width),
+            self.key: _block_length(kernel.sizes[self.key], longest, blocks.rows),
         }
         self.first: dict[int, Index] = {}
         self.count: dict[int, Index] = {}
@@ -108,10 +113,8 @@ class _Attention:
 
     def _enter_block(self, loop: int, first: Index, end: Index) -> None:
         length, name = self.length[loop], "query" if loop == self.query else "key"
-        count: Index = Arithmetic("min", length, end - first)
-        if not isinstance(end, Expression):
-            is_even = divide_exactly(end, length) is not None
-            count = length if is_even else end if at_most(end, length) else count
+        is_even = not isinstance(end, Expression) and divide_exactly(end, length) is not None
+        count = length if is_even else least(length, end - first)
         self.first[loop] = self.writer.set_counter(self.blocks.name(f"first {name}"), first)
         self.count[loop] = self.writer.set_counter(self.blocks.name(f"{name} count"), count)
 
@@ -133,7 +136,7 @@ class _Attention:
             with self._each(self.query):
                 blocks.let("farthest", ir.Call("maximum", (farthest, self._read("last")), INT32))
             writer.line(ir.ReadCounter(last := Counter(blocks.name("last key")), farthest))
-            end = writer.set_counter(blocks.name("keys seen"), Arithmetic("min", last + 1, end))
+            end = writer.set_counter(blocks.name("keys seen"), least(last + 1, end))
         with self._each_block(self.key, end):
             self._load("keys", self.keys)
             self._load("values", self.values)
@@ -219,47 +222,61 @@ class _Attention:
 
 
 class _Forward(_Attention):
+    def __init__(self, kernel: AttentionKernel, blocks: Blocks) -> None:
+        super().__init__(kernel, blocks)
+        self.output = self._rows("output")
+        self.running = [  # a number for each query
+            blocks.allocate(name, 1, self.length[self.query])
+            for name in ("peaks", "totals", "scales")
+        ]
+
     def write(self) -> Size:
-        blocks, queries = self.blocks, self.kernel.sizes[self.query]
-        length, output = self.length[self.query], self._rows("output")
-        peaks, totals, scales = (
-            blocks.allocate(x, 1, length) for x in ("peaks", "totals", "scales")
-        )
+        queries, length = self.kernel.sizes[self.query], self.length[self.query]
         with self._each_task(ceil_div(queries, length)) as (block,):
             self._enter_block(self.query, block * length, queries)
             panels = self._load_transposed("queries", self.queries, self.query_panels)
-            blocks.clear(totals)
-            blocks.clear(output)
-            with self._each_vector(self.query) as column:
-                lowest = blocks.constant(float(np.finfo(blocks.dtype).min))
-                blocks.write(peaks.at(0, column, self.whole), lowest)
+            self._start()
             with self._each_key_block():
                 self._dots(self.scores, self.keys, panels, self.features)
                 with self._each_vector(self.query) as column:
-                    self._softmax(
-                        column, *(x.at(0, column, self.whole) for x in (peaks, totals, scales))
-                    )
-                with self._each_element("output", output) as (row, place):
-                    blocks.write(
-                        place, blocks.apply("mul", ir.Read(place), ir.Read(scales.at(0, row)))
-                    )
-                self._sum_over_keys(output, self.scores, self.values, self.mixed)
-            with self._each_vector(self.query) as column:
-                peak, total = (ir.Read(x.at(0, column, self.whole)) for x in (peaks, totals))
-                blocks.write(scales.at(0, column, self.whole), self._inverse(total))
-                for name, value in (("peak", peak), ("total", total)):
-                    if name in self.stores:
-                        self._store(name, value)
-            with self._each_element("output", output) as (row, place):
-                self._store(
-                    "output", blocks.apply("mul", ir.Read(place), ir.Read(scales.at(0, row)))
-                )
+                    self._softmax(column)
+                with self._each_scaled_output() as (place, value):
+                    self.blocks.write(place, value)
+                self._sum_over_keys(self.output, self.scores, self.values, self.mixed)
+            self._finish()
         return self.tasks
 
-    def _softmax(
-        self, column: Index, peaks: ir.Access, totals: ir.Access, scales: ir.Access
-    ) -> None:
+    def _running_at(self, column: Index) -> list[ir.Access]:
+        return [each.at(0, column, self.whole) for each in self.running]
+
+    @contextmanager
+    def _each_scaled_output(self) -> Iterator[tuple[ir.Access, ir.Value]]:
+        *_, scales = self.running
+        with self._each_element("output", self.output) as (row, place):
+            yield place, self.blocks.apply("mul", ir.Read(place), ir.Read(scales.at(0, row)))
+
+    def _start(self) -> None:
+        """The peak is finite, so that a hidden score less the peak is no NaN."""
+        blocks = self.blocks
+        blocks.clear(self.output)
+        with self._each_vector(self.query) as column:
+            peaks, totals, _ = self._running_at(column)
+            blocks.write(peaks, blocks.constant(float(np.finfo(blocks.dtype).min)))
+            blocks.write(totals, blocks.constant(0))
+
+    def _finish(self) -> None:
+        with self._each_vector(self.query) as column:
+            peaks, totals, scales = self._running_at(column)
+            self.blocks.write(scales, self._inverse(ir.Read(totals)))
+            for name, place in (("peak", peaks), ("total", totals)):
+                if name in self.stores:
+                    self._store(name, ir.Read(place))
+        with self._each_scaled_output() as (_, value):
+            self._store("output", value)
+
+    def _softmax(self, column: Index) -> None:
         """Turns a column of scores into weights, and finds what the earlier ones shrink by."""
+        peaks, totals, scales = self._running_at(column)
         apply, let, write = self.blocks.apply, self.blocks.let, self.blocks.write
         peak = let("peak", ir.Read(peaks))
         with self._each(self.key) as key:
