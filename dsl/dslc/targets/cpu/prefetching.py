@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dslc.kernels.kernel import Address
 from dslc.kernels.sizing import estimated
-from dslc.sizes import Size, estimate
+from dslc.sizes import Size, estimate, lowest_estimate
 from dslc.targets.cpu import loops as ir
 from dslc.targets.cpu.indices import Arithmetic, Index
 from dslc.targets.cpu.product_loops import ProductLoops
@@ -14,8 +14,8 @@ from dslc_runtime.execution.state import ALIGNMENT, PAGE
 
 PREFETCH_BYTES = 400_000  # a kernel that moves less finds its operands in cache
 LARGE_OPERAND = 2_000_000  # bytes; one that is smaller is near enough to be packed with no warning
-BURST, LONGEST_BURST = 8, 32  # lines; a core waits for memory if it asks for many at once
-SHORTEST_CHUNK = 16  # steps of the depth between two bursts
+BURST, LONGEST_BURST = 4, 32  # lines; a core waits for memory if it asks for many at once
+SHORTEST_CHUNK = 8  # steps of the depth between two bursts
 MANY_STRIPS = 128  # beside which packing a block takes no time to speak of
 MOST_TURNS = 32  # strips that share the prefetching of a panel; a thread may have no more
 FEWEST_TURNS = 3  # for packed weights and any number of rows: it is few rows that wait for memory
@@ -62,6 +62,8 @@ class Prefetcher:
         source, distance = loops.right(), self._to_next(loops.product.right)
         lines = self._lines(source, tiling.width)
         strips = min(estimate(loops.strips), MOST_TURNS)
+        if not tiling.packs_right and lowest_estimate(loops.strips) < estimate(loops.strips):
+            strips = 2  # a short input, which waits the longest, must fetch the whole panel too
         if distance == 0 or not lines or not self._waits_for_right():
             yield segment
             return
