@@ -238,7 +238,7 @@ CASES = [
     one("dwt1d_haar", "dwt1d", SERIES, wavelet="haar"),
     one("dwt2d", "dwt2d", IMAGE, wavelet="db2"),
 
-    one("mean_change", "mean_change", HISTORY, lags=[1, 3, [1, 2]]),
+    one("mean_change", "mean_change", HISTORY, lags=[1, 3, [1, 2]], decay=0.8),
     one("seasonal_pattern", "seasonal_pattern", HISTORY, period=3, horizon=4, decay=0.7),
     one("seasonal_pattern_unmasked", "seasonal_pattern", TABLE, period=2),
     one("local_trend", "local_trend", HISTORY, decays=[0.3, 1], eps=0.5),

@@ -20,11 +20,11 @@ def average(x, values, weights=None):
     return total / (sum(weights) or 1)
 
 
-def mean_change(x, lags, real=None):
+def mean_change(x, lags, decay=1.0, real=None):
     def mean(row, each):
         for lag in each if isinstance(each, list) else [each]:
             row = differences(row, lag)
-        return average(x, map(abs, row.values()))
+        return average(x, map(abs, row.values()), (decay ** (x.shape[1] - t) for t in row))
 
     return torch.stack([torch.stack([mean(row, n) for n in lags]) for row in rows_of(x, real)])
 

@@ -47,12 +47,15 @@ class MeanChange(SeriesLayer):
         max_length=64,
         description="An item such as `[1, 12]` takes the differences of differences.",
     )
+    decay: Decay = Field(1.0, description="A change's weight, beside the next one's.")
 
     def build(self, scope: Scope, x: Node) -> Node:
         means = []
         for index, lags in enumerate(self.lags):
             changes, counts = self.differences(scope, x, lags, "lags", index)
-            means.append(ops.sum(ops.abs(changes), 1) / ops.maximum(ops.sum(counts, 1), 1))
+            weights = _weights(changes.shape[1], self.decay, x)
+            total = ops.maximum(ops.sum(counts * weights, 1), _LEAST_WEIGHT)
+            means.append(ops.sum(ops.abs(changes) * weights, 1) / total)
         return ops.stack(means, 1)
 
 
@@ -75,7 +78,7 @@ class SeasonalPattern(SeriesLayer):
         (rows, time), period = x.shape, self.period
         drift = ops.sum(changes, 1, True) / ops.maximum(ops.sum(counts, 1, True), 1)
         periods = (time + period - 1) // period
-        weights = ops.exp(_ages(periods, x) * math.log(self.decay))[:, None]
+        weights = _weights(periods, self.decay, x)[:, None]
 
         def by_step(values: Node) -> Node:
             """Periods are counted back from the end."""
@@ -120,6 +123,10 @@ class LocalTrend(SeriesLayer):
 def _ages(count: int, like: Node) -> Node:
     """0 for the last."""
     return ops.flip(ops.cast(ops.iota(count), like.dtype), [0])
+
+
+def _weights(count: int, decay: float, like: Node) -> Node:
+    return ops.exp(_ages(count, like) * math.log(decay))
 
 
 def _centred(x: Node) -> Node:

@@ -5,6 +5,7 @@ learns how far to trust each estimate of them from how the window varies. That h
 weights for a hundred short series, or for one.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ Layer = dict[str, Any]
 _DECAYS = [0.05, 0.5, 0.75, 0.9, 1]
 _BATCH, _EPOCHS = 128, 15
 _FEWEST_SERIES_FOR_ENDS = 10
+_FEW_VALUES = 2_000
 _LARGEST_OFFSET = 1e4  # of a level over its changes, for float32
 
 
@@ -30,7 +32,7 @@ def forecast_spec(
     is_known = ~np.isnan(history.values[:, 0])
     values, groups = history.values[is_known, 0], history.groups[is_known]
     takes_known = KNOWN in data["columns"]
-    length = max(4 * season, min(10 * season, 72), 2 * horizon, 24)
+    length = max(4 * season, min(10 * season, 72), 2 * horizon, 40)
     window: dict[str, Any] = {"length": length, "horizon": horizon, "season": season, "pad": True}
     inputs = [
         {"name": PAST, "shape": ["batch", length], "normalize": "none"},
@@ -46,21 +48,21 @@ def forecast_spec(
         model["dtype"] = "float64"
     fewest = 1_500 if takes_known else 400
     steps = int(round(np.clip(_EPOCHS * len(values) / _BATCH, fewest, 5_000), -2))
-    quantiles = {"prediction": 0.5, BOUNDS[0]: 0.1, BOUNDS[1]: 0.9}
+    quantiles = {"fitted": 0.5, BOUNDS[0]: 0.1, BOUNDS[1]: 0.9}
     term = {"mask": COUNTED, "scale": "scale"}
     return {
         "schema_version": 1,
         "model": model,
         "inputs": inputs,
         "layers": _layers(length, horizon, season, _least_scale(values), takes_known),
-        "outputs": list(quantiles),
+        "outputs": ["prediction", *BOUNDS],
         "loss": [
             {"kind": "quantile", "quantile": quantile, "prediction": output, **term}
             for output, quantile in quantiles.items()
         ],
         "optimizer": {
             "kind": "adamw",
-            "learning_rate": 0.01,
+            "learning_rate": 0.003 if len(values) < _FEW_VALUES else 0.01,
             "weight_decay": 0.1,
             "clip_grad_norm": 1,
             "schedule": {"kind": "cosine"},
@@ -79,19 +81,17 @@ def forecast_spec(
 def _layers(
     length: int, horizon: int, season: int, least_scale: float, takes_known: bool
 ) -> list[Layer]:
-    recent, fits = max(season, 4), len(_DECAYS)
-    lags = [1, season, [1, season], max(2, season // 2), 2 * season]
+    recent, fits = season * math.ceil(4 / season), len(_DECAYS)  # whole seasons
+    lags = [1, recent, [1, recent], recent // 2, 2 * recent]
     # What is taken out of the window, and put back into the forecast.
-    parts: dict[str, str] = {}
+    parts = []
     layers = [
         _formula(
             "level",
             f"sum(({PAST} * {OBSERVED})[:, -{recent}:], 1, True)"
             f" / clamp(sum({OBSERVED}[:, -{recent}:], 1, True), min=1)",
         ),
-        _of_series(
-            "change", "mean_change", PAST, lags=lags if season > 1 else [1, 2, [1, 1], 4, 8]
-        ),
+        _of_series("change", "mean_change", PAST, lags=lags),
         _formula(
             "scale",
             "where(change[:, :1] > 0, mean(change[:, :2], 1, True),"
@@ -110,7 +110,7 @@ def _layers(
             _linear("effect", None, 1, init="zeros"),
         ]
         scaled += f" - effect[:, :{length}, 0]"
-        parts["effect"] = f" + effect[:, {length}:, 0]"
+        parts.append(f" + effect[:, {length}:, 0]")
     layers.append(_formula("scaled", scaled))
     if season > 1:
         options = {"period": season, "horizon": horizon, "decay": 0.75}
@@ -120,8 +120,9 @@ def _layers(
             _formula("season", "sigmoid(3 * strength) * pattern"),
             _formula("adjusted", f"scaled - season[:, :{length}]"),
         ]
-        parts["season"] = f" + season[:, {length}:]"
-    gain = f"{0.2 * horizon:g}"
+        parts.append(f" + season[:, {length}:]")
+    gain, steps = f"{0.2 * horizon:g}", f"arange(1, {horizon + 1})"
+    decay = round(1 - 1 / max(1.5 * season, 8), 4)
     return [
         *layers,
         _of_series("fits", "local_trend", layers[-1]["name"], decays=_DECAYS),
@@ -132,13 +133,16 @@ def _layers(
             "start", f"sum(mix * fits[:, :{fits}] + {gain} * lead * fits[:, {fits}:], 1, True)"
         ),
         _formula("slope", f"0.5 * fits[:, -1:] + 0.2 * sum(carry * fits[:, {fits}:], 1, True)"),
-        _formula(
-            "prediction",
-            f"level + scale * (start + slope * arange(1, {horizon + 1}){''.join(parts.values())})",
-        ),
+        _formula("fitted", f"level + scale * (start + slope * {steps}{''.join(parts)})"),
+        # Trends go on less than the past says they do. So as far as a series is irregular, its
+        # slope moves halfway to that of the Theta method: half of the whole window's.
+        _formula("doubt", "clamp(2 * change[:, 2:3] / (change[:, 1:2] + 0.01 * scale), max=0.5)"),
+        _formula("prediction", f"fitted + doubt * scale * (0.5 * fits[:, -1:] - slope) * {steps}"),
+        _of_series("lately", "mean_change", PAST, lags=lags[:2], decay=decay),
         _linear("widths", "traits", 2 * horizon, activation="softplus"),
-        _formula(BOUNDS[0], f"detach(prediction) - scale * widths[:, :{horizon}]"),
-        _formula(BOUNDS[1], f"detach(prediction) + scale * widths[:, {horizon}:]"),
+        _formula("margin", "widths * (scale + sum(lately, 1, True)) / 3"),
+        _formula(BOUNDS[0], f"detach(prediction) - margin[:, :{horizon}]"),
+        _formula(BOUNDS[1], f"detach(prediction) + margin[:, {horizon}:]"),
     ]
 
 
