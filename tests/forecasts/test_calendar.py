@@ -80,3 +80,13 @@ def test_the_season_is_found(times, periods, season, tmp_path):
     table = write_table(tmp_path / "t.csv", zip(times, values, strict=True), ("when", "sold"))
     init(table, group=None).succeeded()
     assert json.loads((tmp_path / "spec.json").read_text())["data"]["window"]["season"] == season
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%m/%d/%Y"])
+def test_doubtful_dates_are_read_so_that_they_are_even(spelling, tmp_path):
+    rows = [(time, n % 5) for n, time in enumerate(dates("MS", spelling))]
+    init(write_table(tmp_path / "t.csv", rows, ("when", "sold")), group=None).succeeded()
+    data = json.loads((tmp_path / "spec.json").read_text())["data"]
+    assert (data["date_format"], data["window"]["season"]) == (spelling, 12)
+    (tmp_path / "spec.json").unlink()
+    init(write_table(tmp_path / "t.csv", rows[1:9], ("when", "sold")), group=None).failed("2024-01")

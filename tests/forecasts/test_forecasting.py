@@ -135,6 +135,7 @@ def test_a_spec_of_plain_windows_forecasts_too():
 def test_refusals(folder, tmp_path):
     table = write_table(tmp_path / "t.csv", quarterly())
     init(table, group=None).failed("--group")
+    init(table, horizon=40).failed("lower --horizon")
     init(table, group="when").failed("'when' has two uses")
     command("--init", table, "--target", "sold", "--time", "when", "--out", "x").failed(
         "needs --horizon", status=2

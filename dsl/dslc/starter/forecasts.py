@@ -1,6 +1,7 @@
 """A first spec that forecasts a table's series."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,12 @@ from dslc_runtime.data import Input, Need, Request, Settings, load
 from dslc_runtime.data.framing import COUNTED
 from dslc_runtime.data.history import History
 from dslc_runtime.data.request import DEFAULT_MISSING, TARGET
-from dslc_runtime.data.tables.numbers import unit_of
+from dslc_runtime.data.tables.dates import possible_formats, read_times
+from dslc_runtime.data.tables.numbers import AmbiguousError, unit_of
 from dslc_runtime.data.tables.observed import has_value
 from dslc_runtime.data.tables.series import read_series
 from dslc_runtime.data.tables.table import Cells, Table
+from dslc_runtime.data.tables.timeline import find_spacing
 from dslc_runtime.errors import DslcError, listed
 from dslc_runtime.problems import SpecError
 
@@ -41,14 +44,19 @@ def write_forecaster(path: Path, named: SeriesColumns, horizon: int, out: Path) 
         data = _reading(table, named, horizon, choices)
     history = _history({**data, "train": path})
     season, note = find_season(history)
-    count = len(np.unique(history.groups))
+    sizes = np.bincount(history.groups[~np.isnan(history.values[:, 0])])
+    if sizes.max() <= horizon + 1:
+        raise DslcError(
+            f"{path}: the longest series has {sizes.max()} values, too few to learn {horizon} "
+            "steps from; add rows, or lower --horizon"
+        )
     spec = forecast_spec(
         path.stem, history, season, horizon, {"train": seen_from(out, path), **data}
     )
     write_spec(out, spec)
     length = spec["data"]["window"]["length"]
     return [
-        f"target {data['columns'][TARGET]!r}: {count:,} series",
+        f"target {data['columns'][TARGET]!r}: {np.count_nonzero(sizes):,} series",
         f"{data['time_column']!r}: {note}",
         *choices.notes,
         f"each forecast gives {horizon} steps from the last {length}, with an 80% interval",
@@ -70,6 +78,10 @@ def _reading(table: Table, named: SeriesColumns, horizon: int, choices: Choices)
     table.settings = replace(table.settings, units=units, **keys)  # type: ignore[arg-type]
     learn_gaps(table, choices)
     _refuse_repeated_times(table, time)
+    if date_format := _settled_date_format(table, time):
+        choices.notes.append(f"{time.name!r}: read as {date_format}, which spaces the rows evenly")
+        table.settings = replace(table.settings, date_format=date_format)
+        keys["date_format"] = date_format
     known = _known_ahead(table, target, others, asked, horizon, choices)
 
     data: dict[str, Any] = {"columns": {TARGET: target.name, PAST: target.name}, **keys}
@@ -92,6 +104,26 @@ def _refuse_repeated_times(table: Table, time: Cells) -> None:
             f"{table.title}: the times in {time.name!r} repeat; if it holds several series, name "
             "the column that tells them apart with --group"
         )
+
+
+def _settled_date_format(table: Table, time: Cells) -> str | None:
+    """01/02/2003 can be read in two ways, but the months of a series are even in only one."""
+    try:
+        read_times(time)
+    except AmbiguousError as doubt:
+        uneven = {}
+        for each in possible_formats(time):
+            with suppress(DslcError):
+                series = read_series(table, table.settings, each)
+                spacing = find_spacing(series, table.settings)
+                if spacing.step and spacing.uneven is not None:
+                    uneven[each] = spacing.uneven.mean()
+        even = [each for each, share in uneven.items() if share == min(uneven.values())]
+        if len(even) != 1:
+            way_out = "or for --init, write the dates as in 2024-01-31"
+            raise DslcError(f"{doubt}; {way_out}") from None
+        return even[0]
+    return None
 
 
 def _known_ahead(
