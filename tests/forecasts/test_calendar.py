@@ -43,6 +43,9 @@ TIMES = {
     "quarter hours": dates("15min", "%Y-%m-%dT%H:%M"),
     "hours of a clock": dates("h", "%d/%m/%Y %I:%M %p"),
     "hours in UTC": dates("h", "%Y-%m-%dT%H:%M:%S+00:00"),
+    "spreadsheet days": [
+        str((pd.Timestamp(x) - pd.Timestamp("1899-12-30")).days) for x in dates("MS")
+    ],
     "numbers": [str(1950 + 2 * n) for n in range(49)],
 }
 
@@ -84,7 +87,7 @@ def test_the_season_is_found(times, periods, season, tmp_path):
 
 @pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%m/%d/%Y"])
 def test_doubtful_dates_are_read_so_that_they_are_even(spelling, tmp_path):
-    rows = [(time, n % 5) for n, time in enumerate(dates("MS", spelling))]
+    rows = [(time, n % 12) for n, time in enumerate(dates("MS", spelling))]
     init(write_table(tmp_path / "t.csv", rows, ("when", "sold")), group=None).succeeded()
     data = json.loads((tmp_path / "spec.json").read_text())["data"]
     assert (data["date_format"], data["window"]["season"]) == (spelling, 12)

@@ -109,6 +109,7 @@ def promotions(future):
     return list(zip(days, sold, np.where(offer, "yes", ""), strict=True))[: 120 + future]
 
 
+@pytest.mark.slow
 def test_a_column_that_goes_on_past_the_target_is_known_ahead(tmp_path):
     header = ("when", "sold", "offer")
     table = write_table(tmp_path / "t.csv", promotions(3), header)
@@ -141,6 +142,8 @@ def test_refusals(folder, tmp_path):
         "needs --horizon", status=2
     )
     forecast(folder / "run", table, "--out", tmp_path / "f.npy").failed("written as .csv")
+    empty = write_table(tmp_path / "empty.csv", [(*row[:2], "") for row in quarterly()])
+    forecast(folder / "run", empty).failed("'sold' has no values")
     forecast(TESTDATA / "tasks/regression.json", table).failed("does not forecast")
     check = ["--check", folder / "spec.json", *REFERENCE, "--set"]
     command(*check, "loss.1.mask=null").failed("data.window.pad", '"mask": "counted"')

@@ -9,6 +9,7 @@ from dslc.nn.ensemble import member_of
 from dslc.spec import Model, Spec
 from dslc_runtime import run_folder
 from dslc_runtime.data import Preprocessing
+from dslc_runtime.data.framing import OBSERVED
 from dslc_runtime.data.request import TARGET
 from dslc_runtime.data.sources import may_be_table
 from dslc_runtime.problems import JsonPath
@@ -39,7 +40,8 @@ def _data_defaults(spec: Spec, preprocessing: Preprocessing) -> dict[JsonPath, A
         settled["inputs", index, "dtype"] = declared.dtype
         if each.normalize is None:
             is_scaled = declared.holds_floats and any(
-                not column.ngrams for column in prepared[each.name].columns
+                not (column.ngrams or column.kind == OBSERVED)
+                for column in prepared[each.name].columns
             )
             settled["inputs", index, "normalize"] = "standard" if is_scaled else "none"
     if spec.data and target and target.kind == "values":

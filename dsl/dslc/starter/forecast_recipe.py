@@ -62,7 +62,7 @@ def forecast_spec(
         ],
         "optimizer": {
             "kind": "adamw",
-            "learning_rate": 0.003 if len(values) < _FEW_VALUES else 0.01,
+            "learning_rate": 0.003 if len(values) < _FEW_VALUES and not takes_known else 0.01,
             "weight_decay": 0.1,
             "clip_grad_norm": 1,
             "schedule": {"kind": "cosine"},

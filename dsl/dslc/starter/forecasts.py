@@ -18,6 +18,7 @@ from dslc_runtime.data.framing import COUNTED
 from dslc_runtime.data.history import History
 from dslc_runtime.data.request import DEFAULT_MISSING, TARGET
 from dslc_runtime.data.tables.dates import possible_formats, read_times
+from dslc_runtime.data.tables.guessing import refuse_total_row
 from dslc_runtime.data.tables.numbers import AmbiguousError, unit_of
 from dslc_runtime.data.tables.observed import has_value
 from dslc_runtime.data.tables.series import read_series
@@ -41,6 +42,7 @@ def write_forecaster(path: Path, named: SeriesColumns, horizon: int, out: Path) 
     refuse_existing(out)
     choices = Choices()
     with open_for(path, named.target, choices) as table:
+        refuse_total_row(table)
         data = _reading(table, named, horizon, choices)
     history = _history({**data, "train": path})
     season, note = find_season(history)
@@ -74,8 +76,11 @@ def _reading(table: Table, named: SeriesColumns, horizon: int, choices: Choices)
 
     others = [cells for cells in table.columns if cells not in (target, time, group)]
     units = {cells.name: unit for cells in (target, *others) if (unit := unit_of(cells))}
-    keys = {"time_column": time.name, **({"group_column": group.name} if group else {})}
-    table.settings = replace(table.settings, units=units, **keys)  # type: ignore[arg-type]
+    keys: dict[str, Any] = {
+        "time_column": time.name,
+        **({"group_column": group.name} if group else {}),
+    }
+    table.settings = replace(table.settings, units=units, **keys)
     learn_gaps(table, choices)
     _refuse_repeated_times(table, time)
     if date_format := _settled_date_format(table, time):

@@ -26,14 +26,14 @@ def write_spec(out: Path, spec: dict[str, Any]) -> None:
 
 
 def _formatted(spec: dict[str, Any]) -> str:
-    """JSON to be edited by hand: a line for each input, layer, and setting of the data."""
+    """JSON to be edited by hand: a line for each input, layer, term, and setting of the data."""
 
     def line(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False)
 
     parts = {key: line(value) for key, value in spec.items()}
-    for key in ("inputs", "layers"):
-        if len(spec[key]) > 1:
+    for key in ("inputs", "layers", "loss"):
+        if isinstance(spec[key], list) and len(spec[key]) > 1:
             parts[key] = "[\n" + ",\n".join(f"    {line(each)}" for each in spec[key]) + "\n  ]"
     for key in ("optimizer", "training", "data"):
         settings = ",\n".join(f"    {line(name)}: {line(each)}" for name, each in spec[key].items())

@@ -29,7 +29,7 @@ def forecast(
 ) -> Columns:
     from dslc_runtime.data.forecasts import forecast_columns, latest_windows  # only series need it
 
-    latest = latest_windows(given)
+    latest = latest_windows(given, preprocessing)
     return forecast_columns(predict(latest), latest, preprocessing)
 
 

@@ -17,13 +17,19 @@ from dslc_runtime.engine import Array
 from dslc_runtime.errors import DslcError, listed
 
 
-def latest_windows(given: Split) -> Split:
+def latest_windows(given: Split, preprocessing: Preprocessing) -> Split:
     """Of each series, the window that ends at its last value."""
     history = given.history
     if history is None:
         raise DslcError("a forecast starts from a table of the series so far, not from arrays")
     has_value = ~np.isnan(history.values).all(1)
-    known = np.flatnonzero(has_value if has_value.any() else ~np.isnan(history.times))
+    if not has_value.any():
+        targets = preprocessing.target.columns if preprocessing.target else ()
+        read = (column.name for each in preprocessing.inputs.values() for column in each.columns)
+        if needed := set(read).intersection(targets):
+            raise DslcError(f"{listed(sorted(needed))} has no values to forecast from")
+        has_value = ~np.isnan(history.times)
+    known = np.flatnonzero(has_value)
     origins = known[np.diff(history.groups[known], append=-1) != 0] + 1
     rows = np.flatnonzero(np.isin(history.origins, origins))
 

@@ -200,6 +200,7 @@ def _features(columns: Sequence[Column]) -> Iterator[str]:
             "vocabulary": f"0 for a gap, and from 1 on {values}",
             "ngrams": "its n-grams, as commands/ngrams.c numbers them, and then zeros",
             "ngram_weights": "the weights of those n-grams, and then zeros",
+            "observed": "1 where it has a value, and 0 for padding or a gap",
         }[column.kind]
         if column.features:
             yield f"    {first}{f' to {last}' * (last > first)}: {column.name!r}; {meaning}"

@@ -36,7 +36,10 @@ def times_after(times: Array, step: TimeStep, count: int, are_days: bool) -> Arr
     """`times` are those of one series so far, in rising order."""
     steps, last = np.arange(1, count + 1), times[-1]
     if not are_days:
-        return np.asarray(last + steps * step.size)
+        if step.size % 1 == 0 or (times % 1).any():
+            return np.asarray(last + steps * step.size)
+        # Whole numbers at a fractional step are months, as a spreadsheet counts their days.
+        return times_after(times - SERIAL_OF_1970, step, count, True) + SERIAL_OF_1970
     if step.weekdays:
         dates = np.busday_offset(_dates(last), steps, "backward", step.weekdays)
     elif months := months_in(step, times):
