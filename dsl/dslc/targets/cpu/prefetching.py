@@ -18,7 +18,7 @@ BURST, LONGEST_BURST = 4, 32  # lines; a core waits for memory if it asks for ma
 SHORTEST_CHUNK = 8  # steps of the depth between two bursts
 MANY_STRIPS = 128  # beside which packing a block takes no time to speak of
 MOST_TURNS = 32  # strips that share the prefetching of a panel; a thread may have no more
-FEWEST_TURNS = 3  # for packed weights and any number of rows: it is few rows that wait for memory
+FEWEST_TURNS = 2  # for packed weights and any number of rows: it is few rows that wait for memory
 
 
 class Prefetcher:
@@ -63,7 +63,7 @@ class Prefetcher:
         lines = self._lines(source, tiling.width)
         strips = min(estimate(loops.strips), MOST_TURNS)
         if not tiling.packs_right and lowest_estimate(loops.strips) < estimate(loops.strips):
-            strips = 2  # a short input, which waits the longest, must fetch the whole panel too
+            strips = FEWEST_TURNS
         if distance == 0 or not lines or not self._waits_for_right():
             yield segment
             return
