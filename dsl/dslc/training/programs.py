@@ -146,8 +146,9 @@ class Programs:
                 shape = target_shape(scoring.target_kind, prediction.shape)
                 mask = values.get(scored.mask) or batch.seen[scored.mask]
                 outputs[names.COUNTED] = mask_over(mask, shape[: mask.ndim])
-            for name in (name for name in BOUNDS if name in self.objective.layers):
-                if values[name].shape == prediction.shape:  # the report draws the interval
+            # The report draws an interval. A project in C, which hands batches over, has none.
+            for name in (x for x in BOUNDS if self.gathers and x in self.objective.layers):
+                if values[name].shape == prediction.shape:
                     outputs[names.output(name)] = values[name]
         return Graph(outputs)
 
