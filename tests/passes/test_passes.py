@@ -9,6 +9,7 @@ from dslc import pipeline
 from dslc.autodiff import gradients
 from dslc.ir import Graph, ops
 from dslc.ir.interpreter import evaluate
+from dslc.ir.primitives.contract import Contract
 from dslc.ir.text import parse_graph
 from dslc.ir.verify import verify
 from dslc.kernels.product import find_product
@@ -76,6 +77,19 @@ def test_common_subexpressions_merge():
     a, b = tensor("a", 3), tensor("b", 3)
     graph = Graph({"y": ops.tanh(a * b) - ops.tanh(b * a)})
     assert kinds(graph, "common_subexpressions")["Elementwise"] == 3
+
+
+def test_a_product_does_not_run_along_a_broadcast():
+    x, weight = tensor("x", 3, 50, 4), tensor("weight", 4, 5)
+    found = gradients(ops.sin(ops.mean(x @ weight, 1)), [x, weight])
+    graph = Graph(dict(zip("ab", found, strict=True)))
+    smaller = pipeline.optimize(graph, "shape_inference")
+    products = [node for node in smaller.nodes if isinstance(node.op, Contract)]
+    assert sum(50 in node.operands[0].shape + node.operands[1].shape for node in products) == 1
+    rng = np.random.default_rng(0)
+    values = {name: rng.normal(size=x.shape).astype(x.dtype) for name, x in graph.inputs.items()}
+    for name, expected in evaluate(graph, values).items():
+        np.testing.assert_allclose(evaluate(smaller, values)[name], expected, atol=1e-6)
 
 
 def test_a_scan_stacks_and_carries_only_what_is_used():

@@ -15,7 +15,7 @@ from dslc.passes.views import VIEW_RULES, as_view, splitting_index
 
 
 def infer_shapes(graph: Graph) -> Graph:
-    rules = [_empty, _nothing_to_sum, _reshape_as_view, _before_broadcast]
+    rules = [_empty, _nothing_to_sum, _reshape_as_view, _before_broadcast, _smaller_product]
     return rewrite(graph, [*rules, *VIEW_RULES, drop_identity])
 
 
@@ -74,3 +74,23 @@ def _before_broadcast(node: Node) -> Node | None:
     small = node.op(*(x[corner] for x in node.operands))
     still = [axis for axis in range(node.ndim) if axis not in moving]
     return ops.broadcast_to(ops.expand_dims(small, still), node.shape)
+
+
+def _smaller_product(node: Node) -> Node | None:
+    """A product need not run along an axis that an operand is broadcast on, as after a mean.
+
+    If the axis is summed, the other operand is summed first.
+    """
+    if not isinstance(op := node.op, Contract):
+        return None
+    for side, (own, other) in enumerate([(op.left, op.right), (op.right, op.left)]):
+        x, y = node.operands[side], node.operands[1 - side]
+        moving = {axis for position in as_view(x)[1] for axis in position.axes}
+        for axis, c in enumerate(own):
+            if axis in moving or x.shape[axis] == 1 or (c in other and c in op.result):
+                continue
+            equation = f"{own.replace(c, '')},{other}->{op.result.replace(c, '')}"
+            small = ops.einsum(equation, x[(*[slice(None)] * axis, 0)], y)
+            spread = ops.expand_dims(small, [op.result.index(c)] if c in op.result else [])
+            return ops.broadcast_to(spread, node.shape)
+    return None

@@ -26,6 +26,7 @@ from dslc.targets.writer import counter_names
 
 # Enough queries to pay for copying the keys, and few enough that the scores stay near the core.
 BLOCK_LENGTH = 96
+MANY_QUERIES = 1024  # take blocks twice as long, as few of those straddle a causal mask
 SCALAR_BLOCK_LENGTH = 18  # a processor with no vectors has little memory
 BLOCK_BYTES = 96 << 10  # the backward kernel has nine blocks of rows, on the stack
 SOFTMAX_FLOPS = 40  # what a score's exponential and its bookkeeping are worth
@@ -38,13 +39,6 @@ def write_attention(
     tasks = (_Backward if kernel.is_gradient else _Forward)(kernel, blocks).write()
     flops = kernel.flops + SOFTMAX_FLOPS * math.prod(kernel.sizes[:-2])
     return Work(tasks, estimate(flops) / (4 * blocks.register))
-
-
-def _block_length(size: Size, longest: int, step: int) -> int:
-    """A multiple of `step` that cuts an axis evenly."""
-    if isinstance(size, Symbolic):
-        return round_up(longest, step)
-    return round_up(ceil_div(size, ceil_div(size, longest)), step)
 
 
 class _Attention:
@@ -62,12 +56,9 @@ class _Attention:
             "keys": (self.key, feature),
             "values": (self.key, mixed),
         }
-        row_bytes = max(self.features, self.mixed) * blocks.dtype.itemsize
-        longest = min(BLOCK_LENGTH, BLOCK_BYTES // row_bytes)
-        longest = longest if blocks.register > 1 else SCALAR_BLOCK_LENGTH
         self.length = {
-            self.query: _block_length(kernel.sizes[self.query], longest, blocks.width),
-            self.key: _block_length(kernel.sizes[self.key], longest, blocks.rows),
+            self.query: self._block_length(self.query, blocks.width),
+            self.key: self._block_length(self.key, blocks.rows),
         }
         self.first: dict[int, Index] = {}
         self.count: dict[int, Index] = {}
@@ -83,6 +74,19 @@ class _Attention:
         self.queries, self.keys, self.values = map(self._rows, ("queries", "keys", "values"))
         self.query_panels = self._panels("query", self.features)
         self.scores = self._pairs("scores")
+
+    def _block_length(self, loop: int, step: int) -> int:
+        """A multiple of `step` that cuts the queries or the keys evenly."""
+        size, longest = self.kernel.sizes[loop], BLOCK_LENGTH
+        if self.blocks.register == 1:
+            longest = SCALAR_BLOCK_LENGTH
+        elif loop == self.query and estimate(size) >= MANY_QUERIES:
+            longest *= 2
+        row_bytes = max(self.features, self.mixed) * self.blocks.dtype.itemsize
+        longest = min(longest, BLOCK_BYTES // row_bytes)
+        if isinstance(size, Symbolic):
+            return round_up(longest, step)
+        return round_up(ceil_div(size, ceil_div(size, longest)), step)
 
     def _rows(self, name: str, words: str = "rows") -> Block:
         """Room for a block of a tensor."""
