@@ -18,6 +18,7 @@ from tests.training.support import (
     REFERENCE,
     ROOT,
     UNIFORM,
+    classification,
     command,
     generated,
     mlp,
@@ -133,6 +134,17 @@ def assert_as_one_process(spec, ranks, options, transport="memory", tolerance=1e
 @pytest.mark.parametrize(("model", "ranks"), [("cnn", 3), ("lbfgs", 2)])
 def test_ranks_act_as_one_process(model, ranks):
     assert_as_one_process(MODELS[model], ranks, REFERENCE)
+
+
+@needs_mpi
+def test_ranks_share_an_ensembles_batches():
+    np.savez("rows.npz", **classification(23))
+    layers = [{"kind": "piecewise_linear", "bins": 9}, {"kind": "dropout", "p": 0.3}]
+    spec = classifier([5], layers) | {"data": {"train": "rows.npz"}}
+    spec["model"]["ensemble"] = {"members": 3, "folds": 3}
+    spec["layers"].append({"kind": "temperature"})
+    spec["training"]["steps"] = 9
+    assert_as_one_process(spec, 2, REFERENCE)
 
 
 @needs_mpi

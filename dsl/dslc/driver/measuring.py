@@ -1,13 +1,12 @@
 """Setting the buffers that layers measure on the training rows, before the first step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from dslc.ir import Graph, ops
-from dslc.nn.network import Mode, Network, placeholders
-from dslc.sizes import specialize
+from dslc.nn.network import Measurement, Mode, Network, placeholders
 from dslc_runtime.data import Split
 from dslc_runtime.engine import Array
 
@@ -16,23 +15,24 @@ MOST_VALUES = 1 << 23
 
 
 def measured_weights(
-    read_weights: Callable[[], dict[str, Array]], network: Network, train: Split
+    read_weights: Callable[[], dict[str, Array]], network: Network, train: Split, batch: int
 ) -> dict[str, Array]:
     """A buffer that is not all zeros was measured before, and stays with the weights it shaped."""
     weights = dict(read_weights())
     blank = [x.name for x in network.parameters if x.fitted and not weights[x.name].any()]
-    if not blank:
+    if not (blank and _measurements(network, batch)):
         return weights
     sample = _sample(train, [port.name for port in network.inputs])
     seen = sample.batch()
-    forward = specialize(
-        lambda: network.forward(placeholders(network.inputs, len(sample)), Mode()), {}
-    ).value
-    for name, (x, measure) in forward.measurements.items():  # one may depend on those before
-        if name in blank:
+    for name, (x, measure) in _measurements(network, len(sample)).items():
+        if name in blank:  # it may depend on those before
             rows = ops.evaluate(Graph({name: x}), {**weights, **seen})[name]
             weights[name] = np.asarray(measure(rows), weights[name].dtype)
     return weights
+
+
+def _measurements(network: Network, rows: int) -> Mapping[str, Measurement]:
+    return network.forward(placeholders(network.inputs, rows), Mode()).measurements
 
 
 def _sample(train: Split, inputs: list[str]) -> Split:
