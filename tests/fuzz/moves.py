@@ -53,6 +53,26 @@ def linear(draft, kind):
     weighted(draft, kind, out_features=width, **draft.some_of(bias=False))
 
 
+def piecewise_linear(draft, kind):
+    """It must come before any weights, so it gets an input of its own."""
+    other = draft.last and draft.with_axes(1) and draft.last
+    options = {"bins": draft.size(), **draft.some_of(height=0.3, centered=True)}
+    bins = draft.add(kind, draft.add_floats([draft.size()]), **options)
+    if other:
+        draft.add("concat", other, bins, dim=1)
+
+
+def scale(draft, kind):
+    draft.with_any_axes()
+    weighted(draft, kind, **draft.some_of(rate=4))
+
+
+def temperature(draft, kind):
+    """Only a frozen one may stand anywhere."""
+    draft.with_any_axes()
+    draft.add(kind, trainable=False)
+
+
 def embedding_bag(draft, kind):
     other, count = draft.last, draft.size()
     *shape, width = draft.shape if other and draft.shape else (draft.size(), draft.size())
@@ -291,6 +311,7 @@ GRAPH_KINDS = ["graph_conv", "hypergraph_conv"]
 MOVES = {
     **{move.__name__: move for move in (linear, embedding, swiglu, reshape, permute, add, concat)},
     **{move.__name__: move for move in (mean, aff, selective_scan, formula, block)},
+    **{move.__name__: move for move in (piecewise_linear, scale, temperature)},
     **dict.fromkeys([*ACTIVATIONS, "dropout", "flatten"], plain),
     **dict.fromkeys(["layer_norm", "rms_norm", "batch_norm"], plain),
     **dict.fromkeys(["conv1d", "conv2d", "conv_transpose2d"], convolution),

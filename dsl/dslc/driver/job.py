@@ -66,7 +66,9 @@ class Job:
                 self._targets = fit_targets(source.objective, model, dataset, self.sizes[0])
         self.dataset = self._targets.dataset
         train = self.dataset.splits["train"]
-        measured = partial(measured_weights, model.read_weights, model.network, train, self.sizes[0])
+        measured = partial(
+            measured_weights, model.read_weights, model.network, train, self.sizes[0]
+        )
         self.inference = replace(model, read_weights=measured)
         self.feeds = {
             name: {entry: Feed.of(values) for entry, values in split.entries.items()}
