@@ -1,6 +1,6 @@
 """Brings what a product will need next into the cache, a little at a time while it multiplies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from dslc.sizes import Size, estimate, lowest_estimate
 from dslc.targets.cpu import loops as ir
 from dslc.targets.cpu.indices import Arithmetic, Index
 from dslc.targets.cpu.product_loops import ProductLoops
-from dslc_runtime.execution.state import ALIGNMENT, PAGE
+from dslc_runtime.execution.state import ALIGNMENT
 
 PREFETCH_BYTES = 400_000  # a kernel that moves less finds its operands in cache
 LARGE_OPERAND = 2_000_000  # bytes; one that is smaller is near enough to be packed with no warning
@@ -28,19 +28,68 @@ class Prefetcher:
         self.is_needed = self.typical.bytes_moved >= PREFETCH_BYTES
         self.depth = estimate(loops.depth_sizes[-1])
 
-    def epilogue(self) -> None:
-        """What it touches of this tile."""
-        kernel, tiling, writer = self.loops.kernel, self.tiling, self.writer
-        for address in dict.fromkeys(kernel.addresses) if self.is_needed else ():
-            offset = address.offset
-            stride = offset.coefficient(tiling.row_loop)
-            is_tile = stride != 0 and offset.coefficient(tiling.column_loop) == 1
-            if is_tile and not address.indirect and not {*offset.axes} & {*kernel.inner}:
-                buffer, start = writer.buffers[address.buffer], writer.position(offset)
-                at = ir.Access(buffer, start, self.loops.lanes)
-                writer.line(ir.Prefetch(at, tiling.rows, stride))
+    @contextmanager
+    def each_run(self, in_group: Index, in_band: Index, is_last: Index) -> Iterator[Index]:
+        """The loops over a tile's depth. Gives the steps to multiply after each burst."""
+        loops, writer, tiling = self.loops, self.writer, self.tiling
+        strips, tiles = self._strips_that_fetch_right(), self._tiles_of_epilogue()
+        length = self.depth
+        if 0 < strips < MOST_TURNS:
+            length = self.depth * strips * BURST // self._lines(loops.right(), tiling.width)
+        is_spread = self._spreads(tiles)
+        if is_spread:
+            length = min(length, self.depth // tiling.rows)
+        else:
+            with writer.only_if(is_last):
+                self._epilogue(tiles, 0, tiling.rows)
+        if length < self.depth:
+            length = max(SHORTEST_CHUNK, 1 << length.bit_length() >> 1)
+        chunks = -(-self.depth // length)
 
-    def left(self, in_band: Index) -> None:
+        with loops.each_segment() as segment:
+            self._left(in_band)
+            right = loops.right()
+            ahead = replace(right, offset=right.offset + self._to_next(loops.product.right))
+            with loops.each_chunk(segment, length if chunks > 1 else None) as depth:
+                chunk = writer.counters[tiling.depth_loops[-1]] // length
+                if strips:
+                    self._share(ahead, tiling.width, in_group * chunks + chunk, strips * chunks)
+                if is_spread:
+                    with (
+                        writer.only_if(is_last),
+                        writer.only_if(Arithmetic("<", chunk, tiling.rows)),
+                    ):
+                        self._epilogue(tiles, chunk, 1)
+                yield depth
+
+    def _spreads(self, tiles: Sequence[Address]) -> bool:
+        """Whether it reads so much, as an optimizer does, that it is fetched a row at a time."""
+        is_long = (
+            len(self.tiling.depth_loops) == 1 and self.depth >= self.tiling.rows * SHORTEST_CHUNK
+        )
+        return is_long and len(tiles) > 1 and all(map(self._is_large, tiles))
+
+    def _tiles_of_epilogue(self) -> list[Address]:
+        kernel, tiling = self.loops.kernel, self.tiling
+        return [
+            address
+            for address in dict.fromkeys(kernel.addresses if self.is_needed else ())
+            if address.offset.coefficient(tiling.row_loop) != 0
+            and address.offset.coefficient(tiling.column_loop) == 1
+            and not address.indirect
+            and {*address.offset.axes}.isdisjoint(kernel.inner)
+        ]
+
+    def _epilogue(self, tiles: Sequence[Address], first: Index, rows: int) -> None:
+        """A row may begin inside a line, which the panel before has fetched. So it aims at ends."""
+        for address in tiles:
+            buffer = self.writer.buffers[address.buffer]
+            end = min(self.tiling.width, ALIGNMENT // buffer.dtype.itemsize) - 1
+            stride = address.offset.coefficient(self.tiling.row_loop)
+            start = self.writer.position(address.offset + end) + first * stride
+            self.writer.line(ir.Prefetch(ir.Access(buffer, start, self.loops.lanes), rows, stride))
+
+    def _left(self, in_band: Index) -> None:
         """The next band, or strip. Whole rows that are not packed are left to the processor."""
         loops, tiling = self.loops, self.tiling
         if not ((tiling.band or tiling.slices) and self._is_large(loops.product.left)):
@@ -55,27 +104,16 @@ class Prefetcher:
             turn = in_band * panels + self.writer.counters[loops.panel]
             self._share(ahead, width, turn, strips * panels)
 
-    @contextmanager
-    def right(self, in_group: Index, segment: Index) -> Iterator[Index]:
-        """The panel that takes this one's place. Gives the steps to multiply after each burst."""
+    def _strips_that_fetch_right(self) -> int:
+        """They share the panel that takes this one's place."""
         loops, tiling = self.loops, self.tiling
-        source, distance = loops.right(), self._to_next(loops.product.right)
-        lines = self._lines(source, tiling.width)
-        strips = min(estimate(loops.strips), MOST_TURNS)
-        if not tiling.packs_right and lowest_estimate(loops.strips) < estimate(loops.strips):
-            strips = FEWEST_TURNS
-        if distance == 0 or not lines or not self._waits_for_right():
-            yield segment
-            return
-        ahead, length = replace(source, offset=source.offset + distance), self.depth
-        if strips < MOST_TURNS:
-            steps = self.depth * strips * BURST // lines
-            length = max(SHORTEST_CHUNK, 1 << steps.bit_length() >> 1)
-        chunks = -(-self.depth // length)
-        with loops.each_chunk(segment, length if chunks > 1 else None) as depth:
-            chunk = self.writer.counters[tiling.depth_loops[-1]] // length
-            self._share(ahead, tiling.width, in_group * chunks + chunk, strips * chunks)
-            yield depth
+        has_next = self._to_next(loops.product.right) != 0
+        if not (has_next and self._lines(loops.right(), tiling.width) and self._waits_for_right()):
+            return 0
+        is_open = lowest_estimate(loops.strips) < estimate(loops.strips)
+        if is_open and not tiling.packs_right:
+            return FEWEST_TURNS
+        return min(estimate(loops.strips), MOST_TURNS)
 
     def _waits_for_right(self) -> bool:
         loops, tiling, strips = self.loops, self.tiling, estimate(self.loops.strips)
@@ -99,14 +137,13 @@ class Prefetcher:
         return stride(loops.of_block[-1][0]) if loops.of_block else 0
 
     def _lines(self, source: ir.Operand, width: int) -> int:
-        """Of a panel. 0 if it has no runs of memory, or they would push each other out."""
-        itemsize = source.buffer.dtype.itemsize
-        line = ALIGNMENT // itemsize
+        """Of a panel. 0 if it has no runs of memory."""
+        line = ALIGNMENT // source.buffer.dtype.itemsize
         if source.stride != 1:
             return width * -(-self.depth // line) if source.step == 1 else 0
         if source.step == width:
             return -(-width * self.depth // line)
-        return self.depth * -(-width // line) if estimate(source.step) * itemsize % PAGE else 0
+        return self.depth * -(-width // line)
 
     def _share(self, source: ir.Operand, width: int, turn: Index, turns: int) -> None:
         """One turn's share of a panel, which is cut along its depth."""

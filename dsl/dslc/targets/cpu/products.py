@@ -46,14 +46,12 @@ class _Product:
                 if tiling.band:
                     self._pack_left(band)
                 with loops.each_strip(band) as strip, loops.each_panel():
-                    self._tile(strip - group[0], strip - band[0], piece)
+                    self._tile(strip - group[0], strip - band[0] if tiling.band else 0, piece)
 
     def _tile(self, in_group: Index, in_band: Index, piece: Slice | None) -> None:
         """The strip has these numbers."""
         loops, writer, is_last = self.loops, self.writer, piece.is_last if piece else 1
-        with writer.only_if(is_last):
-            self.prefetcher.epilogue()
-        tile = self._multiply(in_group, in_band)
+        tile = self._multiply(in_group, in_band, is_last)
         if piece:
             sums = self._add_to_partial_sums(tile, in_group, piece)
         else:
@@ -108,16 +106,14 @@ class _Product:
             to = self._packed_left(strip - band[0])
             self.writer.line(ir.Pack(to.buffer, to.offset, loops.left(), lanes, depth))
 
-    def _multiply(self, in_group: Index, in_band: Index) -> ir.Tile:
+    def _multiply(self, in_group: Index, in_band: Index, is_last: Index) -> ir.Tile:
         loops, writer, tiling = self.loops, self.writer, self.tiling
         writer.line(tile := ir.Tile(self.dtype, tiling.rows, loops.lanes, loops.product.dot))
-        with loops.each_segment() as segment:
-            self.prefetcher.left(in_band)
-            with self.prefetcher.right(in_group, segment) as depth:
-                left = self._packed_left(in_band) if tiling.band else loops.left()
-                right = self._packed_right() if tiling.packs_right else loops.right()
-                rows = tiling.rows if tiling.band else loops.rows_in_use
-                writer.line(ir.Multiply(tile, left, right, depth, rows))
+        with self.prefetcher.each_run(in_group, in_band, is_last) as depth:
+            left = self._packed_left(in_band) if tiling.band else loops.left()
+            right = self._packed_right() if tiling.packs_right else loops.right()
+            rows = tiling.rows if tiling.band else loops.rows_in_use
+            writer.line(ir.Multiply(tile, left, right, depth, rows))
         return tile
 
     def _add_to_partial_sums(self, tile: ir.Tile, in_group: Index, piece: Slice) -> ir.Operand:

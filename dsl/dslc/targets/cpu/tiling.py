@@ -19,7 +19,7 @@ FEW_STRIPS, FEW_ROWS, FEW_ROWS_TO_TRANSPOSE_FOR = 8, 96, 512
 SLICE = 256  # steps of the depth
 # A deeper product is taken in slices. Packing the left operand for each block needs wider blocks.
 DEEPEST, DEEPEST_TO_PACK_LEFT = 1536, 384
-BAND_BYTES = 192  # whole cache lines of a transposed left operand
+BAND_BYTES = 384  # whole cache lines of a transposed left operand
 PARTIAL_BYTES = 400_000  # of a group's sums, which live on the stack with the panels
 MOST_ROWS, MOST_VECTORS = 12, 4  # of a tile
 FMA_PORTS = 2
