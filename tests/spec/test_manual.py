@@ -20,4 +20,4 @@ def test_its_specs_are_valid(spec, caplog):
 
 def test_it_lists_every_function_of_a_formula():
     listed = re.search(r"the activations, `(.*?)`", PAGE)[1].split()
-    assert {*listed, *ACTIVATIONS, "d", "randn_like"} == FUNCTIONS.keys()
+    assert {*listed, *ACTIVATIONS, "arange", "d", "randn_like"} == FUNCTIONS.keys()
