@@ -1,5 +1,6 @@
 """Each extra installed alone, at the lowest and at the newest versions that it allows."""
 
+import json
 import os
 import sys
 import tomllib
@@ -31,6 +32,12 @@ from dslc_runtime.cuda.cache import cubin_of
 from dslc_runtime.cuda.kernel import Kernel
 kernels = [x for x in runpy.run_path("project/kernels.py").values() if isinstance(x, Kernel)]
 assert {cubin_of(kernel, (8, 0))[:4] for kernel in kernels} == {b"\\x7fELF"}
+"""
+FIT = """
+from sklearn.datasets import load_iris
+from dslc.sklearn import Classifier
+x, y = load_iris(return_X_y=True)
+print(Classifier().fit(x[::2], y[::2]).score(x[1::2], y[1::2]))
 """
 
 
@@ -88,6 +95,17 @@ def use_openvino(programs):
     np.testing.assert_allclose(found, load(spec).predict(ROWS), atol=1e-5)
 
 
+def use_search(programs):
+    spec = save(mlp(data=generated() | {"validation": 0.25}), Path())
+    arguments = "--run", spec, "--search", "optimizer.learning_rate=0.001..0.1", "--trials", 3
+    found = json.loads(process(programs / "dslc", *arguments, "--json").succeeded().out)
+    assert len(found["search"]["trials"]) == 3
+
+
+def use_sklearn(programs):
+    assert float(process(programs / "python", "-c", FIT).succeeded().out.split()[-1]) > 0.9
+
+
 def use_text(programs):
     words = ["zero", "one", "two", "three"]
     spec = {
@@ -108,6 +126,8 @@ USES = {
     "mpi": use_mpi,
     "onnx": use_onnx,
     "openvino": use_openvino,
+    "search": use_search,
+    "sklearn": use_sklearn,
     "text": use_text,
 }
 
