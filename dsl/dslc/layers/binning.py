@@ -35,7 +35,7 @@ class PiecewiseLinear(Layer):
         count = scope.size(self.bins, "bins")
         bins = scope.measured("bins", (4, count), x, lambda rows: quantile_bins(rows, count))
         # A weights file may hold anything, and nothing else checks these indices.
-        features = ops.clamp(ops.cast(bins[0], np.int32), 0, x.shape[1] - 1)
+        features = ops.clamp(ops.cast(bins[0] + 0.5, np.int32), 0, x.shape[1] - 1)
         values = ops.gather(x, [ops.iota(x.shape[0])[:, None], features])
         shares = ops.clamp((values - bins[1]) * bins[2], 0, 1)
         return (shares - bins[3] if self.centered else shares) * self.height
