@@ -10,7 +10,7 @@ from dslc.layers.registry import built_in_kinds
 from tests.fuzz.comparing import PASSES, Runner, compare, differences
 from tests.fuzz.generator import KINDS, sample
 
-SEEDS = [2, 5, 22, 27, 28, 33, 35, 37, 46]
+SEEDS = [2, 5, 22, 27, 28, 33, 36, 37, 46]
 PASSES_SEEDS = range(6, 20)
 
 
