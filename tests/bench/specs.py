@@ -48,6 +48,8 @@ def resized(spec, new_batch, new_width):
 
     widths = [(layer, key) for layer in spec["layers"] for key in WIDTHS if key in layer]
     for layer, key in widths[:-1]:
+        if layer.get("groups") == layer[key]:  # depthwise
+            layer["groups"] = new_width(layer[key])
         layer[key] = new_width(layer[key])
     if heads := spec["layers"][0].get("num_heads"):  # attention is as wide as its input
         shape = spec["inputs"][0]["shape"]

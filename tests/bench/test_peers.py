@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import dslc
-from tests.bench.specs import NAMES, WIDTHS, read_spec
+from dslc import pipeline
+from dslc.targets.cpu import CpuTarget
+from dslc.targets.cpu.machine import Machine
+from tests.bench.specs import FULL_SIZE, NAMES, WIDTHS, read_spec
 from tests.bench.with_dslc import problem_of
 
 
@@ -34,6 +37,34 @@ def test_pytorch(name):
 
     spec = small(name)
     assert_same_losses(spec, [lambda: steps(problem_of(spec), "cpu", module_step)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("variant", "vector_bytes"), [("standard", 32), ("odd", 64)])
+@pytest.mark.parametrize("name", FULL_SIZE)
+def test_kernels_of_full_size_take_pytorchs_step(name, variant, vector_bytes, monkeypatch):
+    """At a rate of 1, what a weight loses is its gradient."""
+    import torch
+
+    from tests.bench.with_torch import Objective, tensor_of
+
+    monkeypatch.setattr(pipeline, "CPU", CpuTarget(Machine(vector_bytes, vector_bytes // 2, True)))
+    spec = read_spec(name, variant)
+    for layer in spec["layers"]:
+        layer.pop("dropout", None)
+        if layer.get("activation") == "relu":  # whose slope a rounding error can flip
+            layer["activation"] = "tanh"
+    spec["optimizer"] = {"kind": "sgd", "learning_rate": 1.0}
+    spec["training"] |= {"steps": 1, "shuffle": False}
+    problem, model = problem_of(spec), dslc.load(spec)
+    objective = Objective(problem, "cpu")
+    loss = objective({key: tensor_of(x[0], "cpu") for key, x in problem.batches.items()})
+    loss.backward()
+    np.testing.assert_allclose(model.fit().final_loss, loss.item(), rtol=1e-5)
+    trained = model.weights
+    for key, weight in objective.model.named_parameters():
+        error = torch.tensor(problem.weights[key] - trained[key]) - weight.grad
+        assert error.norm() <= 2e-3 * weight.grad.norm() + 1e-7 * weight.norm(), key
 
 
 @pytest.mark.parametrize("name", ["tiny", "cnn", "transformer", "pinn"])
