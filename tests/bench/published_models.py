@@ -1,9 +1,9 @@
-"""Times MiniLM and ResNet-18 against ONNX Runtime, and SmolLM2 against `transformers`.
+"""Times MiniLM, ResNet-18 and mobilenet against ONNX Runtime, and SmolLM2 against `transformers`.
 
     python -m tests.bench.published_models [NAME ...] [--threads N] [--profile]
 
-The names are minilm, minilm_int8, resnet18, smollm2 and smollm2_int8. The last is against
-llama.cpp's Q8_0, and gives perplexities too: see `llama_cpp.py` for what it needs.
+The names are minilm, minilm_int8, resnet18, mobilenet, smollm2 and smollm2_int8. The last is
+against llama.cpp's Q8_0, and gives perplexities too: see `llama_cpp.py` for what it needs.
 The two sides take turns, and each figure is a median. Use idle cores.
 """
 
@@ -27,7 +27,9 @@ from dslc.onnx.export.checking import runtime_session
 from dslc_runtime import data, predictor
 from dslc_runtime.cluster import usable_cores
 from tests.bench import llama_cpp
+from tests.bench.specs import path_of
 from tests.onnx import published
+from tests.training.support import command
 
 NEW_TOKENS, DECODED_TOKENS = 32, 128
 PASSAGES, PASSAGE = 16, 256  # of tokens, for perplexity
@@ -94,6 +96,16 @@ def resnet18(options):
         path = published.resnet18_file(folder)
         for rows in (1, 8):
             against_onnx_runtime(f"ResNet-18 {rows}", path, published.resnet_inputs(rows), options)
+
+
+def mobilenet(options):
+    """The full-size benchmark's spec, as `--export` writes it."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "mobilenet.onnx")
+        command("--export", path_of("mobilenet"), "--out", path).succeeded()
+        for rows in (1, 8):
+            inputs = {"x": np.random.default_rng(0).random((rows, 3, 128, 128), np.float32)}
+            against_onnx_runtime(f"mobilenet {rows}", path, inputs, options)
 
 
 def smollm2(options):
@@ -169,7 +181,8 @@ def perplexity(source, backend, passages):
 
 if __name__ == "__main__":
     benchmarks = {
-        each.__name__: each for each in (minilm, minilm_int8, resnet18, smollm2, smollm2_int8)
+        each.__name__: each
+        for each in (minilm, minilm_int8, resnet18, mobilenet, smollm2, smollm2_int8)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(benchmarks))
