@@ -27,9 +27,8 @@ from dslc.onnx.export.checking import runtime_session
 from dslc_runtime import data, predictor
 from dslc_runtime.cluster import usable_cores
 from tests.bench import llama_cpp
-from tests.bench.specs import path_of
+from tests.bench.specs import read_spec
 from tests.onnx import published
-from tests.training.support import command
 
 NEW_TOKENS, DECODED_TOKENS = 32, 128
 PASSAGES, PASSAGE = 16, 256  # of tokens, for perplexity
@@ -99,13 +98,15 @@ def resnet18(options):
 
 
 def mobilenet(options):
-    """The full-size benchmark's spec, as `--export` writes it."""
+    """The full-size benchmark's spec, as PyTorch exports it: with its norms folded."""
+    from tests.oracle.model import TorchModel
+
+    images = np.random.default_rng(0).random((8, 3, 128, 128), np.float32)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "mobilenet.onnx")
-        command("--export", path_of("mobilenet"), "--out", path).succeeded()
+        published.export_from_pytorch(TorchModel(read_spec("mobilenet"), {}), images[:2], path)
         for rows in (1, 8):
-            inputs = {"x": np.random.default_rng(0).random((rows, 3, 128, 128), np.float32)}
-            against_onnx_runtime(f"mobilenet {rows}", path, inputs, options)
+            against_onnx_runtime(f"mobilenet {rows}", path, {"x": images[:rows]}, options)
 
 
 def smollm2(options):
